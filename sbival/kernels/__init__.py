@@ -1,0 +1,1 @@
+"""Jitted array maths, with no I/O and no messages."""

@@ -1,0 +1,73 @@
+"""Exact tests on sums of normal scores: their mean sees bias, and their square sees spread.
+
+Scores are rounded to whole numbers, so the distribution of a sum of N is one FFT power. A normal
+approximation would raise false alarms in just the far tails that many quantities call on.
+"""
+
+import functools
+import math
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import fft, special
+
+_STEPS_PER_UNIT = 16
+_LEAST_EXACT = 1e-9
+
+
+@functools.lru_cache(maxsize=8)
+def normal_scores(num_ranks: int) -> Float[np.ndarray, " K"]:
+    """z = Phi^-1((rank + 1/2) / K) for every rank."""
+    return special.ndtri((np.arange(num_ranks) + 0.5) / num_ranks)
+
+
+def whole_scores(num_ranks: int, power: int) -> Int[np.ndarray, " K"]:
+    """z to the given power, on a grid of whole numbers."""
+    return np.round(_STEPS_PER_UNIT * normal_scores(num_ranks) ** power).astype(int)
+
+
+def upper_tail(
+    sums: Int[np.ndarray, " Q"],
+    total: int,
+    scores: Int[np.ndarray, " K"],
+    chances: Float[np.ndarray, " K"],
+) -> Float[np.ndarray, " Q"]:
+    """The chance that `total` scores, drawn with `chances`, add up to at least each of `sums`."""
+    mean = chances @ scores
+    sd = math.sqrt(chances @ (scores - mean) ** 2)
+    if sd == 0:
+        return np.ones(len(sums))
+    window = fft.next_fast_len(int(18 * sd * math.sqrt(total) + 24 * np.ptp(scores)), real=True)
+    first = round(total * mean) - window // 2
+    one = np.bincount(scores % window, chances, window)
+    mass = np.roll(fft.irfft(fft.rfft(one) ** total, window), -first)
+    tail = mass[::-1].cumsum()[::-1][(sums - first).clip(0, window - 1)]
+    far = tail < _LEAST_EXACT
+    if far.any():
+        # Rounding hides so small a tail. Chernoff's bound holds at every tilt.
+        tilt = np.geomspace(1e-3, 50, 120)[:, None] / sd
+        log_moment = special.logsumexp(tilt * scores, b=chances, axis=1, keepdims=True)
+        log_bound = (total * log_moment - tilt * sums[far]).min(0)
+        tail[far] = np.exp(np.minimum(log_bound, math.log(_LEAST_EXACT)))
+    return tail.clip(0, 1)
+
+
+def score_p_value(
+    counts: Int[np.ndarray, "Q K"], power: int, allowed: Float[np.ndarray, "laws K"] | None = None
+) -> Float[np.ndarray, " Q"]:
+    """The two-sided p-value of the sum of z to a power.
+
+    Args:
+        counts: How often each rank occurred.
+        power: 1 for bias, 2 for spread.
+        allowed: The rank distributions at the edge of the null hypothesis; by default the uniform
+            one. Each tail is taken under the one that makes it largest.
+    """
+    total, num_ranks = int(counts[0].sum()), counts.shape[1]
+    laws = np.full((1, num_ranks), 1 / num_ranks) if allowed is None else allowed
+    scores = whole_scores(num_ranks, power)
+    upper, lower = (
+        np.max([upper_tail(counts @ signed, total, signed, law) for law in laws], axis=0)
+        for signed in (scores, -scores)
+    )
+    return np.minimum(1, 2 * np.minimum(upper, lower))

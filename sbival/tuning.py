@@ -1,0 +1,48 @@
+"""The process-wide JAX settings that make fits fast. Nothing here runs on import."""
+
+import os
+
+import jax
+
+from sbival.types import Path
+
+_LOOP_OPTION = "xla_cpu_small_while_loop_byte_threshold"
+_EXTRA_OPTIONS = "--xla_backend_extra_options="
+
+
+def tune_jax(*, cache: Path | None = None) -> None:
+    """Set JAX up for many small fits. Call it first in a script, before any array is made.
+
+    Before JAX 0.12.1, loops on a CPU are about ten times slower unless an XLA flag is set before
+    the back end starts. This sets it where it is needed, for this process and its children.
+
+    Args:
+        cache: A directory for JAX's compilation cache, which spares later processes the
+            compilation.
+
+    Raises:
+        RuntimeError: If the flag is needed and JAX has already started.
+    """
+    if cache is not None:
+        jax.config.update("jax_compilation_cache_dir", os.fspath(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not has_slow_loops():
+        return
+    from jax._src.xla_bridge import backends_are_initialized
+
+    if backends_are_initialized():
+        raise RuntimeError(
+            "sbival.tune_jax() came after JAX had started, when its flag has no effect. Call it "
+            "before making any JAX array or key; in a notebook, restart the kernel first."
+        )
+    flags = os.environ.get("XLA_FLAGS", "")
+    option = f"{_EXTRA_OPTIONS}{_LOOP_OPTION}=100000000"
+    if _EXTRA_OPTIONS in flags:
+        os.environ["XLA_FLAGS"] = flags.replace(_EXTRA_OPTIONS, option + ",")
+    else:
+        os.environ["XLA_FLAGS"] = f"{flags} {option}".strip()
+
+
+def has_slow_loops() -> bool:
+    """Whether this JAX needs the flag and lacks it."""
+    return jax.__version_info__ < (0, 12, 1) and _LOOP_OPTION not in os.environ.get("XLA_FLAGS", "")
