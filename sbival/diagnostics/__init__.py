@@ -1,0 +1,1 @@
+"""Judging arrays: quantities, ranks, tests and the report."""

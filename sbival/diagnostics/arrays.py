@@ -1,0 +1,66 @@
+"""Turning draws made elsewhere into a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from sbival import inputs
+from sbival.columns import named_leaves
+from sbival.types import PyTree, Run
+
+
+def run_from_arrays(draws: PyTree, truth: PyTree, data: PyTree) -> Run:
+    """Check names and axes, and wrap the arrays without copying them."""
+    if truth is None:
+        raise TypeError("check needs the true parameters too: check(draws, truth), or check(run).")
+    draws, truth = _as_arrays("draws", draws), _as_arrays("truth", truth)
+    drawn, true = named_leaves(draws), named_leaves(truth)
+    if not true or len({jax.tree.structure(tree) for tree in (draws, truth)}) > 1:
+        raise ValueError(
+            f"The draws are {_described(draws)} and the truth is {_described(truth)}. Give two "
+            "arrays, or two dicts with the same names."
+        )
+    for name in true:
+        leaf = "" if isinstance(truth, np.ndarray) else name
+        inputs.match_draws_to_truth(drawn[name].shape, true[name].shape, leaf)
+    sizes = {name: leaf.shape[:2] for name, leaf in drawn.items()}
+    if len(set(sizes.values())) > 1:
+        raise ValueError(
+            f"The parameters differ in (simulations, draws): {inputs.listed(sizes.items())}. "
+            "Every parameter needs the same N and S."
+        )
+    total, num_draws = next(iter(sizes.values()))
+    if data is not None:
+        data = _as_arrays("data", data)
+        for name, leaf in named_leaves(data, "data").items():
+            if leaf.shape[:1] != (total,):
+                raise ValueError(
+                    f"{name!r} in data has shape {leaf.shape}, but there are {total} simulations. "
+                    "Data needs one row for each; close over inputs that they all share."
+                )
+    notes = []
+    if total == num_draws > 1:
+        notes.append(
+            f"N and S are both {total}, so swapped axes would go unnoticed; the draws were read "
+            "as [simulation, draw, ...]."
+        )
+    return Run(truth=truth, data=data, draws=draws, notes=tuple(notes))
+
+
+def _as_arrays(name: str, tree: PyTree) -> PyTree:
+    """Lists are arrays here, not containers; any mapping is a dict."""
+
+    def convert(node: Any) -> PyTree:
+        if isinstance(node, Mapping):
+            return {key: _as_arrays(f"{name}[{key!r}]", value) for key, value in node.items()}
+        return np.asarray(inputs.numeric_array(name, node))
+
+    return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, list | Mapping))
+
+
+def _described(tree: PyTree) -> str:
+    if isinstance(tree, np.ndarray):
+        return "one array"
+    return f"a {type(tree).__name__} of [{inputs.listed(named_leaves(tree), 20)}]"

@@ -1,0 +1,51 @@
+"""How large each quantity's errors are, and how strong the evidence for each kind is."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sbival.nulls.gaussian_fault import matching_fault
+from sbival.nulls.scores import normal_scores
+
+INTERVALS = (0.5, 0.8, 0.9, 0.95)
+
+
+class Effects(NamedTuple):
+    """Sizes as in `gaussian_fault`. Evidence is in standard errors, with the fault's sign."""
+
+    bias: Float[np.ndarray, " Q"]
+    spread: Float[np.ndarray, " Q"]
+    bias_evidence: Float[np.ndarray, " Q"]
+    spread_evidence: Float[np.ndarray, " Q"]
+    coverage: Float[np.ndarray, "Q intervals"]
+
+
+def measure_effects(counts: Int[np.ndarray, "Q K"]) -> Effects:
+    """Read bias, spread and the coverage of central intervals off the rank counts."""
+    total, num_ranks = int(counts[0].sum()), counts.shape[1]
+    scores = normal_scores(num_ranks)
+    null_variance = (scores**2).mean()
+    mean = counts @ scores / total
+    variance = (counts @ scores**2 / total - mean**2).clip(0) * total / max(total - 1, 1)
+    bias, spread = matching_fault(num_ranks, mean, variance)
+
+    log_error = np.sqrt(max((scores**4).mean() / null_variance**2 - 1, 1e-9) / total)
+    raw = -np.log(variance.clip(1e-9) / null_variance) / log_error
+    # A large bias piles the scores up at one end, which must not be read as a wrong spread.
+    matched = 2 * np.log(spread) / log_error
+    agreed = np.sign(raw) * np.minimum(np.abs(raw), np.abs(matched)) * (raw * matched > 0)
+
+    # A rank stands for a 1/K slice of the posterior, so an interval's ends take part of one.
+    centres = (np.arange(num_ranks) + 0.5) - num_ranks / 2
+    halves = np.array(INTERVALS) * num_ranks / 2
+    inside = np.minimum(centres[:, None] + 0.5, halves) - np.maximum(
+        centres[:, None] - 0.5, -halves
+    )
+    return Effects(
+        bias=bias,
+        spread=spread,
+        bias_evidence=-mean / np.sqrt(variance.clip(null_variance / 2) / total),
+        spread_evidence=agreed * (np.abs(bias) < 2) * (num_ranks > 2),
+        coverage=counts @ inside.clip(0) / total,
+    )

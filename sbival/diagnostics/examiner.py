@@ -1,0 +1,221 @@
+"""Taking in a run, whole or in parts, and writing its report."""
+
+import jax
+import numpy as np
+
+from sbival import chains, inputs
+from sbival.columns import named_leaves
+from sbival.diagnostics import fits
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.diagnosis import Finding
+from sbival.diagnostics.learned import FEWEST_SIMULATIONS, Divergence, learn_quantity
+from sbival.diagnostics.power import Sensitivity
+from sbival.diagnostics.quantities import Evaluator, chosen_extras
+from sbival.diagnostics.ranker import Ranker, RankTable
+from sbival.diagnostics.report import QuantityResult, Report, Verdict
+from sbival.diagnostics.verdict import Judgement
+from sbival.types import PyTree, Quantity, Run
+
+_NOTABLE_TIME = 2.0
+_STALE_BOUNDS = (
+    "NumPyro returned draws that disagree with its own constrain_fn in {} of the fits: it maps "
+    "draws back with a stale bound when a site's support depends on another site. Add any "
+    "numpyro.deterministic site to the model, which makes NumPyro replay it."
+)
+
+
+class Examiner:
+    """Ranks simulations as they come, in order, and judges what it has seen."""
+
+    def __init__(self, criteria: Criteria, log_likelihood: Quantity | None) -> None:
+        self._criteria = criteria
+        self._seed = inputs.seed_words(criteria.seed)
+        self._extras = chosen_extras(criteria, log_likelihood)
+        self._ranker = Ranker(self._extras, self._seed)
+        self._seen = 0
+        self._stride: int | None = None
+        self._time = 1.0
+        self._notes: list[str] = []
+
+    def rehearse(self, truth: PyTree, data: PyTree) -> None:
+        """Trace the quantities on one simulation's shapes, so that a slip costs no long run."""
+
+        def batch(tree: PyTree, *leading: int) -> PyTree:
+            return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), tree)
+
+        Evaluator(self._extras, batch(truth, 1, 2), batch(data, 1))
+
+    def add(self, run: Run) -> None:
+        """Rank the next simulations."""
+        usable = fits.usable_rows(run)
+        if usable.any():
+            if self._stride is None:
+                self._look_at_first(run, np.flatnonzero(usable))
+            self._ranker.add(fits.thin(run, self._stride or 1), self._seen, usable)
+        self._seen += run.num_simulations
+
+    def _look_at_first(self, run: Run, rows: np.ndarray) -> None:
+        self._stride = 1
+        if run.num_chains is not None and not run.thinned:
+            self._stride, note = fits.choose_stride(run, rows)
+            self._notes.append(note)
+        self._time = fits.measured_time(fits.thin(run, self._stride), rows)
+        leaves = zip(named_leaves(run.truth).items(), jax.tree.leaves(run.draws), strict=True)
+        mixed = [
+            name
+            for (name, true), drawn in leaves
+            if true.dtype.kind == drawn.dtype.kind == "f" and true.itemsize != drawn.itemsize
+        ]
+        if mixed:
+            self._notes.append(
+                f"The truth and the draws of {inputs.listed(mixed)} differ in precision, and were "
+                "compared in the lower one."
+            )
+
+    def p_value(self, share: float) -> float:
+        """Of the simulations so far, for a look that may spend this share of the level."""
+        table = self._ranker.table()
+        if table is None or not table.columns:
+            return 1.0
+        return Judgement([table], self._criteria.accepted, share).p_value
+
+    def report(self, run: Run, *, share: float = 1.0) -> Report:
+        """Judge everything that was added; `run` is all of it, with or without its draws."""
+        criteria, table = self._criteria, self._ranker.table()
+        failures = dict(sorted((self._ranker.failures | dict(run.failures)).items()))
+        usable = fits.usable_rows(run)
+        usable[list(failures)] = False
+        notes = [*run.notes, *self._notes]
+        tables = [table] if table is not None and table.columns else []
+        divergence = self._learn(run, usable, tables, notes) if criteria.learn and tables else None
+
+        p_value, could_reject, sensitivity = 1.0, False, Sensitivity(None, None, None)
+        results: dict[str, QuantityResult] = {}
+        findings: tuple[Finding, ...] = ()
+        if tables:
+            judgement = Judgement(tables, criteria.accepted, share)
+            p_value, could_reject = judgement.p_value, judgement.could_reject(criteria.level)
+            results, findings = judgement.explain(criteria.level, self._time)
+            sensitivity = judgement.sensitivity(criteria.level)
+        verdict, reason = self._verdict(p_value, could_reject, table, len(failures))
+        fit_summary = fits.summarise_fits(run.info, usable)
+        if stale := fit_summary.get("stale_bound_fits"):
+            notes.insert(0, _STALE_BOUNDS.format(stale))
+        if verdict == "fail" and len(failures) > criteria.max_failed * (
+            len(failures) + usable.sum()
+        ):
+            notes.append(
+                "So many simulations are missing from the ranks that this alone could cause the "
+                "failure. Mend them first."
+            )
+        z_scores, contraction = _per_simulation(table)
+        return Report(
+            verdict=verdict,
+            reason=reason,
+            p_value=p_value,
+            level=criteria.level,
+            num_simulations=run.num_simulations,
+            num_draws=run.num_draws if table is None else table.num_ranks - 1,
+            ranks={c.name: t.ranks[:, q] for t in tables for q, c in enumerate(t.columns)},
+            quantities=results,
+            diagnosis=findings,
+            sensitivity=sensitivity,
+            z_scores=z_scores,
+            contraction=contraction,
+            divergence=divergence,
+            tolerance=criteria.accepted,
+            failures=failures,
+            fit_summary=fit_summary,
+            notes=(*notes, *self._notes_on_ranks(table, findings)),
+            unchecked=self._unchecked(run, table),
+            run=run,
+        )
+
+    def _learn(
+        self, run: Run, usable: np.ndarray, tables: list[RankTable], notes: list[str]
+    ) -> Divergence | None:
+        if usable.sum() < FEWEST_SIMULATIONS:
+            notes.append(
+                f"Nothing was learned: that takes {FEWEST_SIMULATIONS} usable simulations."
+            )
+            return None
+        taken = any(column.name == "learned" for column in tables[0].columns)
+        name = "learned (built in)" if taken else "learned"
+        thinned = fits.thin(run, self._stride or 1)
+        table, divergence = learn_quantity(thinned, np.flatnonzero(usable), self._seed, name)
+        tables.append(table)
+        notes.append(
+            f"On {len(table.ranks):,} held-out simulations, the learned quantity puts the KL "
+            f"divergence from the true posterior at no less than {divergence.estimate:.3f} "
+            f"± {divergence.standard_error:.3f} nats."
+        )
+        return divergence
+
+    def _verdict(
+        self, p_value: float, could_reject: bool, table: RankTable | None, failed: int
+    ) -> tuple[Verdict, str]:
+        criteria, accepted = self._criteria, self._criteria.accepted
+        limits = accepted and (
+            f"the tolerance of {accepted.bias:g} sd in bias and {accepted.spread:.0%} in spread."
+        )
+        if p_value <= criteria.level:
+            return "fail", f"the errors exceed {limits}" if limits else "the inference is wrong."
+        if table is None:
+            return "inconclusive", "no simulation gave a usable fit."
+        if failed > criteria.max_failed * (failed + len(table.ranks)):
+            return "inconclusive", (
+                f"nothing was rejected, but {failed:,} of {failed + len(table.ranks):,} "
+                f"simulations gave no usable fit, more than max_failed = {criteria.max_failed:g}."
+            )
+        if not table.columns:
+            return "inconclusive", "every quantity equals its draws, so there is nothing to rank."
+        if not could_reject:
+            return "inconclusive", "there are too few simulations for any test to reject."
+        return "pass", f"no error was found beyond {limits}" if limits else "no fault was found."
+
+    def _notes_on_ranks(self, table: RankTable | None, findings: tuple[Finding, ...]) -> list[str]:
+        notes = []
+        if table is not None and table.constant:
+            notes.append(
+                "Left out, because truth and draws were equal in every simulation: "
+                f"{inputs.listed(table.constant)}."
+            )
+        if self._ranker.impossible_draws:
+            notes.append(
+                f"A log density was NaN at {self._ranker.impossible_draws:,} draws, which were "
+                "ranked as impossible. Does the sampler leave the parameters' support?"
+            )
+        if self._time > _NOTABLE_TIME and all(f.kind != "autocorrelation" for f in findings):
+            notes.append(
+                f"The draws are autocorrelated: thin by {chains.thinning_for(self._time)}."
+            )
+        return notes
+
+    def _unchecked(self, run: Run, table: RankTable | None) -> tuple[str, ...]:
+        unchecked = list(run.settings.get("unchecked", ()))
+        if table is not None and table.features is None:
+            unchecked.append(
+                "Whether the sampler uses its data: one that returns the prior would pass. Give "
+                "data=, and log_likelihood= if you have it."
+            )
+        elif run.log_likelihood is None:
+            unchecked.append("The log-likelihood, the sharpest test of how the data are used.")
+        if self._criteria.accepted is not None:
+            unchecked.append(
+                "Correlations, shapes and the log-likelihood: a tolerance judges each parameter's "
+                "bias and spread. Put what else matters to you in quantities=."
+            )
+        unchecked.append("Whether the model suits your real data; this checks the computation.")
+        return tuple(unchecked)
+
+
+def _per_simulation(table: RankTable | None) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Each parameter's z-scores and contraction."""
+    if table is None or table.moments is None:
+        return {}, {}
+    truth, mean, sd, _ = table.moments
+    with np.errstate(all="ignore"):
+        z_scores = np.where(mean == truth, 0, (mean - truth) / sd)
+        contraction = 1 - (sd / truth.std(0, dtype=np.float64).astype(sd.dtype)) ** 2
+    names = [column.name for column in table.columns[: truth.shape[1]]]
+    return dict(zip(names, z_scores.T, strict=True)), dict(zip(names, contraction.T, strict=True))

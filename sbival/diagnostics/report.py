@@ -1,0 +1,157 @@
+"""The outcome of a check."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sbival.diagnostics.criteria import Tolerance
+from sbival.diagnostics.diagnosis import Finding
+from sbival.diagnostics.learned import Divergence
+from sbival.diagnostics.power import Sensitivity
+from sbival.diagnostics.quantities import Kind
+from sbival.diagnostics.text import summary
+from sbival.types import Failure, Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuantityResult:
+    """What the ranks of one quantity show.
+
+    Attributes:
+        kind: "parameter", "user", "density" (log-likelihoods and HPD) or "joint".
+        p_value: Adjusted for everything tested; None if a tolerance leaves it unjudged.
+        rejected: Whether that is at most the level.
+        problem: What is wrong, if it is rejected.
+        tests: The unadjusted p-value of each test in the verdict.
+        chi_square_p_value: For comparison with other tools; it has no part in the verdict.
+        bias: How far the draws lie above the true posterior, in posterior sd.
+        spread: The draws' sd over the true posterior's.
+        coverage: For central 50, 80, 90 and 95% intervals, how often they held the truth.
+    """
+
+    kind: Kind
+    p_value: float | None
+    rejected: bool
+    problem: str | None
+    tests: Mapping[str, float]
+    chi_square_p_value: float
+    bias: float
+    spread: float
+    coverage: Mapping[float, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Report:
+    """One verdict, and the evidence behind it. Print it for a summary.
+
+    Attributes:
+        verdict: "fail" exactly when `p_value` is at most `level`. Otherwise "inconclusive" if a
+            pass would mislead, and else "pass".
+        reason: Why, in a sentence.
+        p_value: Adjusted for everything tested.
+        level: The chance that a right inference fails.
+        num_simulations: All that were run, failed and rejected ones too.
+        num_draws: The draws that each truth was ranked among, after any thinning.
+        ranks: Name to the ranks, 0 to `num_draws`, of the usable simulations.
+        quantities: Name to its tests and effect sizes, the worst first.
+        diagnosis: For a failure, what is wrong, the likeliest cause first.
+        sensitivity: The smallest faults that this run would have caught.
+        z_scores: Parameter to (posterior mean - truth) / posterior sd, by usable simulation.
+        contraction: Parameter to 1 - posterior variance / prior variance, likewise.
+        divergence: With `learn=True`, how far off the posterior is at least.
+        tolerance: The errors that were accepted, if any.
+        failures: Index to the reason, for each simulation without a usable fit.
+        fit_summary: Divergences, effective sample sizes and R-hat over all fits.
+        notes: What was chosen, left out or worth knowing.
+        unchecked: What the verdict says nothing about.
+        run: The truths, data, draws and per-fit info.
+    """
+
+    verdict: Verdict
+    reason: str
+    p_value: float
+    level: float
+    num_simulations: int
+    num_draws: int
+    ranks: Mapping[str, Int[np.ndarray, " usable"]]
+    quantities: Mapping[str, QuantityResult]
+    diagnosis: tuple[Finding, ...]
+    sensitivity: Sensitivity
+    z_scores: Mapping[str, Float[np.ndarray, " usable"]]
+    contraction: Mapping[str, Float[np.ndarray, " usable"]]
+    divergence: Divergence | None
+    tolerance: Tolerance | None
+    failures: Mapping[int, Failure]
+    fit_summary: Mapping[str, float]
+    notes: tuple[str, ...]
+    unchecked: tuple[str, ...]
+    run: Run
+
+    @property
+    def passed(self) -> bool:
+        """True for "pass" alone."""
+        return self.verdict == "pass"
+
+    @property
+    def failed(self) -> Int[np.ndarray, " failed"]:
+        """Indices of the simulations that gave no usable fit."""
+        return np.array(sorted(self.failures), int)
+
+    def assert_passed(self) -> None:
+        """Raise AssertionError, with the summary, unless the verdict is "pass"."""
+        __tracebackhide__ = True
+        if not self.passed:
+            raise AssertionError(str(self))
+
+    def plot(self, quantities: list[str] | None = None) -> "Figure":
+        """Draw ECDF differences, rank histograms and the TARP curve.
+
+        Args:
+            quantities: Which to draw; by default the four with the least p-values.
+        """
+        from sbival.plots.overview import plot_report
+
+        return plot_report(self, quantities)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the per-simulation arrays, ready for `json.dump`."""
+        bulky = ("ranks", "z_scores", "contraction", "run")
+        fields = {name: value for name, value in vars(self).items() if name not in bulky}
+        return _plain(
+            {"format_version": FORMAT_VERSION}
+            | fields
+            | {
+                "passed": self.passed,
+                "failed": self.failed,
+                "num_rejected": len(self.run.rejected),
+                "median_contraction": {n: np.median(c) for n, c in self.contraction.items()},
+                "settings": self.run.settings,
+            }
+        )
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
