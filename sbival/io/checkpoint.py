@@ -1,0 +1,148 @@
+"""A directory of finished fits: a manifest, a lock, and pieces that are never rewritten."""
+
+import contextlib
+import pathlib
+import re
+import time
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import filelock
+import numpy as np
+
+from sbival.columns import join_rows, size_in_bytes
+from sbival.io import archive
+from sbival.types import Path, Piece
+
+_MANIFEST = "manifest.json"
+_LOCK = "lock"
+_PIECE_NAME = re.compile(r"piece-(\d+)-(\d+)-[0-9a-f]{8}\.npz")
+_INDICES = ("indices", "simulated", "fitted", "rejected")
+_LEAVES = ("truth", "data", "draws", "info")
+_FLUSH_SECONDS = 0.5
+_FLUSH_BYTES = 32 * 2**20
+
+
+class Checkpoint:
+    """Holds the directory's lock while it is open. The system frees it if the process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = pathlib.Path(path)
+        self.manifest: dict[str, Any] | None = None
+        self.damaged: list[str] = []
+        self._lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        self._stored: list[tuple[int, int, pathlib.Path]] = []
+        self._waiting: list[Piece] = []
+        self._waiting_bytes, self._flushed = 0, 0.0
+
+    def __enter__(self) -> Self:
+        if self.path.is_file():
+            raise ValueError(f"checkpoint must be a directory, but {self.path} is a file.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise RuntimeError(
+                f"Another run is writing to the checkpoint in {self.path}. Wait for it to end, "
+                "or choose a new directory."
+            ) from None
+        try:
+            self._look_round()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            # An error is on its way already if anything is left; a full disk must not hide it.
+            with contextlib.suppress(OSError):
+                self.flush()
+        finally:
+            self._lock.release()
+
+    def _look_round(self) -> None:
+        for file in sorted(self.path.iterdir()):
+            ours = file.name.startswith(("piece-", _MANIFEST))
+            if ours and file.suffix == archive.UNFINISHED_SUFFIX:
+                file.unlink()
+            elif match := _PIECE_NAME.fullmatch(file.name):
+                self._stored.append((int(match[1]), int(match[2]), file))
+        manifest = self.path / _MANIFEST
+        if not self._stored and not manifest.exists():
+            return
+        try:
+            self.manifest = archive.unstamped("checkpoint", manifest.read_bytes(), manifest)
+        except archive.NewerFormat:
+            raise
+        except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+            raise archive.DamagedFile(
+                f"{manifest} is missing or damaged ({error}), so nothing says which run the "
+                "directory holds. Restore it, or choose a new directory."
+            ) from error
+
+    def begin(self, manifest: dict[str, Any]) -> None:
+        """Record which run this is."""
+        text = archive.stamped("checkpoint", manifest)
+        with self._explaining():
+            archive.write_atomically(self.path / _MANIFEST, lambda file: file.write(text))
+        self.manifest = manifest
+
+    def pieces(self, start: int, stop: float) -> Iterator[Piece]:
+        """The stored pieces that reach into this range. A damaged one is named and removed."""
+        for entry in [entry for entry in self._stored if entry[0] < stop and entry[1] >= start]:
+            try:
+                yield archive.read_archive(entry[2], "piece", _build_piece)
+            except archive.DamagedFile as error:
+                warnings.warn(f"{error} Its simulations will be redone.", stacklevel=5)
+                self.damaged.append(entry[2].name)
+                self._stored.remove(entry)
+                entry[2].unlink()
+
+    def first_fitted(self) -> Piece | None:
+        """A stored piece with a fit in it."""
+        return next((piece for piece in self.pieces(0, np.inf) if len(piece.fitted)), None)
+
+    def add(self, piece: Piece) -> None:
+        """Store a piece. Those that come in quick succession share a file."""
+        self._waiting.append(piece)
+        self._waiting_bytes += size_in_bytes((piece.data, piece.draws))
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS or self._waiting_bytes > _FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write what is waiting."""
+        if not (waiting := self._waiting):
+            return
+        arrays = {part: np.concatenate([getattr(p, part) for p in waiting]) for part in _INDICES}
+        failures = {index: why for piece in waiting for index, why in piece.failures.items()}
+        header: dict[str, Any] = {"failures": archive.failures_to_json(failures)}
+        for part in _LEAVES:
+            leaves = join_rows([getattr(p, part) for p in waiting if getattr(p, part)] or [{}])
+            header[part] = list(leaves)
+            arrays |= {f"{part}{k}": leaf for k, leaf in enumerate(leaves.values())}
+        first, last = arrays["indices"].min(), arrays["indices"].max()
+        name = f"piece-{first:09d}-{last:09d}-{uuid.uuid4().hex[:8]}.npz"
+        with self._explaining():
+            archive.write_archive(self.path / name, "piece", header, arrays)
+        self._waiting, self._waiting_bytes, self._flushed = [], 0, time.monotonic()
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Could not write to the checkpoint in {self.path}: {error.strerror}. What it "
+                "holds is whole; make room and repeat the call to resume.",
+            ) from error
+
+
+def _build_piece(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Piece:
+    fields: dict[str, Any] = {part: arrays[part] for part in _INDICES}
+    for part in _LEAVES:
+        fields[part] = {name: arrays[f"{part}{k}"] for k, name in enumerate(header[part])}
+    return Piece(**fields, failures=archive.failures_from_json(header["failures"]))

@@ -1,0 +1,181 @@
+"""`sbival.check_kernel`: tests for authors of MCMC kernels."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from scipy import special, stats
+
+from sbival import inputs
+from sbival.columns import as_columns, column_names, finite_rows, named_leaves
+from sbival.diagnostics import text
+from sbival.diagnostics.check import check
+from sbival.diagnostics.report import Verdict
+from sbival.diagnostics.uniformity import holm
+from sbival.simulation import transitions
+from sbival.simulation.simulator import Simulator
+from sbival.simulation.transitions import Step
+from sbival.types import PyTree, Quantity, Seed
+
+Method = Literal["two_sample", "rank", "geweke"]
+_STEPS = {"two_sample": 20, "rank": 20, "geweke": 200}
+_FEWEST_SIMULATIONS = 100
+_FEWEST_MOVED = 0.1
+_MOST_SHOWN = 8
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class KernelReport:
+    """The outcome of `check_kernel`.
+
+    Attributes:
+        verdict: As for `Report`. A kernel that hardly moves, or gives NaN, cannot pass.
+        reason: Why, in a sentence.
+        p_value: Adjusted for all test functions.
+        p_values: Each test function's adjusted p-value, the worst first.
+        moved: For each scalar parameter, the share of chains in which it moved at all.
+    """
+
+    verdict: Verdict
+    reason: str
+    p_value: float
+    p_values: Mapping[str, float]
+    moved: Mapping[str, float]
+
+    @property
+    def passed(self) -> bool:
+        """True for "pass" alone."""
+        return self.verdict == "pass"
+
+    def assert_passed(self) -> None:
+        """Raise AssertionError, with the summary, unless the verdict is "pass"."""
+        if not self.passed:
+            raise AssertionError(str(self))
+
+    def __repr__(self) -> str:
+        rows = [[name, text.p_text(p)] for name, p in self.p_values.items()][:_MOST_SHOWN]
+        table = text.table([["test function", "p-value"], *rows])
+        return f"{self.verdict.upper()}: {text.printable(self.reason)}\n{table}"
+
+
+def check_kernel(
+    simulator: Simulator,
+    step: Step,
+    *,
+    method: Method = "two_sample",
+    num_simulations: int = 4000,
+    num_steps: int | None = None,
+    quantities: Mapping[str, Quantity] | None = None,
+    seed: Seed = 0,
+    level: float = 0.01,
+) -> KernelReport:
+    """Does this transition leave the posterior invariant?
+
+    Every chain starts at the truth, which is a posterior draw, so no burn-in is needed and slow
+    mixing raises no alarm. Adaptation must be off.
+
+    Args:
+        simulator: One that JAX can trace.
+        step: step(key, params, data) -> params, one transition.
+        method: "two_sample" compares the chains' ends with independent draws, and "rank" ranks the
+            truth within a chain run outward from it; both are from Gandy and Scott (2020), and
+            "rank" needs a reversible kernel, which a fixed-order Gibbs sweep is not. "geweke"
+            (Geweke 2004) draws new data after every step, so that small errors add up.
+        num_simulations: Independent chains, at least 100.
+        num_steps: Steps in each; by default 20, or 200 for "geweke".
+        quantities: Test functions f(params, data), beside the parameters and the log-likelihood.
+        seed: An int or a JAX key.
+        level: The chance that a right kernel fails.
+    """
+    if not isinstance(simulator, Simulator):
+        raise TypeError(f"The simulator is a {type(simulator).__name__}; use sbival.Simulator.")
+    if method not in _STEPS:
+        raise ValueError(f"method is {method!r}; choose from {inputs.listed(map(repr, _STEPS))}.")
+    inputs.function("step", step, "step(key, params, data) -> params")
+    total = inputs.whole_number("num_simulations", num_simulations, least=_FEWEST_SIMULATIONS)
+    steps = _STEPS[method] if num_steps is None else inputs.whole_number("num_steps", num_steps)
+    level, words = inputs.fraction("level", level), inputs.seed_words(seed)
+    functions = dict(quantities or {})
+    if simulator.log_likelihood is not None:
+        functions["log_likelihood"] = simulator.log_likelihood
+
+    def tested(params: PyTree, data: PyTree) -> dict[str, Any]:
+        values = named_leaves(params)
+        if clash := set(values) & set(functions):
+            raise ValueError(f"The quantity {clash.pop()!r} has a parameter's name. Rename it.")
+        values |= named_leaves({name: f(params, data) for name, f in functions.items()})
+        return jax.tree.map(lambda value: jnp.asarray(value, float), values)
+
+    result = transitions.run_chains(method, simulator, step, tested, words, total, steps)
+    moved = dict(
+        zip(_names(result.moved), as_columns(result.moved, 1).mean(0).tolist(), strict=True)
+    )
+    finite = finite_rows((result.chain, result.reference), total)
+    chain, reference = jax.tree.map(lambda leaf: leaf[finite], (result.chain, result.reference))
+    p_values: dict[str, float] = {}
+    if finite.sum() >= _FEWEST_SIMULATIONS // 2:
+        p_values = _p_values(method, chain, reference, seed)
+    p_value = min(p_values.values(), default=1.0)
+
+    verdict: Verdict = "inconclusive"
+    if not finite.all():
+        reason = f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity."
+    elif still := [name for name, share in moved.items() if share < _FEWEST_MOVED]:
+        reason = f"the kernel hardly moves {inputs.listed(still)}, which no test can fault."
+    else:
+        verdict, reason = "pass", f"no fault was found in {total:,} chains of {steps} steps."
+    if p_value <= level:
+        lacking = ", or is not reversible" if method == "rank" else ""
+        also = "" if finite.all() else f" Also, {reason}"
+        verdict, reason = "fail", f"the kernel does not keep the posterior{lacking}.{also}"
+    return KernelReport(verdict, reason, p_value, p_values, moved)
+
+
+def _names(rows: PyTree) -> list[str]:
+    return [
+        n for name, leaf in named_leaves(rows).items() for n in column_names(name, leaf.shape[1:])
+    ]
+
+
+def _p_values(method: Method, chain: PyTree, reference: PyTree, seed: Seed) -> dict[str, float]:
+    if method == "rank":
+        results = check(chain, reference, seed=seed).quantities
+        return {name: q.p_value for name, q in results.items() if q.p_value is not None}
+    test = _two_sample if method == "two_sample" else _geweke
+    p_values = test(*(as_columns(rows, 1 + (rows is chain), float) for rows in (chain, reference)))
+    adjusted = holm(p_values, np.full(len(p_values), 1 / len(p_values)))
+    names = _names(reference)
+    return {names[q]: float(adjusted[q]) for q in np.argsort(p_values)}
+
+
+def _two_sample(
+    ends: Float[np.ndarray, "N 1 Q"], independent: Float[np.ndarray, "N Q"]
+) -> Float[np.ndarray, " Q"]:
+    """Kolmogorov and Smirnov's test, and the same comparison of means as Geweke's."""
+    shape = stats.ks_2samp(ends[:, 0], independent).pvalue
+    return 2 * np.minimum(shape, _geweke(ends, independent))
+
+
+def _geweke(
+    chains: Float[np.ndarray, "N step Q"], independent: Float[np.ndarray, "N Q"]
+) -> Float[np.ndarray, " Q"]:
+    """Compare the means of each test function's normal scores, and of their squares.
+
+    The chains are independent and start in equilibrium, so the scatter of their means is the
+    long-run variance, with no spectral estimate. Normal scores tame heavy-tailed priors.
+    """
+    p_values = np.ones((2, independent.shape[1]))
+    for q in range(independent.shape[1]):
+        pooled = np.concatenate([independent[:, None, q], chains[..., q]], axis=1)
+        scores = special.ndtri((stats.rankdata(pooled).reshape(pooled.shape) - 0.5) / pooled.size)
+        for power in (1, 2):
+            gaps = (scores[:, 1:] ** power).mean(1) - scores[:, 0] ** power
+            if gaps.std() > 1e-9:
+                p_values[power - 1, q] = stats.ttest_1samp(gaps, 0).pvalue
+            elif abs(gaps.mean()) > 1e-9:
+                p_values[power - 1, q] = 0
+    return 2 * p_values.min(0)

@@ -1,0 +1,1 @@
+"""Making runs: simulate data sets and fit each."""

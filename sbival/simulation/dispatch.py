@@ -1,0 +1,83 @@
+"""Handing out simulations as threads or workers come free."""
+
+import concurrent.futures as futures
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from jaxtyping import Int
+
+from sbival.simulation.job import Job, Outcome
+
+Work = Callable[[np.ndarray, int], Outcome]
+_LOCAL_TASK_SECONDS = 0.1
+_REMOTE_TASK_SECONDS = 1.0
+_MOST_IN_FLIGHT = 1024
+_BYTES_IN_FLIGHT = 256 * 2**20
+_POLL_SECONDS = 0.2
+
+
+class _InThisThread(futures.Executor):
+    """External code runs here, where Ctrl-C reaches it."""
+
+    def submit(self, function: Callable, /, *args: object, **kwargs: object) -> futures.Future:
+        future: futures.Future = futures.Future()
+        future.set_result(function(*args, **kwargs))
+        return future
+
+
+def _timed(work: Work, index: np.ndarray, thinning: int) -> tuple[Outcome, float]:
+    start = time.perf_counter()
+    return work(index, thinning), time.perf_counter() - start
+
+
+class Dispatcher:
+    """Runs a job on the user's executor, or on every core."""
+
+    def __init__(self, job: Job, executor: futures.Executor | None) -> None:
+        self._job, self._own = job, executor is None
+        self._work: Work = job
+        self._seconds = _LOCAL_TASK_SECONDS
+        if executor is not None:
+            self._work = shipped = job.shipped()
+            self._seconds = _REMOTE_TASK_SECONDS
+            self._window = min(_MOST_IN_FLIGHT, max(16, _BYTES_IN_FLIGHT // len(shipped.plan)))
+        elif job.is_external:
+            executor, self._window = _InThisThread(), 1
+        else:
+            threads = job.fitter.schedule.threads
+            executor, self._window = futures.ThreadPoolExecutor(threads, "sbival"), 2 * threads
+        self._executor = executor
+
+    def outcomes(self, index: Int[np.ndarray, " n"], thinning: int) -> Iterator[Outcome]:
+        """Do these simulations, and yield them in the order that they finish.
+
+        Tasks grow until their overhead is slight, and always hold whole batches, so no result
+        depends on the timing.
+        """
+        batch = self._job.fitter.schedule.batch
+        done, batches = 0, 1
+        running: set[futures.Future] = set()
+        try:
+            while done < len(index) or running:
+                while done < len(index) and len(running) < self._window:
+                    fair = (len(index) - done) // (batch * self._window)
+                    end = (index[done] // batch + max(1, min(batches, fair))) * batch
+                    task = index[done : index.searchsorted(end)]
+                    running.add(self._executor.submit(_timed, self._work, task, thinning))
+                    done += len(task)
+                finished, running = futures.wait(running, _POLL_SECONDS, futures.FIRST_COMPLETED)
+                for future in finished:
+                    (piece, match), seconds = future.result()
+                    if len(piece.fitted):
+                        enough = len(piece.indices) / batch * self._seconds / max(seconds, 1e-6)
+                        batches = max(1, int(min(2 * batches, enough)))
+                    yield piece, match
+        finally:
+            for future in running:
+                future.cancel()
+
+    def close(self) -> None:
+        """Stop our own threads, without waiting for the fits that they are in."""
+        if self._own:
+            self._executor.shutdown(wait=False, cancel_futures=True)

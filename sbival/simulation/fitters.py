@@ -1,0 +1,212 @@
+"""Running the sampler on simulated data: compiled, or as ordinary Python."""
+
+import threading
+import traceback
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Int, UInt32
+
+from sbival import inputs
+from sbival.columns import join_rows, named_leaves, stack_rows, take_rows
+from sbival.host import External, pointing_to_external
+from sbival.programs import TRACING, Program
+from sbival.simulation.matching import Match, match_fit
+from sbival.simulation.samplers import call_sampler, inner_function
+from sbival.simulation.schedule import Schedule, choose_schedule
+from sbival.simulation.seeds import Role, key_for, seed_for
+from sbival.simulation.simulator import Simulator
+from sbival.types import Failure, Fit, PyTree, Sampler
+
+_HOST_BATCH = 32
+
+
+class Fitted(NamedTuple):
+    """Rows for the fits in `indices`; those that raised have none."""
+
+    indices: Int[np.ndarray, " n"]
+    draws: dict[str, np.ndarray]
+    info: dict[str, np.ndarray]
+    failures: dict[int, Failure]
+    match: Match | None
+
+
+def _groups(index: Int[np.ndarray, " n"], size: int) -> list[np.ndarray]:
+    """Positions in `index`, grouped by the batch that a whole run puts them in."""
+    return np.split(np.arange(len(index)), np.flatnonzero(np.diff(index // size)) + 1)
+
+
+class CompiledFitter:
+    """Traces the sampler once and checks its output; compiles it when first needed."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        sampler: Sampler,
+        words: UInt32[np.ndarray, "2"],
+        shapes: tuple[PyTree, PyTree],
+        batch_size: int | None,
+        num_simulations: int,
+    ) -> None:
+        self._words, (truth, self._data) = words, shapes
+        self.match: Match | None = None
+
+        def fit(words: jax.Array, index: jax.Array, data: PyTree, thinning: jax.Array) -> PyTree:
+            with pointing_to_external("the sampler"):
+                result = call_sampler(sampler, key_for(words, index, Role.SAMPLER), data, thinning)
+            draws, info, self.match = match_fit(result, data, truth, simulator, sampler)
+            return jax.tree.map(jnp.asarray, (draws, info))
+
+        number = jax.ShapeDtypeStruct((), np.int32)
+        self.program = Program(fit, words, number, self._data, number)
+        self.schedule = choose_schedule(self.program.jaxpr, batch_size, num_simulations)
+        self._batched: Program | None = None
+        self._lock = threading.Lock()
+
+    def _current(self) -> tuple[Program, Schedule]:
+        with self._lock:
+            if self._batched is None:
+                self._batched = self._widened(self.schedule)
+            return self._batched, self.schedule
+
+    def _widened(self, schedule: Schedule) -> Program:
+        if schedule.batch == 1:
+            return self.program
+        fit: Any = jax.vmap(self.program.function, (None, 0, 0, None))
+        if len(schedule.devices) > 1:
+            each, shared = PartitionSpec("fits"), PartitionSpec()
+            fit = jax.shard_map(
+                fit,
+                mesh=Mesh(np.array(schedule.devices), ("fits",)),
+                in_specs=(shared, each, each, shared),
+                out_specs=each,
+                check_vma=False,
+            )
+        number = jax.ShapeDtypeStruct((), np.int32)
+        index, data = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((schedule.batch, *leaf.shape), leaf.dtype),
+            (number, self._data),
+        )
+        return Program(fit, self._words, index, data, number)
+
+    def __call__(self, index: Int[np.ndarray, " n"], data: PyTree, thinning: int) -> Fitted:
+        program, schedule = self._current()
+        try:
+            parts = [
+                self._fit_batch(program, schedule.batch, index, data, rows, np.int32(thinning))
+                for rows in _groups(index, schedule.batch)
+            ]
+        except jax.errors.JaxRuntimeError as error:
+            if not any(sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "Out of memory")):
+                raise
+            if schedule.width == 1:
+                raise MemoryError(
+                    "A single fit does not fit in the device's memory. Take fewer draws."
+                ) from error
+            with self._lock:
+                if self.schedule == schedule:
+                    self.schedule, self._batched = (
+                        schedule._replace(width=schedule.width // 2),
+                        None,
+                    )
+            return self(index, data, thinning)
+        draws, info = join_rows(parts)
+        return Fitted(index, draws, info, {}, self.match)
+
+    def _fit_batch(
+        self,
+        program: Program,
+        batch: int,
+        index: np.ndarray,
+        data: PyTree,
+        rows: np.ndarray,
+        thinning: np.int32,
+    ) -> PyTree:
+        index = index.astype(np.int32)
+        if batch == 1:
+            result = program(self._words, *take_rows((index, data), rows[0]), thinning)
+            return take_rows(result, np.newaxis)
+        # Each simulation always has the same lane; idle lanes repeat the first one.
+        lanes, source = index[rows] % batch, np.full(batch, rows[0])
+        source[lanes] = rows
+        result = program(self._words, *take_rows((index, data), source), thinning)
+        return result if len(rows) == batch else take_rows(result, lanes)
+
+
+class HostFitter:
+    """Calls an external sampler, and records what it raises."""
+
+    program: Program | None = None
+    match: Match | None = None
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        sampler: Sampler,
+        words: UInt32[np.ndarray, "2"],
+        truth: PyTree,
+        batch_size: int | None,
+    ) -> None:
+        self._simulator, self._sampler, self._words, self._truth = simulator, sampler, words, truth
+        function = inner_function(sampler)
+        self._batched = isinstance(function, External) and function.batched
+        self.schedule = Schedule((batch_size or _HOST_BATCH) if self._batched else 1, 1, (None,))
+
+    def fit(self, index: np.ndarray, data: PyTree, thinning: int) -> Fit:
+        """One call of the sampler, which gets its own copy of the data."""
+        seed = seed_for(self._words, int(index[0]), Role.SAMPLER)
+        own = jax.tree.map(np.array, data if self._batched else take_rows(data, 0))
+        return call_sampler(self._sampler, seed, own, thinning)
+
+    def _split(self, fit: Fit, count: int) -> list[Fit]:
+        fit = jax.tree.map(
+            lambda leaf: np.array(inputs.numeric_array("The sampler's output", leaf)),
+            fit,
+            is_leaf=lambda node: isinstance(node, list) and not isinstance(self._truth, list),
+        )
+        if not self._batched:
+            return [fit]
+        for name, leaf in (named_leaves(fit.draws) | named_leaves(fit.info, "info")).items():
+            if leaf.shape[:1] != (count,):
+                raise ValueError(
+                    f"The batched sampler got {count} data sets, and returned shape {leaf.shape} "
+                    f"for {name!r}. Return [B, S, ...]: the data sets first, then the draws."
+                )
+        return [take_rows(fit, row) for row in range(count)]
+
+    def __call__(self, index: Int[np.ndarray, " n"], data: PyTree, thinning: int) -> Fitted:
+        rows, failures, match = {}, {}, None
+        waiting = _groups(index, self.schedule.batch)
+        while waiting:
+            group = waiting.pop(0)
+            try:
+                result = self.fit(index[group], take_rows(data, group), thinning)
+            except Exception:
+                if len(group) > 1:  # Find which data set it was.
+                    waiting[:0] = group[:, None]
+                else:
+                    failures[int(index[group[0]])] = Failure("sampler", traceback.format_exc())
+                continue
+            for row, fit in zip(group, self._split(result, len(group)), strict=True):
+                with TRACING:
+                    *arrays, match = match_fit(
+                        fit, take_rows(data, row), self._truth, self._simulator, self._sampler
+                    )
+                rows[int(index[row])] = jax.device_get(arrays)
+        for i, arrays in rows.items():
+            require_same_shapes(i, arrays, next(iter(rows.values())), 0)
+        draws, info = stack_rows(list(rows.values())) if rows else ({}, {})
+        return Fitted(np.array(list(rows), int), draws, info, failures, match)
+
+
+def require_same_shapes(index: int, came: PyTree, before: PyTree, leading: int) -> None:
+    """Refuse draws and info whose shapes, after the leading axes, differ from an earlier fit's."""
+    new, old = (jax.tree.map(lambda x: x.shape[leading:], list(tree)) for tree in (came, before))
+    if new != old:
+        raise ValueError(
+            f"The fit of simulation {index} has draws and info of shapes {new}, but another has "
+            f"{old}. Every fit must return the same number of draws, and the same info."
+        )

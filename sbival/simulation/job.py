@@ -1,0 +1,135 @@
+"""One unit of work, simulate and fit these indices, here or on a cluster's worker."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import uuid
+from typing import Any
+
+import cloudpickle
+import jax
+import numpy as np
+from jaxtyping import Int, UInt32
+
+from sbival import tuning
+from sbival.columns import finite_rows, named_leaves, non_finite_leaves, take_rows
+from sbival.host import External
+from sbival.simulation.fitters import CompiledFitter, Fitted, HostFitter
+from sbival.simulation.matching import Match
+from sbival.simulation.samplers import inner_function
+from sbival.simulation.simulator import Simulator
+from sbival.simulation.source import CompiledSource, HostSource, Rule
+from sbival.types import Failure, Piece, PyTree, Sampler
+
+Outcome = tuple[Piece, Match | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that a process needs to do any part of a run."""
+
+    simulator: Simulator
+    sampler: Sampler
+    words: UInt32[np.ndarray, "2"]
+    reject: Rule | None
+    batch_size: int | None
+    num_simulations: int
+    x64: bool
+    shapes: PyTree = None
+
+
+class Job:
+    """A plan, traced and checked."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, simulator, words = plan, plan.simulator, plan.words
+        self.source: CompiledSource | HostSource
+        self.fitter: CompiledFitter | HostFitter
+        with jax.enable_x64(plan.x64):
+            if any(isinstance(part, External) for part in (simulator.prior, simulator.likelihood)):
+                self.source = HostSource(simulator, words, plan.reject, plan.shapes)
+            else:
+                self.source = CompiledSource(simulator, words, plan.reject)
+            shapes = self.source.shapes
+            if isinstance(inner_function(plan.sampler), External):
+                self.fitter = HostFitter(simulator, plan.sampler, words, shapes[0], plan.batch_size)
+            else:
+                self.fitter = CompiledFitter(
+                    simulator, plan.sampler, words, shapes, plan.batch_size, plan.num_simulations
+                )
+
+    @property
+    def is_external(self) -> bool:
+        """Whether it runs code that may not be safe to call from several threads."""
+        return self.source.program is None or self.fitter.program is None
+
+    def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> Outcome:
+        # The setting belongs to a thread, and this may be another.
+        with jax.enable_x64(self.plan.x64):
+            simulated = self.source(index)
+            wanted = ~simulated.rejected & ~np.isin(simulated.indices, list(simulated.failures))
+            fitted = Fitted(index[:0], {}, {}, {}, None)
+            if wanted.any():
+                fitted = self.fitter(
+                    simulated.indices[wanted], take_rows(simulated.data, wanted), thinning
+                )
+        piece = Piece(
+            indices=index,
+            simulated=simulated.indices,
+            truth=named_leaves(simulated.truth),
+            data=named_leaves(simulated.data, "data"),
+            fitted=fitted.indices,
+            draws=fitted.draws,
+            info=fitted.info,
+            rejected=simulated.indices[simulated.rejected],
+            failures=simulated.failures | fitted.failures | _unusable(fitted),
+        )
+        return piece, fitted.match
+
+    def shipped(self) -> "ShippedJob":
+        """The job in a form that any executor can send to its workers."""
+        plan = dataclasses.replace(
+            self.plan, batch_size=self.fitter.schedule.width, shapes=self.source.shapes
+        )
+        return ShippedJob(uuid.uuid4().hex, cloudpickle.dumps(plan), not tuning.has_slow_loops())
+
+
+def _unusable(fitted: Fitted) -> dict[int, Failure]:
+    failures = {}
+    for row in np.flatnonzero(~finite_rows(fitted.draws, len(fitted.indices))):
+        message = f"NaN or infinity in the draws: {non_finite_leaves(fitted.draws, int(row))}"
+        failures[int(fitted.indices[row])] = Failure("sampler", message)
+    if "failed" in fitted.info:
+        for index in fitted.indices[fitted.info["failed"].reshape(len(fitted.indices), -1).any(1)]:
+            message = "the sampler reported failure, such as a log density that is not finite"
+            failures[int(index)] = Failure("sampler", message)
+    return failures
+
+
+@dataclasses.dataclass(frozen=True)
+class ShippedJob:
+    """A worker unpacks it once, and keeps the compiled job for the run's later tasks."""
+
+    token: str
+    plan: bytes = dataclasses.field(repr=False, compare=False)
+    tuned: bool
+
+    def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> Outcome:
+        with _unpacking:
+            job = _unpacked(self)
+        return job(index, thinning)
+
+
+_unpacking = threading.Lock()
+
+
+@functools.lru_cache(maxsize=4)
+def _unpacked(shipped: ShippedJob) -> Job:
+    if shipped.tuned:
+        with contextlib.suppress(RuntimeError):  # The worker has used JAX already.
+            tuning.tune_jax()
+    # Unpickling makes the JAX arrays in closures anew, and must not narrow them.
+    with jax.enable_x64(True):
+        plan: Any = cloudpickle.loads(shipped.plan)
+    return Job(plan)

@@ -1,0 +1,66 @@
+"""Matching what a sampler returns to the simulator's parameters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbival import chains, inputs
+from sbival.columns import named_leaves
+from sbival.simulation.samplers import SiteSampler, inner_function
+from sbival.simulation.simulator import Simulator
+from sbival.types import Fit, PyTree, Sampler
+
+
+class Match(NamedTuple):
+    """What every fit of a run has in common."""
+
+    num_chains: int | None
+    missing: tuple[str, ...]
+    extra: tuple[str, ...]
+
+
+def match_fit(
+    fit: Fit, data: PyTree, truth: PyTree, simulator: Simulator, sampler: Sampler
+) -> tuple[dict[str, Any], dict[str, Any], Match]:
+    """The draws and the info by name, if they suit the shapes of `truth`."""
+    expected, draws = named_leaves(truth), named_leaves(fit.draws)
+    by_name = isinstance(inner_function(sampler), SiteSampler)
+    shared = {name: leaf for name, leaf in draws.items() if name in expected}
+    _check_shapes(shared, expected)
+    if shared:
+        shared = simulator._complete(shared, data)
+    missing = tuple(name for name in expected if name not in shared)
+    extra = tuple(name for name in draws if name not in expected)
+    if not shared or ((missing or extra) and not by_name):
+        faults = [
+            f"{what} {inputs.listed(map(repr, names))}"
+            for what, names in (("lacks", missing), ("has the unknown", extra))
+            if names
+        ]
+        raise ValueError(
+            f"The sampler's output {' and '.join(faults)}. It must have the parameters' structure, "
+            f"with the leaves {inputs.listed(expected, 20)} (a bare array is called theta). "
+            "Return anything else as sbival.Fit(draws, info)."
+        )
+    if fit.num_chains is not None:
+        chains.check_layout(len(next(iter(shared.values()))), fit.num_chains)
+    return shared, named_leaves(fit.info, "info"), Match(fit.num_chains, missing, extra)
+
+
+def _check_shapes(draws: dict[str, Any], expected: dict[str, Any]) -> None:
+    for name, leaf in draws.items():
+        shape, own = np.shape(leaf), tuple(expected[name].shape)
+        if not shape or shape[1:] != own or shape[0] == 0:
+            remedy = "Put the draw axis first, with at least one draw."
+            if len(shape) == len(own) + 2 and shape[2:] == own:
+                remedy = "If the first axis is chains, merge it with the draws."
+            wanted = ", ".join(["S", *map(str, own)])
+            raise ValueError(
+                f"The sampler returned shape {shape} for {name!r}, whose own shape is {own}, so "
+                f"[{wanted}] was expected. {remedy}"
+            )
+    counts = {name: len(leaf) for name, leaf in draws.items()}
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            f"The sampler returned different numbers of draws: {counts}. Every leaf needs the same."
+        )

@@ -1,0 +1,256 @@
+"""Simulating truths and data, and screening the data before any fit.
+
+Simulation is compiled apart from the sampler, in blocks of its own size, so not even rounding lets
+the width or the sampler change a truth.
+"""
+
+import functools
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Int, UInt32
+
+from sbival import inputs
+from sbival.columns import (
+    finite_rows,
+    join_rows,
+    named_leaves,
+    non_finite_leaves,
+    power_of_two_below,
+    size_in_bytes,
+    stack_rows,
+    take_rows,
+)
+from sbival.host import External, pointing_to_external
+from sbival.programs import Program
+from sbival.simulation.seeds import Role, key_for, seed_for
+from sbival.simulation.simulator import Simulator
+from sbival.types import Failure, PyTree
+
+Rule = Callable[[PyTree], Any]
+FAILURES_BEFORE_STOPPING = 8
+_LARGEST_BLOCK = 32
+_BLOCK_BYTES = 16 * 2**20
+_ABSURD = {4: 1e6, 8: 1e13}
+"""By item size: data this many times the usual have lost the usual's digits to rounding."""
+_INDEX = jax.ShapeDtypeStruct((), np.int32)
+
+
+class Simulated(NamedTuple):
+    """Rows for the simulations in `indices`; those that raised have none."""
+
+    indices: Int[np.ndarray, " n"]
+    truth: PyTree
+    data: PyTree
+    rejected: Bool[np.ndarray, " n"]
+    failures: dict[int, Failure]
+
+
+def _as_arrays(truth: PyTree, data: PyTree, convert: Callable[[Any], Any]) -> tuple[PyTree, PyTree]:
+    for what, tree in (("prior", truth), ("likelihood", data)):
+        if size_in_bytes(jax.tree.map(convert, tree)) == 0:
+            raise ValueError(f"The {what} returned {tree!r}; it must return at least one number.")
+    return jax.tree.map(convert, (truth, data))
+
+
+def _shapes_of(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def _verdict_of(rule: Rule, data: PyTree) -> Any:
+    rejected = rule(data)
+    if np.shape(rejected) != ():
+        raise ValueError(
+            f"reject returned shape {np.shape(rejected)}, but must return one bool. Add .any()."
+        )
+    return rejected
+
+
+def _screen(
+    index: np.ndarray, truth: PyTree, data: PyTree, rejected: np.ndarray
+) -> dict[int, Failure]:
+    """The prior's failures among the rows that the user's rule has not rejected."""
+    failures = {}
+    for tree, what, root in ((data, "simulated data", "data"), (truth, "parameters", "theta")):
+        for row in np.flatnonzero(~finite_rows(tree, len(index)) & ~rejected):
+            names = non_finite_leaves(tree, int(row), root)
+            message = f"NaN or infinity in the {what} ({names}); narrow the prior, or use reject=."
+            failures[int(index[row])] = Failure("prior", message)
+    return failures
+
+
+class CompiledSource:
+    """For a simulator that JAX can trace."""
+
+    def __init__(
+        self, simulator: Simulator, words: UInt32[np.ndarray, "2"], rule: Rule | None
+    ) -> None:
+        self._words, self._rule = words, rule
+
+        def simulate_one(words: jax.Array, index: jax.Array) -> tuple:
+            keys = (key_for(words, index, role) for role in (Role.PRIOR, Role.LIKELIHOOD))
+            truth, data = _as_arrays(*simulator._draw(*keys, index), jnp.asarray)  # type: ignore[call-arg]
+            rejected = False
+            if rule is not None and not isinstance(rule, External):
+                with pointing_to_external("the reject rule"):
+                    rejected = _verdict_of(rule, data)
+            return truth, data, jnp.asarray(rejected, bool)
+
+        one = Program(simulate_one, words, _INDEX)
+        self.shapes = _shapes_of(one.shapes[:2])
+        self._size = power_of_two_below(_BLOCK_BYTES / size_in_bytes(self.shapes), _LARGEST_BLOCK)
+        indices = jax.ShapeDtypeStruct((self._size,), np.int32)
+        self.program: Program | None = Program(jax.vmap(one.function, (None, 0)), words, indices)
+        self._block = functools.lru_cache(maxsize=8)(self._simulate_block)
+        self._lock = threading.Lock()
+
+    def _draw(self, index: np.ndarray) -> tuple[PyTree, PyTree, np.ndarray]:
+        assert self.program is not None
+        return self.program(self._words, index.astype(np.int32))
+
+    @functools.cached_property
+    def _limits(self) -> dict[str, float]:
+        """For each leaf of the data, the size beyond which it is absurd."""
+        limits = {}
+        for name, sizes in _largest(self._draw(np.arange(self._size))[1]).items():
+            leaf = named_leaves(self.shapes[1], "data")[name]
+            finite = sizes[np.isfinite(sizes)]
+            usual = max(1.0, float(np.median(finite))) if len(finite) else 1.0
+            limits[name] = usual * _ABSURD[max(4, leaf.dtype.itemsize)]
+            if leaf.dtype.kind == "i" and leaf.dtype.itemsize >= 4:
+                limits[name] = min(limits[name], float(np.iinfo(leaf.dtype).max))
+        return limits
+
+    def _simulate_block(self, first: int) -> Simulated:
+        index = np.arange(first, first + self._size)
+        truth, data, rejected = self._draw(index)
+        if isinstance(self._rule, External):
+            verdicts = [_verdict_of(self._rule, take_rows(data, row)) for row in range(len(index))]
+            rejected = np.array(verdicts, bool)
+        failures = {}
+        for name, sizes in _largest(data).items():
+            for row in np.flatnonzero((sizes >= self._limits[name]) & ~rejected):
+                failures[int(index[row])] = Failure(
+                    "prior",
+                    f"absurd simulated data ({name} reaches {sizes[row]:.2g}); narrow the prior, "
+                    "or use reject=.",
+                )
+        return Simulated(
+            index, truth, data, rejected, failures | _screen(index, truth, data, rejected)
+        )
+
+    def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
+        """The simulations with these increasing indices."""
+        parts: list[PyTree] = []
+        failures: dict[int, Failure] = {}
+        for first in np.unique(index // self._size) * self._size:
+            with self._lock:
+                block = self._block(int(first))
+            wanted = index[slice(*index.searchsorted([first, first + self._size]))]
+            parts.append(take_rows((block.truth, block.data, block.rejected), wanted - first))
+            failures |= {i: failure for i, failure in block.failures.items() if i in wanted}
+        truth, data, rejected = join_rows(parts)
+        return Simulated(index, truth, data, rejected, failures)
+
+
+def _largest(data: PyTree) -> dict[str, np.ndarray]:
+    return {
+        name: np.abs(leaf.reshape(len(leaf), -1).astype(float)).max(1, initial=0)
+        for name, leaf in named_leaves(data, "data").items()
+    }
+
+
+class HostSource:
+    """For a simulator with an external part, which runs one simulation at a time."""
+
+    program: Program | None = None
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        words: UInt32[np.ndarray, "2"],
+        rule: Rule | None,
+        shapes: PyTree,
+    ) -> None:
+        self._simulator, self._words, self._rule = simulator, words, rule
+        self._programs: dict[Role, Program] = {}
+        self._ahead: dict[int, tuple[PyTree, PyTree] | Failure] = {}
+        self.shapes = shapes or self._first_shapes()
+
+    def _first_shapes(self) -> PyTree:
+        """Simulate until one succeeds. The results are kept, for they may have been dear."""
+        for index in range(FAILURES_BEFORE_STOPPING):
+            self._ahead[index] = result = self._one(index, catch=True)
+            if not isinstance(result, Failure):
+                return _shapes_of(result)
+            message = result.message
+        raise RuntimeError(
+            f"The first {FAILURES_BEFORE_STOPPING} simulations all raised an error. The last:\n\n"
+            f"{message}"
+        )
+
+    def _step(self, role: Role, index: int, params: PyTree, catch: bool) -> PyTree:
+        simulator = self._simulator
+        part = simulator.prior if role is Role.PRIOR else simulator.likelihood
+        if isinstance(part, External):
+            own_copy = () if role is Role.PRIOR else (jax.tree.map(np.array, params),)
+            try:
+                return part(seed_for(self._words, index, role), *own_copy)
+            except Exception:
+                if not catch:
+                    raise
+                return Failure("simulator", traceback.format_exc())
+
+        def traced(words: jax.Array, index: jax.Array, params: PyTree) -> PyTree:
+            key = key_for(words, index, role)
+            if role is Role.PRIOR:
+                return simulator._params(key, index)
+            return simulator._data(key, params)
+
+        args = (self._words, np.int32(index), params)
+        if role not in self._programs:
+            self._programs[role] = Program(traced, *args)
+        return self._programs[role](*args)
+
+    def _one(self, index: int, *, catch: bool) -> tuple[PyTree, PyTree] | Failure:
+        truth = self._step(Role.PRIOR, index, None, catch)
+        if isinstance(truth, Failure):
+            return truth
+        truth = jax.tree.map(_copied, truth)
+        data = self._step(Role.LIKELIHOOD, index, truth, catch)
+        return data if isinstance(data, Failure) else _as_arrays(truth, data, _copied)
+
+    def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
+        """The simulations with these increasing indices."""
+        rows, failures = {}, {}
+        for i in map(int, index):
+            result = self._ahead.pop(i) if catch and i in self._ahead else self._one(i, catch=catch)
+            if isinstance(result, Failure):
+                failures[i] = result
+                continue
+            came, first = (jax.tree.map(np.shape, tree) for tree in (result, self.shapes))
+            if came != first:
+                raise ValueError(
+                    f"Simulation {i} has (params, data) of shapes {came}, but the first had "
+                    f"{first}. Shapes must not vary: pad the data, and return a mask with them."
+                )
+            rows[i] = result
+        kept = np.array(list(rows), int)
+        if not rows:
+            return Simulated(kept, None, None, np.zeros(0, bool), failures)
+        truth, data = stack_rows(list(rows.values()))
+        rule = self._rule or (lambda _: False)
+        rejected = np.array([_verdict_of(rule, own) for _, own in rows.values()], bool)
+        return Simulated(
+            kept, truth, data, rejected, failures | _screen(kept, truth, data, rejected)
+        )
+
+
+def _copied(leaf: Any) -> np.ndarray:
+    """A copy, because external code may reuse its buffers."""
+    return np.array(inputs.numeric_array("The simulator's output", leaf))

@@ -1,0 +1,86 @@
+"""Short chains of a user's transition kernel, each started at its own truth."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import PRNGKeyArray, UInt32
+
+from sbival.host import External, pointing_to_external
+from sbival.programs import Program
+from sbival.simulation.seeds import Role, key_for
+from sbival.simulation.simulator import Simulator
+from sbival.types import PyTree, Quantity
+
+Step = Callable[[Any, PyTree, PyTree], PyTree]
+_WIDTH = 64
+_MOST_KEPT = 20
+
+
+class Chains(NamedTuple):
+    """Test functions along each chain, what they are compared with, and which parameters moved."""
+
+    chain: PyTree
+    reference: PyTree
+    moved: PyTree
+
+
+def run_chains(
+    method: str,
+    simulator: Simulator,
+    step: Step,
+    tested: Quantity,
+    words: UInt32[np.ndarray, "2"],
+    total: int,
+    num_steps: int,
+) -> Chains:
+    """Leaves [N, kept, ...], [N, ...] and [N, ...]."""
+    if any(isinstance(part, External) for part in (simulator.prior, simulator.likelihood, step)):
+        raise TypeError("check_kernel needs a simulator and a step that JAX can trace.")
+
+    def advance(key: PRNGKeyArray, params: PyTree, data: PyTree) -> PyTree:
+        with pointing_to_external("the step, which check_kernel needs in JAX"):
+            new = step(key, params, data)
+        came, expected = (jax.tree.map(jnp.shape, tree) for tree in (new, params))
+        if came != expected:
+            raise ValueError(
+                f"The step returned shapes {came}, but the parameters have {expected}."
+            )
+        return jax.tree.map(lambda leaf, old: jnp.asarray(leaf, old.dtype), new, params)
+
+    def one_chain(words: jax.Array, index: jax.Array) -> Chains:
+        keys = jax.random.split(key_for(words, index, Role.SAMPLER), 6)
+        truth, data = jax.tree.map(jnp.asarray, simulator._draw(keys[0], keys[1], index))
+        position = jax.random.randint(keys[2], (), 0, num_steps + 1)
+
+        def transition(state: tuple, at: tuple) -> tuple:
+            (params, data, moved), (count, key) = state, at
+            step_key, data_key = jax.random.split(key)
+            if method == "rank":  # The other arm starts from the truth again.
+                params = jax.tree.map(
+                    lambda a, b: jnp.where(count == position, a, b), truth, params
+                )
+            new = advance(step_key, params, data)
+            moved = jax.tree.map(lambda so_far, a, b: so_far | (a != b), moved, new, params)
+            values = tested(new, data)
+            if method == "geweke":
+                data = jax.tree.map(jnp.asarray, simulator._data(data_key, new))
+            return (new, data, moved), values
+
+        unmoved = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, bool), truth)
+        steps = (jnp.arange(num_steps), jax.random.split(keys[3], num_steps))
+        values: PyTree
+        (_, _, moved), values = lax.scan(transition, (truth, data, unmoved), steps)
+        if method == "rank":
+            return Chains(values, tested(truth, data), moved)
+        stride = num_steps if method == "two_sample" else -(-num_steps // _MOST_KEPT)
+        kept = jax.tree.map(lambda leaf: leaf[::-stride], values)
+        return Chains(kept, tested(*simulator._draw(keys[4], keys[5], index + total)), moved)
+
+    def all_chains(words: jax.Array) -> Chains:
+        return lax.map(lambda i: one_chain(words, i), jnp.arange(total), batch_size=_WIDTH)
+
+    return Program(all_chains, words)(words)

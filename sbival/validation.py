@@ -1,0 +1,161 @@
+"""`sbival.validate`: a run joined to its diagnosis."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+
+import jax
+import numpy as np
+
+from sbival.columns import join_rows, named_leaves, power_of_two_below
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.examiner import Examiner
+from sbival.diagnostics.ranker import LARGEST_BLOCK
+from sbival.diagnostics.report import Report
+from sbival.simulation.runner import Runner, checked_plan
+from sbival.simulation.simulator import Simulator
+from sbival.simulation.source import Rule
+from sbival.types import Interrupted, Path, PyTree, Quantity, Run, Sampler, Seed
+
+EARLY_SHARE = 0.2
+"""The part of the level that the early looks divide among them."""
+_PART_BYTES = 64 * 2**20
+_LONGEST_PART = 2**16
+_EXTERNAL_PART = 1024
+
+
+def validate(
+    simulator: Simulator,
+    sampler: Sampler,
+    *,
+    num_simulations: int = 1000,
+    seed: Seed = 0,
+    level: float = 0.01,
+    quantities: Mapping[str, Quantity] | None = None,
+    pointwise: Quantity | bool = False,
+    log_density: Quantity | None = None,
+    learn: bool = False,
+    tolerance: float | Mapping[str, float] | None = None,
+    max_failed: float = 0.01,
+    stop_early: bool = False,
+    keep_draws: bool = True,
+    reject: Rule | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+    checkpoint: Path | None = None,
+    executor: Executor | None = None,
+) -> Report:
+    """Is this sampler right for this simulator? `simulate` followed by `check`.
+
+    Those two document the options, but for these:
+
+    Args:
+        stop_early: Judge after 32, 64, 128... simulations, and stop if failure is certain. The
+            looks spend a fifth of the level, and the final test the rest.
+        keep_draws: If False, draws and data are dropped once ranked, which bounds the memory.
+
+    Example:
+        >>> simulator = Simulator(
+        ...     jax.random.normal, lambda key, theta: theta + jax.random.normal(key)
+        ... )
+        >>> def sampler(key, y):
+        ...     return y / 2 + 0.5**0.5 * jax.random.normal(key, (99,))
+        >>> validate(simulator, sampler).verdict
+        'pass'
+    """
+    criteria = Criteria(
+        seed=seed,
+        level=level,
+        quantities=quantities,
+        pointwise=pointwise,
+        log_density=log_density,
+        learn=learn,
+        tolerance=tolerance,
+        max_failed=max_failed,
+    )
+    if learn and not keep_draws:
+        raise ValueError("learn=True trains on the draws, so it cannot go with keep_draws=False.")
+    plan = checked_plan(
+        simulator,
+        sampler,
+        seed=seed,
+        num_simulations=num_simulations,
+        batch_size=batch_size,
+        reject=reject,
+    )
+    total = plan.num_simulations
+    looks = planned_looks(total) if stop_early else []
+    with Runner(plan, progress=progress, checkpoint=checkpoint, executor=executor) as runner:
+        examiner = Examiner(criteria, runner.log_likelihood)
+        truth, data = runner.job.source.shapes
+        examiner.rehearse(runner.checked_part(named_leaves(truth)), data)
+        longest = total if keep_draws else _part_length(runner.known_bytes)
+        # Joining the parts of a run copies them.
+        runner.kept = 2 * total if looks and keep_draws else min(total, longest)
+        parts: list[Run] = []
+        share = 1 - EARLY_SHARE if looks else 1.0
+        try:
+            for start, stop in _spans(total, looks, longest):
+                part = runner.run(start, stop)
+                parts.append(part if keep_draws else _without_draws(part))
+                examiner.add(part)
+                if stop in looks and examiner.p_value(EARLY_SHARE / len(looks)) <= level:
+                    share = EARLY_SHARE / len(looks)
+                    note = f"Stopped early, after {stop:,} of {total:,} simulations."
+                    parts[-1] = dataclasses.replace(parts[-1], notes=(*part.notes, note))
+                    break
+        except KeyboardInterrupt as interrupt:
+            if (last := getattr(interrupt, "run", None)) is not None:
+                parts.append(last if keep_draws else _without_draws(last))
+            raise Interrupted(_joined(parts) if parts else None) from None
+    return examiner.report(_joined(parts), share=share)
+
+
+def planned_looks(total: int) -> list[int]:
+    """The numbers of simulations, short of all, at which `stop_early` judges."""
+    return [LARGEST_BLOCK << k for k in range(math.ceil(math.log2(total / LARGEST_BLOCK)))]
+
+
+def _part_length(row_bytes: dict[str, int]) -> int:
+    most = _LONGEST_PART if row_bytes["draws"] else _EXTERNAL_PART
+    return max(LARGEST_BLOCK, power_of_two_below(_PART_BYTES / sum(row_bytes.values()), most))
+
+
+def _spans(total: int, looks: list[int], longest: int) -> Iterator[tuple[int, int]]:
+    stops = sorted({*looks, *range(longest, total, longest), total})
+    return zip([0, *stops], stops, strict=False)
+
+
+def _without_draws(run: Run) -> Run:
+    return dataclasses.replace(run, draws=None, data=None)
+
+
+def _joined(parts: list[Run]) -> Run:
+    """Consecutive parts as one run."""
+    lengths = [part.num_simulations for part in parts]
+    placed = list(zip(parts, np.cumsum([0, *lengths]).tolist(), strict=False))
+
+    def joined(field: str) -> PyTree:
+        """A part in which nothing was fitted has no draws or info, and gets blanks."""
+        trees = [getattr(part, field) for part in parts]
+        model = max(trees, key=lambda tree: len(jax.tree.leaves(tree)))
+
+        def blank(length: int) -> PyTree:
+            return jax.tree.map(
+                lambda x: np.full(
+                    (length, *x.shape[1:]), np.nan if x.dtype.kind == "f" else 0, x.dtype
+                ),
+                model,
+            )
+
+        return join_rows(
+            [t if jax.tree.leaves(t) else blank(n) for t, n in zip(trees, lengths, strict=True)]
+        )
+
+    return dataclasses.replace(
+        parts[-1],
+        **{field: joined(field) for field in ("truth", "data", "draws", "info")},
+        failures={start + i: why for part, start in placed for i, why in part.failures.items()},
+        rejected=np.concatenate([start + part.rejected for part, start in placed]),
+    )
