@@ -1,0 +1,1 @@
+"""NumPyro models as simulators, and NumPyro's inference as samplers."""

@@ -1,0 +1,103 @@
+"""Running a model once, to learn what its sites are."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import handlers
+
+Site = dict[str, Any]
+Trace = dict[str, Site]
+Model = Callable[..., Any]
+
+
+def is_latent(site: Site) -> bool:
+    """Whether the site is sampled and not observed."""
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_factor(site: Site) -> bool:
+    """Whether the site comes from `numpyro.factor`."""
+    return site["type"] == "sample" and any(isinstance(d, dist.Unit) for d in layers(site["fn"]))
+
+
+def is_observed(site: Site) -> bool:
+    """Whether the site holds data."""
+    return site["type"] == "sample" and site["is_observed"] and not is_factor(site)
+
+
+def layers(distribution: Any) -> Iterator[Any]:
+    """A distribution, and those that it wraps."""
+    while distribution is not None:
+        yield distribution
+        distribution = getattr(distribution, "base_dist", None)
+
+
+def masks_of(site: Site) -> list[Any]:
+    """The site's masks, shaped to broadcast against its value."""
+    return [
+        jnp.reshape(layer._mask, jnp.shape(layer._mask) + (1,) * layer.event_dim)
+        for layer in layers(site["fn"])
+        if isinstance(layer, dist.MaskedDistribution)
+    ]
+
+
+def _plausible(site: Site) -> Any:
+    """A value in the support, the same in every probe. Sampling could overflow, or be undefined."""
+    if not is_latent(site) or site["value"] is not None:
+        return None
+    support, shape = site["fn"].support, site["fn"].shape(site["kwargs"]["sample_shape"])
+    if support.is_discrete:
+        return support.feasible_like(jnp.zeros(shape, int))
+    try:
+        transform = dist.biject_to(support)
+    except NotImplementedError:
+        return support.feasible_like(jnp.zeros(shape))
+    random = np.random.default_rng(zlib.crc32(site["name"].encode()))
+    return transform(jnp.asarray(random.uniform(0.2, 0.7, transform.inverse_shape(shape))))
+
+
+def probe(model: Callable[[], Any]) -> Trace:
+    """One eager run of a model whose arguments are bound."""
+    with numpyro.validation_enabled(False):
+        fixed = handlers.substitute(handlers.seed(model, 0), substitute_fn=_plausible)
+        return handlers.trace(fixed).get_trace()
+
+
+@dataclasses.dataclass(frozen=True)
+class Sites:
+    """A model's sites by role. Latent and observed ones map to their shapes."""
+
+    latent: dict[str, tuple[int, ...]]
+    observed: dict[str, tuple[int, ...]]
+    deterministic: tuple[str, ...]
+    discrete: tuple[str, ...]
+    scanned: tuple[str, ...]
+    has_computed_bounds: bool
+    frozen: dict[str, Any]
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Sites":
+        """Read them off a probe."""
+        latent = {name: site for name, site in trace.items() if is_latent(site)}
+        bounds = jax.tree.leaves([site["fn"].support for site in latent.values()])
+        return cls(
+            latent={name: jnp.shape(site["value"]) for name, site in latent.items()},
+            observed={name: data_shape(site) for name, site in trace.items() if is_observed(site)},
+            deterministic=tuple(n for n, site in trace.items() if site["type"] == "deterministic"),
+            discrete=tuple(n for n, site in latent.items() if site["fn"].support.is_discrete),
+            scanned=tuple(n for n, site in trace.items() if site.get("_control_flow_done")),
+            has_computed_bounds=any(isinstance(bound, jax.Array) for bound in bounds),
+            frozen={n: s["value"] for n, s in trace.items() if s["type"] in ("param", "mutable")},
+        )
+
+
+def data_shape(site: Site) -> tuple[int, ...]:
+    """The shape over which an observed site's density is summed."""
+    return np.broadcast_shapes(np.shape(site["value"]), site["fn"].shape())

@@ -1,0 +1,62 @@
+"""Single panels, each drawn from one quantity's ranks on the axes that it is given."""
+
+import numpy as np
+from jaxtyping import Int
+from matplotlib.axes import Axes
+from scipy import stats
+
+from sbival.nulls import chi_square, ecdf
+
+# From Okabe and Ito's palette, which readers of any colour vision can tell apart.
+BLUE, VERMILION, BAND = "#0072B2", "#D55E00", "0.87"
+_MOST_BINS = 20
+
+RankColumn = Int[np.ndarray, " N"]
+
+
+def _curves(ranks: RankColumn, num_ranks: int, level: float) -> np.ndarray:
+    """The nominal share, the ECDF and its band, each from 0 to 1."""
+    observed = ecdf.counts_below(ecdf.rank_counts(ranks[:, None], num_ranks))[0] / len(ranks)
+    band = ecdf.simultaneous_band(len(ranks), num_ranks, level)
+    inner = np.stack([ecdf.cut_points(num_ranks) / num_ranks, observed, *band])
+    return np.pad(inner, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1)))
+
+
+def ecdf_difference(
+    axes: Axes, ranks: RankColumn, num_ranks: int, level: float, colour: str
+) -> None:
+    """The ECDF less the uniform one, in the band that it leaves with a chance of `level`."""
+    nominal, observed, lower, upper = _curves(ranks, num_ranks, level)
+    axes.fill_between(nominal, lower - nominal, upper - nominal, color=BAND, linewidth=0)
+    axes.axhline(0, color="0.5", linewidth=0.8)
+    axes.plot(nominal, observed - nominal, color=colour)
+    axes.set(xlim=(0, 1), xlabel="Fractional rank of the truth", ylabel="ECDF minus uniform")
+
+
+def rank_histogram(
+    axes: Axes, ranks: RankColumn, num_ranks: int, level: float, colour: str
+) -> None:
+    """Counts over those expected, so that bins of unequal width look alike."""
+    bins = min(_MOST_BINS, len(chi_square.bin_edges(len(ranks), num_ranks)) - 1)
+    edges = chi_square.bin_edges(len(ranks), num_ranks, bins)
+    expected = chi_square.expected_counts(len(ranks), edges)
+    lower, upper = stats.binom.interval(1 - level / bins, len(ranks), expected / len(ranks))
+    axes.stairs(upper / expected, edges, baseline=lower / expected, fill=True, color=BAND)
+    axes.axhline(1, color="0.5", linewidth=0.8)
+    axes.stairs(
+        np.histogram(ranks, edges)[0] / expected, edges, color=colour, linewidth=1.5, zorder=3
+    )
+    axes.set(xlim=(0, num_ranks), xlabel="Rank of the truth", ylabel="Count over expected")
+    axes.use_sticky_edges = False
+    axes.set_ylim(bottom=0)
+
+
+def coverage_curve(
+    axes: Axes, ranks: RankColumn, num_ranks: int, level: float, colour: str
+) -> None:
+    """How often the region of each credibility held the truth."""
+    nominal, observed, lower, upper = _curves(ranks, num_ranks, level)
+    axes.fill_between(nominal, lower, upper, color=BAND, linewidth=0)
+    axes.plot([0, 1], [0, 1], color="0.5", linewidth=0.8)
+    axes.plot(nominal, observed, color=colour)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Credibility", ylabel="Coverage")
