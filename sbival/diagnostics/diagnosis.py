@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy import special
 
 from sbival.chains import thinning_for
@@ -24,6 +25,7 @@ FaultKind = Literal[
     "too_narrow",
     "too_wide",
     "data_dependent_bias",
+    "skew",
     "correlation",
     "ignores_data",
     "autocorrelation",
@@ -65,6 +67,17 @@ def _standard_errors(p_value: np.ndarray) -> np.ndarray:
     return -special.ndtri(np.nan_to_num(p_value, nan=1).clip(1e-300, 1) / 2)
 
 
+def _hotelling_evidence(scores: Float[np.ndarray, "N D"]) -> float:
+    """That the scores' mean is not zero, where there are rows enough to judge."""
+    total, size = scores.shape
+    if total < 5 * size:
+        return 0.0
+    mean = scores.mean(0)
+    squared = mean @ np.linalg.solve(np.cov(scores.T) + 1e-6 * np.eye(size), mean)
+    ratio = squared * total * (total - size) / (size * (total - 1))
+    return float(_standard_errors(special.fdtrc(size, total - size, ratio)))
+
+
 def _discounted(evidence: float, looks: int) -> float:
     """What the best of several looks is worth."""
     return float(-special.ndtri_exp(min(special.log_ndtr(-evidence) + math.log(looks), -0.7)))
@@ -85,6 +98,7 @@ class Diagnoser:
         with_data = 2 * np.fmin(tested.p_values["data"], tested.p_values["estimate"])
         self._data_evidence = _standard_errors(with_data)
         self._on_data_alone = _standard_errors(tested.p_values["data"])
+        self._skew_evidence = _standard_errors(tested.p_values["skew"])
         self._unmoved = np.zeros(len(self._names), bool)
         if table.moments is not None and self._size:
             # Draws that ignore the data have means that differ by Monte Carlo error alone.
@@ -107,6 +121,8 @@ class Diagnoser:
                 Finding(_spread_kind(spread), f"is {_spread_words(spread)}", name, spread),
             ),
             (self._data_evidence[q], Finding("data_dependent_bias", varying, name)),
+            # A bias or a wrong spread on a skewed posterior bends the ranks too, so this must lead.
+            (self._skew_evidence[q] - 1, Finding("skew", "has the wrong skew", name)),
         ]
         if self._data_evidence[q] > _CONVINCING and spread < 1:
             # A bias that varies scatters the truth just as narrowness does; take out its part.
@@ -222,7 +238,8 @@ class Diagnoser:
 
         typical = math.sqrt(max((effects.bias[:size] ** 2).mean() - 1 / total, 0.1 / total))
         text = f"The parameters are biased by about {typical:.2g} posterior sd (root mean square)."
-        yield self._joint_evidence("joint_bias"), Finding("bias", text, names, typical)
+        evidence = max(self._joint_evidence("joint_bias"), _hotelling_evidence(own))
+        yield evidence, Finding("bias", text, names, typical)
 
         shrinkage = self._joint_evidence("shrinkage")
         pull = "too much" if shrinkage > 0 else "too little"

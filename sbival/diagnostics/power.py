@@ -35,12 +35,13 @@ class Sensitivity(NamedTuple):
 def _power(
     total: int,
     num_ranks: int,
-    level: float,
+    quantity_level: float,
     power: int,
     fault: tuple[np.ndarray | float, np.ndarray | float],
     null: tuple[float, float] = (0, 1),
 ) -> np.ndarray:
     """Of the two-sided test on z to a power, by the normal approximation."""
+    level = quantity_level * TEST_WEIGHTS["bias" if power == 1 else "spread"]
 
     def mean_and_sd(bias: np.ndarray | float, spread: np.ndarray | float) -> tuple:
         mean, square = (score_moment(num_ranks, p, bias, spread) for p in (power, 2 * power))
@@ -53,9 +54,9 @@ def _power(
 
 @functools.lru_cache(maxsize=32)
 def sensitivity(
-    total: int, num_ranks: int, test_level: float, tolerance: Tolerance | None
+    total: int, num_ranks: int, quantity_level: float, tolerance: Tolerance | None
 ) -> Sensitivity:
-    """What score tests, each at `test_level`, catch in `total` simulations."""
+    """What the score tests of a quantity with this part of the level catch."""
     bias, spread = tolerance or (0.0, 0.0)
     steps = np.geomspace(1e-4, 1, 500)
 
@@ -63,7 +64,7 @@ def sensitivity(
         caught = chances >= STATED_POWER
         return float(sizes[caught.argmax()]) if caught.any() else None
 
-    power = functools.partial(_power, total, num_ranks, test_level)
+    power = functools.partial(_power, total, num_ranks, quantity_level)
     biases = bias + LARGEST_BIAS * steps
     # The accepted bias widens the scores too, so narrowness shows only beyond their joint effect.
     narrowest = (1 - spread) / math.hypot(1, bias)
@@ -102,7 +103,7 @@ def required_simulations(
     """
     num_ranks = inputs.whole_number("num_draws", num_draws) + 1
     share = (1 - JOINT_SHARE) / inputs.whole_number("num_parameters", num_parameters)
-    test_level = inputs.fraction("level", level) * share * TEST_WEIGHTS["bias"]
+    quantity_level = inputs.fraction("level", level) * share
     wanted = inputs.fraction("power", power)
     faults = []
     if bias is not None:
@@ -116,7 +117,7 @@ def required_simulations(
         raise TypeError("Give the fault to catch: bias=, spread= or both.")
 
     def enough(total: int) -> bool:
-        return all(_power(total, num_ranks, test_level, *fault) >= wanted for fault in faults)
+        return all(_power(total, num_ranks, quantity_level, *fault) >= wanted for fault in faults)
 
     if not enough(_MOST_SIMULATIONS):
         raise ValueError(f"No run with {num_draws} draws a fit shows that fault. Raise num_draws.")

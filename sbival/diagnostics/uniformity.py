@@ -15,7 +15,7 @@ from sbival.diagnostics.ranker import RankTable
 from sbival.nulls import ecdf, gaussian_fault
 from sbival.nulls.scores import normal_scores, score_p_value
 
-TEST_WEIGHTS = {"ecdf": 0.25, "bias": 0.25, "spread": 0.25, "data": 0.125, "estimate": 0.125}
+TEST_WEIGHTS = {"ecdf": 0.2, "bias": 0.3, "spread": 0.2, "skew": 0.1, "data": 0.1, "estimate": 0.1}
 """How a quantity's part of the level is divided among the tests that apply to it."""
 JOINT_SHARE = 0.5
 _FEWEST_FOR_REGRESSION = 20
@@ -47,6 +47,8 @@ def test_table(table: RankTable, tolerance: Tolerance | None) -> Tested:
     allowed, judged = None, np.ones(len(counts), bool)
     if tolerance is None:
         p_values["ecdf"] = ecdf.ecdf_p_value(counts)
+        if table.num_ranks > 3:
+            p_values["skew"] = score_p_value(counts, 3)
     else:
         allowed = edge_of_tolerance(table.num_ranks, tolerance)
         judged = np.array([column.kind in ("parameter", "user") for column in table.columns])

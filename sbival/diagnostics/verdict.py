@@ -42,10 +42,8 @@ class Judgement:
 
     def sensitivity(self, level: float) -> Sensitivity:
         """For the first parameter, whose share of the level is that of any."""
-        tested, table = self._tested[0], self._tables[0]
-        test_share = tested.test_shares()[list(tested.p_values).index("bias"), 0]
-        test_level = float(level * self._shares[0] * test_share)
-        return sensitivity(len(table.ranks), table.num_ranks, test_level, self._tolerance)
+        table, own_level = self._tables[0], float(level * self._shares[0])
+        return sensitivity(len(table.ranks), table.num_ranks, own_level, self._tolerance)
 
     def explain(
         self, level: float, autocorrelation_time: float

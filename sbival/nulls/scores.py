@@ -1,4 +1,4 @@
-"""Exact tests on sums of normal scores: their mean sees bias, and their square sees spread.
+"""Exact tests on sums of normal scores: their powers see bias, spread and skew.
 
 Scores are rounded to whole numbers, so the distribution of a sum of N is one FFT power. A normal
 approximation would raise false alarms in just the far tails that many quantities call on.
@@ -22,8 +22,10 @@ def normal_scores(num_ranks: int) -> Float[np.ndarray, " K"]:
 
 
 def whole_scores(num_ranks: int, power: int) -> Int[np.ndarray, " K"]:
-    """z to the given power, on a grid of whole numbers."""
-    return np.round(_STEPS_PER_UNIT * normal_scores(num_ranks) ** power).astype(int)
+    """z to the given power, on a grid of whole numbers. The cube is made blind to a bias."""
+    z = normal_scores(num_ranks)
+    scores = z**power if power < 3 else z**3 - z * (z**4).sum() / (z**2).sum()
+    return np.round(_STEPS_PER_UNIT * scores).astype(int)
 
 
 def upper_tail(
@@ -59,7 +61,7 @@ def score_p_value(
 
     Args:
         counts: How often each rank occurred.
-        power: 1 for bias, 2 for spread.
+        power: 1 for bias, 2 for spread, 3 for skew.
         allowed: The rank distributions at the edge of the null hypothesis; by default the uniform
             one. Each tail is taken under the one that makes it largest.
     """

@@ -1,0 +1,97 @@
+"""How often the default verdict and its peers detect planted faults, on the same arrays."""
+
+import argparse
+import collections
+
+import numpy as np
+import tarp
+from scipy import stats
+
+import sbival
+from benchmarks.families import FAMILIES, NUM_DRAWS
+from benchmarks.faults import CASES
+
+NUM_SIMULATIONS = 300
+LEVEL = 0.05
+
+
+def marginal_chi_square(draws, truth, seed):
+    ranks = sbival.simulation_based_calibration_ranks(draws, truth, key=seed)
+    return sbival.sbc_uniformity_pvalue(ranks, n_bins=20)["bonferroni_min_p_value"]
+
+
+def tarp_package(draws, truth, seed):
+    """The package gives a curve and no test, so its largest gap goes to Kolmogorov's."""
+    coverage, alpha = tarp.get_tarp_coverage(draws.swapaxes(0, 1), truth, norm=True, seed=seed)
+    return stats.kstwo.sf(np.abs(coverage - alpha).max(), len(truth))
+
+
+def sbi_checks(draws, truth, seed):
+    """Its KS test of each marginal and its TARP test, with half of the level each."""
+    import torch
+    from sbi.diagnostics import sbc
+    from sbi.diagnostics import tarp as sbi_tarp
+
+    torch.manual_seed(seed)
+    samples = torch.as_tensor(draws, dtype=torch.float32).transpose(0, 1)
+    thetas = torch.as_tensor(truth, dtype=torch.float32)
+    ranks = sbc._run_sbc(thetas, thetas, samples, show_progress_bar=False)
+    marginal = float(sbc.check_uniformity_frequentist(ranks, NUM_DRAWS).min()) * truth.shape[1]
+    references = sbi_tarp.get_tarp_references(thetas, samples)
+    curve = sbi_tarp._run_tarp(samples, thetas, references, z_score_theta=True)
+    return 2 * min(marginal, sbi_tarp.check_tarp(*curve, len(truth))[1])
+
+
+PEERS = {"chi-square": marginal_chi_square, "tarp": tarp_package, "sbi": sbi_checks}
+
+
+def measure(number, family, fault, size, repeats):
+    """Detections by each method, and the first diagnosis of each of ours."""
+    detected, diagnoses = collections.Counter(), collections.Counter()
+    for seed in range(repeats):
+        random = np.random.default_rng([number, seed])
+        truth, y = family.simulate(random, NUM_SIMULATIONS)
+        draws = fault(family, random, y, size).astype(truth.dtype)
+        options = {"data": y, "level": LEVEL, "seed": seed}
+        report = sbival.check(draws, truth, log_likelihood=family.log_likelihood, **options)
+        detected["sbival"] += not report.passed
+        detected["no log-lik"] += not sbival.check(draws, truth, **options).passed
+        diagnoses.update(finding.kind for finding in report.diagnosis[:1])
+        for name, peer in PEERS.items():
+            detected[name] += bool(peer(draws, truth, seed) <= LEVEL)
+    return {name: count / repeats for name, count in detected.items()}, diagnoses
+
+
+def right_posterior(family, random, y, size):
+    return family.posterior(random, y)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=100)
+    repeats = parser.parse_args().repeats
+    methods = ["sbival", "no log-lik", *PEERS]
+    print(f"N = {NUM_SIMULATIONS}, S = {NUM_DRAWS}, level {LEVEL}, {repeats} repeats\n")
+    print(f"| Family | Fault | Size | {' | '.join(methods)} | Usual diagnosis |")
+    print("|---" * (4 + len(methods)) + "|")
+    controls = [(name, right_posterior, None, None) for name in ("Gaussian", "discrete")]
+    all_rates, named, scored = [], 0, 0
+    for number, (name, fault, size, kind) in enumerate(CASES + controls):
+        rates, diagnoses = measure(number, FAMILIES[name], fault, size, repeats)
+        usual = "".join(f"{k} ({n}/{diagnoses.total()})" for k, n in diagnoses.most_common(1))
+        cells = [name, fault.__name__.replace("_", " "), str(size or "")]
+        cells += [*(f"{rates[method]:.2f}" for method in methods), usual]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        if fault is not right_posterior:
+            all_rates.append([rates[method] for method in methods])
+        if kind:
+            named, scored = named + diagnoses[kind], scored + diagnoses.total()
+    means = np.mean(all_rates, axis=0)
+    print(f"| | **Mean over faults** | | {' | '.join(f'{mean:.2f}' for mean in means)} | |\n")
+    print(f"sbival {means[0]:.3f} (target 0.9), peers {means[2:].mean():.3f} (wanted near 0.3)")
+    print(f"sbival's lowest rate: {min(rates[0] for rates in all_rates):.2f}")
+    print(f"Bias, narrowness or width named first in {named} of {scored} detections (target 90%)")
+
+
+if __name__ == "__main__":
+    main()
