@@ -52,7 +52,8 @@ def pointing_to_external(what: str) -> Iterator[None]:
         by_jax = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
         # NumPy and PyTorch refuse a traced key with errors of their own, which quote it.
         quoted = any(sign in str(error) for sign in ("Tracer", "Traced<", "key<", "PRNGKey"))
-        if not quoted and not any(isinstance(cause, by_jax) for cause in causes):
+        slip = isinstance(error, AttributeError) or "unsupported operand" in str(error)
+        if (slip or not quoted) and not any(isinstance(cause, by_jax) for cause in causes):
             raise
         raise TypeError(
             f"JAX could not trace {what}: {str(error).splitlines()[0]}\nIf it uses NumPy, SciPy, "

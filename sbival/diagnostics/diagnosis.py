@@ -159,9 +159,10 @@ class Diagnoser:
             # The most variance that it could add to the scores, give or take sampling error.
             total, num_ranks = len(self._table.ranks), self._table.num_ranks
             inflation = 1 + 4 * autocorrelation_time / num_ranks + 4 * math.sqrt(2 / total)
+            underestimated = autocorrelation_time > num_ranks / 15
             mimicked = not findings or (
                 findings[0].kind in ("too_narrow", "correlation", "data_dependent_bias")
-                and (findings[0].size or 1) ** -2 < inflation
+                and ((findings[0].size or 1) ** -2 < inflation or underestimated)
             )
             place = 0 if mimicked else len(findings)
             findings.insert(place, Finding("autocorrelation", text, size=thinning))
@@ -243,7 +244,7 @@ class Diagnoser:
 
         shrinkage = self._joint_evidence("shrinkage")
         pull = "too much" if shrinkage > 0 else "too little"
-        text = f"Estimates are pulled {pull} towards the prior's centre: is the prior the same?"
+        text = f"The bias depends on the data: estimates are pulled {pull} to the prior's centre."
         yield abs(shrinkage), Finding("data_dependent_bias", text, names)
 
         marginal = np.abs([effects.bias_evidence[:size], effects.spread_evidence[:size]]).max()

@@ -43,7 +43,8 @@ class Dispatcher:
             self._seconds = _REMOTE_TASK_SECONDS
             self._window = min(_MOST_IN_FLIGHT, max(16, _BYTES_IN_FLIGHT // len(shipped.plan)))
         elif job.is_external:
-            executor, self._window = _InThisThread(), 1
+            # Tasks stay single, so that Ctrl-C loses no finished fit.
+            executor, self._window, self._seconds = _InThisThread(), 1, 0.0
         else:
             threads = job.fitter.schedule.threads
             executor, self._window = futures.ThreadPoolExecutor(threads, "sbival"), 2 * threads

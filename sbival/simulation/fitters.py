@@ -51,7 +51,10 @@ class CompiledFitter:
         batch_size: int | None,
         num_simulations: int,
     ) -> None:
-        self._words, (truth, self._data) = words, shapes
+        self._words, (truth, given) = words, shapes
+        self._data = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), given
+        )
         self.match: Match | None = None
 
         def fit(words: jax.Array, index: jax.Array, data: PyTree, thinning: jax.Array) -> PyTree:

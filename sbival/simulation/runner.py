@@ -265,6 +265,9 @@ class Runner(contextlib.ExitStack):
         }
 
     def _late_notes(self, match: Match) -> Iterator[str]:
+        wide = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(self.job.source.shapes[1]))
+        if wide and self.job.fitter.program is not None and not self._plan.x64:
+            yield "The sampler got float64 data as float32. Set jax_enable_x64 to keep them whole."
         if match.extra:
             yield f"Unranked, as the simulator has no such site: {inputs.listed(match.extra)}."
         if (width := self.job.fitter.schedule.width) != self._first_width:

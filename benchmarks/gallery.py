@@ -1,0 +1,100 @@
+"""A verdict and its time for each model of the gallery, and the three cases of Talts et al."""
+
+import argparse
+import functools
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.autoguide import AutoNormal
+
+import sbival
+from benchmarks import models
+from sbival import demo
+
+FOLLOW_UP = 1.5
+
+
+def with_nuts(model, *args):
+    simulator = sbival.from_numpyro(model, *args)
+    return simulator, simulator.nuts()
+
+
+def censored_survival():
+    x = models.X[:30, 0]
+
+    def prior(key):
+        base, effect = 0.5 * jax.random.normal(key, (2,))
+        return {"base": base, "effect": effect}
+
+    def likelihood(key, params):
+        event = jax.random.exponential(key, x.shape) / jnp.exp(
+            params["base"] + params["effect"] * x
+        )
+        return {"time": jnp.minimum(event, FOLLOW_UP), "censored": event > FOLLOW_UP}
+
+    samplers = sbival.numpyro_samplers(models.censored_survival, x, np.ones(30), np.zeros(30, bool))
+    return sbival.Simulator(prior, likelihood), samplers.nuts()
+
+
+def regression(prior_sd=10.0):
+    x = np.linspace(1, 3, 10)
+    return sbival.from_numpyro(models.correlated_regression, x, np.zeros(10), prior_sd)
+
+
+def wrong_prior():
+    return regression(), regression(prior_sd=1.0).nuts()
+
+
+def mean_field():
+    import optax
+
+    model = regression()
+    optimizer = optax.adam(optax.exponential_decay(0.5, 1000, 0.3))
+    return model, model.svi(AutoNormal, optimizer=optimizer, num_steps=5000)
+
+
+CASES = {
+    name: (functools.partial(with_nuts, *call), "pass") for name, call in models.GALLERY.items()
+}
+CASES |= {
+    "censored survival, own simulator": (censored_survival, "pass"),
+    "Talts: wrong prior": (wrong_prior, "fail"),
+    "Talts: centred eight schools": (
+        functools.partial(with_nuts, demo.centred, demo.SIGMA, demo.EFFECTS),
+        "fail",
+    ),
+    "Talts: mean-field VI": (mean_field, "fail"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--num-simulations", type=int, default=500)
+    parser.add_argument("--only", default="", help="run the cases whose names hold this")
+    options = parser.parse_args()
+    sbival.tune_jax()
+    print(f"N = {options.num_simulations}, JAX {jax.__version__}\n")
+    print("| Model | Expected | Verdict | p | Thinning | Failed fits | Seconds | Diagnosis |")
+    print("|---" * 8 + "|")
+    for name, (make, expected) in CASES.items():
+        if options.only not in name:
+            continue
+        start = time.perf_counter()
+        report = sbival.validate(*make(), num_simulations=options.num_simulations)
+        cells = [
+            name,
+            expected,
+            report.verdict,
+            f"{report.p_value:.2g}",
+            report.run.settings["sampler"].get("thinning", ""),
+            len(report.failed),
+            f"{time.perf_counter() - start:.0f}",
+            " ".join(finding.text for finding in report.diagnosis[:2]),
+        ]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+import sbival
+
+sbival.tune_jax()

@@ -1,0 +1,66 @@
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import dask
+import numpy as np
+import pytest
+from dask.distributed import Client
+
+import sbival
+from tests.helpers import SD, assert_same, sampler, simulator
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 2}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 10}),
+        Client(n_workers=2, **options) as client,
+    ):
+        yield client
+
+
+def assert_same_as_local(model, fit, executor, **options):
+    remote = sbival.validate(model, fit, executor=executor, **options)
+    local = sbival.validate(model, fit, **options)
+    assert_same(dict(remote.ranks), dict(local.ranks))
+    assert remote.p_value == local.p_value
+
+
+def test_each_worker_traces_once(client, tmp_path):
+    def traced(key, y):
+        with open(tmp_path / "traces", "a") as log:
+            print(os.getpid(), file=log)
+        return sampler()(key, y)
+
+    assert_same_as_local(
+        simulator(), traced, client.get_executor(), num_simulations=500, batch_size=4
+    )
+    workers = [pid for pid in (tmp_path / "traces").read_text().split() if int(pid) != os.getpid()]
+    assert 1 <= len(workers) == len(set(workers)) <= 2
+
+
+def test_a_worker_killed_mid_run_changes_nothing(client, tmp_path):
+    here = os.getpid()
+
+    @sbival.external
+    def fatal_once(seed, y):
+        if y[0] > 2.5 and os.getpid() != here and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(0.002)
+        return np.random.default_rng(seed).normal(y / 2, SD, (99, 2))
+
+    assert_same_as_local(simulator(), fatal_once, client.get_executor(), num_simulations=200)
+    assert (tmp_path / "killed").exists()
+
+
+def test_numpyro_with_its_pilot_on_a_process_pool():
+    from sbival import demo
+
+    model = sbival.from_numpyro(demo.non_centred, demo.SIGMA, y=demo.EFFECTS)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_same_as_local(model, model.nuts(num_warmup=100), pool, num_simulations=40)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from numpyro import diagnostics
+from scipy import signal
+
+import sbival
+from sbival import chains
+from tests import helpers
+
+
+def autoregressive(seed, shape, correlation):
+    """Stationary, of unit variance, along axis 1."""
+    noise = np.random.default_rng(seed).normal(size=shape)
+    noise[:, 1:] *= (1 - correlation**2) ** 0.5
+    return signal.lfilter([1], [1, -correlation], noise, axis=1)
+
+
+def chain_fits(seed, length, correlation=0.9, total=300):
+    _, truth, y = helpers.arrays(seed, total)
+    return (
+        y[:, None] / 2 + helpers.SD * autoregressive(seed + 1, (total, length, 2), correlation),
+        truth,
+        y,
+    )
+
+
+def test_ess_and_r_hat_agree_with_numpyro():
+    x = autoregressive(0, (4, 3000), 0.8) + np.array([[0], [0], [0], [0.05]])
+    info = chains.fit_diagnostics(x.reshape(1, -1), 4, np.ones(1, bool))
+    assert info["r_hat"][0] == pytest.approx(diagnostics.split_gelman_rubin(x), rel=1e-5)
+    theirs = [
+        diagnostics.effective_sample_size(1.0 * (x <= np.quantile(x, q))) for q in (0.1, 0.5, 0.9)
+    ]
+    assert 0.9 * min(theirs) < info["ess"][0] < 1.1 * max(theirs)
+
+
+def test_time_matches_the_closed_form_for_the_median():
+    lags = np.arange(1, 500)
+    exact = 1 + 2 * (2 / np.pi * np.arcsin(0.9**lags)).sum()
+    measured = chains.autocorrelation_time(chains.as_chains(autoregressive(0, (16, 5000), 0.9), 1))
+    assert 0.95 < measured / exact < 1.2  # The largest of six noisy estimates errs upward.
+
+
+def test_undeclared_chains_fail_and_are_named_as_the_cause():
+    draws, truth, y = chain_fits(0, 99, total=1000)
+    report = sbival.check(draws, truth, data=y)
+    assert report.verdict == "fail"
+    assert report.diagnosis[0].kind == "autocorrelation"
+    assert 12 <= report.diagnosis[0].size <= 40
+    assert "thin by" in str(report)
+
+
+def test_declared_chains_are_thinned_and_pass():
+    reports = [
+        sbival.check(draws, truth, data=y, num_chains=1, level=0.05)
+        for draws, truth, y in (chain_fits(2 * seed, 600) for seed in range(12))
+    ]
+    helpers.assert_rate_at_most([not report.passed for report in reports], 0.05)
+    assert 15 <= reports[0].num_draws <= 35
+    assert "thinned by" in str(reports[0])
+    assert reports[0].run.info["ess"].shape == (300,)
+
+
+def test_stuck_chains_are_flagged_and_discrete_ones_are_not():
+    draws, truth, _ = helpers.arrays(0, 100, num_draws=100)
+    draws[7, 50:] = draws[7, 50]
+    report = sbival.check(draws, truth, num_chains=2)
+    assert np.flatnonzero(report.run.info["stuck"]).tolist() == [7]
+    assert "stuck in 1 " in str(report)
+    assert not chains.fit_diagnostics(np.zeros((3, 40), int), 1, np.ones(3, bool))["stuck"].any()
+
+
+def test_chains_of_unequal_length_are_refused():
+    with pytest.raises(ValueError, match="99 draws do not divide into num_chains = 4"):
+        sbival.check(*helpers.arrays(0)[:2], num_chains=4)

@@ -1,0 +1,72 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+import sbival
+from tests import helpers
+
+METHODS = ["two_sample", "rank", "geweke"]
+RATE = sbival.Simulator(
+    lambda key: jax.random.gamma(key, 3.0),
+    lambda key, rate: jax.random.exponential(key, (2,)) / rate,
+    log_likelihood=lambda rate, y: 2 * jnp.log(rate) - rate * y.sum(),
+)
+SUM = sbival.Simulator(
+    lambda key: jax.random.normal(key, (2,)),
+    lambda key, theta: theta.sum() + jax.random.normal(key),
+    log_likelihood=lambda theta, y: -((y - theta.sum()) ** 2) / 2,
+)
+
+
+def metropolis(hastings):
+    def step(key, rate, y):
+        move, accept = jax.random.split(key)
+        new = rate * jnp.exp(0.5 * jax.random.normal(move))
+        gain = (4 + hastings) * jnp.log(new / rate) - (new - rate) * (1 + y.sum())
+        return jnp.where(jnp.log(jax.random.uniform(accept)) < gain, new, rate)
+
+    return step
+
+
+def gibbs(variance):
+    def step(key, theta, y):
+        pick, draw = jax.random.split(key)
+        i = jax.random.randint(pick, (), 0, 2)
+        return theta.at[i].set((y - theta[1 - i]) / 2 + variance**0.5 * jax.random.normal(draw))
+
+    return step
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("model", "step"), [(RATE, metropolis(False)), (SUM, gibbs(0.7))])
+def test_wrong_kernels_fail(method, model, step):
+    report = sbival.check_kernel(model, step, method=method)
+    assert report.verdict == "fail"
+    with pytest.raises(AssertionError, match="does not keep the posterior"):
+        report.assert_passed()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("model", "step"), [(RATE, metropolis(True)), (SUM, gibbs(0.5))])
+def test_right_kernels_keep_the_level(method, model, step):
+    options = {"method": method, "num_simulations": 256, "num_steps": 10, "level": 0.1}
+    reports = [sbival.check_kernel(model, step, seed=seed, **options) for seed in range(25)]
+    helpers.assert_rate_at_most([not report.passed for report in reports], 0.1)
+
+
+def test_a_kernel_that_never_moves_or_gives_nan_cannot_pass():
+    still = sbival.check_kernel(
+        SUM, lambda key, theta, y: theta, method="rank", num_simulations=200
+    )
+    assert still.verdict == "inconclusive"
+    assert "hardly moves theta[0], theta[1]" in still.reason
+    broken = sbival.check_kernel(SUM, lambda key, theta, y: theta * jnp.nan, num_simulations=200)
+    assert broken.verdict == "inconclusive"
+    assert "200 of 200 chains gave NaN" in broken.reason
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match="choose from"):
+        sbival.check_kernel(SUM, gibbs(0.5), method="gelman")
+    with pytest.raises(ValueError, match=r"shapes \(\), but the parameters have \(2,\)"):
+        sbival.check_kernel(SUM, lambda key, theta, y: y)

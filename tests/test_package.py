@@ -1,0 +1,82 @@
+import doctest
+import importlib
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import sbival
+from sbival import tuning
+
+
+def run_python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_the_core_loads_neither_numpyro_nor_matplotlib_and_changes_no_setting():
+    code = """
+import os, sys, jax
+before = dict(jax.config.values), dict(os.environ)
+import sbival
+sbival.validate, sbival.check
+after = dict(jax.config.values), dict(os.environ)
+print({"numpyro", "matplotlib"} & set(sys.modules), before == after)
+"""
+    assert run_python(code).strip() == "set() True"
+
+
+def test_help_answers_without_jax():
+    code = """
+import atexit, sys, sbival.cli
+atexit.register(lambda: print("jax" in sys.modules))
+sbival.cli.main(["--help"])
+"""
+    output = run_python(code)
+    assert "demo" in output
+    assert output.endswith("False\n")
+
+
+@pytest.mark.parametrize("name", sbival.__all__)
+def test_every_public_name_is_documented_and_its_examples_hold(name):
+    thing = getattr(sbival, name)
+    assert thing.__doc__
+    names = vars(importlib.import_module(thing.__module__)) | {
+        "np": np,
+        "jax": jax,
+        "sbival": sbival,
+    }
+    for example in doctest.DocTestFinder().find(thing, name, globs=names):
+        assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_an_old_jax_is_told_of_the_flag_and_a_late_call_is_refused(monkeypatch):
+    from tests.helpers import sampler, simulator
+
+    def looping(key, y):
+        def climb(x, _):
+            return jax.lax.while_loop(lambda x: x < y[0], lambda x: x + 1, x), None
+
+        return sampler()(key, y) + jax.lax.scan(climb, 0.0, length=2)[0]
+
+    jax.devices()
+    monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    with pytest.warns(UserWarning, match=r"sbival\.tune_jax\(\)"):
+        sbival.simulate(simulator(), looping, num_simulations=2)
+    with pytest.raises(RuntimeError, match="after JAX had started"):
+        tuning.tune_jax()
+
+
+def test_the_flag_joins_the_users_own():
+    code = """
+import os, jax, sbival
+os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=mine=1"
+jax.__version_info__ = (0, 10, 2)
+sbival.tune_jax()
+print(os.environ["XLA_FLAGS"])
+"""
+    assert run_python(code).strip().endswith("_loop_byte_threshold=100000000,mine=1")
