@@ -43,7 +43,7 @@ def _variogram(chains: Chains) -> tuple[Float[np.ndarray, "... lag"], Float[np.n
     means = chains.mean(-1, keepdims=True)
     size = fft.next_fast_len(2 * length, real=True)
     power = (np.abs(fft.rfft(chains - means, size)) ** 2).mean(-2)
-    covariance = fft.irfft(power, size)[..., :length] / length
+    covariance = fft.irfft(power, size)[..., :length] / np.arange(length, 0, -1)
     between = means.var(-2, ddof=1) if chains.shape[-2] > 1 else 0
     return covariance[..., :1] - covariance, covariance[..., :1] + between
 
@@ -78,6 +78,12 @@ def autocorrelation_time(chains: Chains) -> float:
         rise, variance = rise + fit_rise, variance + fit_variance
     waiting = 1 / max(1 - float(_repeat_share(chains).mean()), 1 / chains.shape[-1])
     return max(float(_integrated_time(rise, variance).max()), waiting)
+
+
+def time_of_independent_draws(chains: Chains) -> float:
+    """The most that `autocorrelation_time` is likely to find by chance in a sample of this size."""
+    num_fits, num_columns, num_chains, length = chains.shape
+    return 1 + 8 * math.sqrt(2 * math.log(6 * num_columns) / (num_fits * num_chains * length))
 
 
 def thinning_for(time: float) -> int:

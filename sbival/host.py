@@ -10,7 +10,7 @@ import jax
 from sbival import inputs
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class External:
     """A function that is called as ordinary Python. Made by `sbival.external`."""
 

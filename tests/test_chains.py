@@ -41,6 +41,13 @@ def test_time_matches_the_closed_form_for_the_median():
     assert 0.95 < measured / exact < 1.2  # The largest of six noisy estimates errs upward.
 
 
+@pytest.mark.parametrize("shape", [(16, 2, 1, 99), (16, 20, 4, 25), (4, 2, 8, 8), (4, 50, 1, 99)])
+def test_independent_draws_look_independent(shape):
+    samples = np.random.default_rng(0).normal(size=(30, *shape))
+    limit = chains.time_of_independent_draws(samples[0])
+    helpers.assert_rate_at_most([chains.autocorrelation_time(s) > limit for s in samples], 0.02)
+
+
 def test_undeclared_chains_fail_and_are_named_as_the_cause():
     draws, truth, y = chain_fits(0, 99, total=1000)
     report = sbival.check(draws, truth, data=y)

@@ -13,7 +13,6 @@ from sbival.types import Run
 
 _FITS_MEASURED = 16
 _FEWEST_KEPT = 9
-_FEWEST_MEASURED = 400
 _HIGH_R_HAT = 1.1
 
 
@@ -25,21 +24,22 @@ def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
 
 
 def measured_time(run: Run, rows: Int[np.ndarray, " usable"]) -> float:
-    """The autocorrelation time of the first fits' draws; 1 if they are too few to tell."""
+    """The autocorrelation time of the first fits' draws; 1 if it could be due to chance."""
     num_chains = run.num_chains or 1
     sample = take_rows(run.draws, rows[:_FITS_MEASURED])
     finite = finite_rows(sample, len(rows[:_FITS_MEASURED]))
-    too_few = finite.sum() * run.num_draws < (1 if run.num_chains else _FEWEST_MEASURED)
-    if too_few or run.num_draws < chains.SHORTEST * num_chains:
+    if not finite.any() or run.num_draws < chains.SHORTEST * num_chains:
         return 1.0
-    return chains.autocorrelation_time(chains.as_chains(take_rows(sample, finite), num_chains))
+    measured = chains.as_chains(take_rows(sample, finite), num_chains)
+    time = chains.autocorrelation_time(measured)
+    return time if time > chains.time_of_independent_draws(measured) else 1.0
 
 
 def choose_stride(run: Run, rows: Int[np.ndarray, " usable"]) -> tuple[int, str]:
     """How far to thin chains of a fixed length, and a note that says so."""
     num_chains = run.num_chains or 1
     length, time = run.num_draws // num_chains, measured_time(run, rows)
-    wanted = chains.thinning_for(time) if time > 1.5 else 1
+    wanted = chains.thinning_for(time) if time > 1 else 1
     stride = min(wanted, length, max(1, run.num_draws // _FEWEST_KEPT))
     note = (
         f"The chains were thinned by {stride}, from {run.num_draws:,} draws to "

@@ -13,6 +13,7 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from sbival import inputs
+from sbival.numpyro.refusals import RefuseReversedScan, refuse_misaligned_scan
 from sbival.numpyro.sites import Model, Site, Sites, Trace, data_shape, is_observed, masks_of, probe
 from sbival.programs import TRACING
 from sbival.types import PyTree
@@ -20,19 +21,15 @@ from sbival.types import PyTree
 Values = dict[str, Any]
 
 
-def _widen(site: Site) -> None:
-    """Give the distribution the observed shape, which a model without a plate leaves out."""
-    shape = data_shape(site)
-    site["fn"] = site["fn"].expand(shape[: len(shape) - site["fn"].event_dim])
-
-
 def _fresh_observation(site: Site) -> Any:
     """A draw in place of the template's value. Unlike `uncondition`, this reaches into `scan`."""
     if not is_observed(site):
         return None
-    _widen(site)
+    # A model without a plate has a distribution of fewer axes than its data.
+    shape = data_shape(site)
+    widened = site["fn"].expand(shape[: len(shape) - site["fn"].event_dim])
     try:
-        value = site["fn"].sample(numpyro.prng_key())
+        value = widened.sample(numpyro.prng_key())
     except NotImplementedError as error:
         raise ValueError(
             f"The distribution at the site {site['name']!r} cannot be sampled. Give it a sample "
@@ -63,7 +60,8 @@ class BoundModel:
     def examine(self) -> Trace:
         """Probe the model, and learn its sites."""
         with TRACING:
-            trace = probe(self.with_arguments({}))
+            trace = probe(RefuseReversedScan(self.with_arguments({})))
+        refuse_misaligned_scan(trace)
         self.sites = Sites.of(trace)
         self._frozen = self.sites.frozen
         if not self.sites.latent:
@@ -112,8 +110,12 @@ class BoundModel:
         def observation(site: Site) -> Any:
             if site["name"] not in values or not is_observed(site):
                 return None
-            _widen(site)
-            return values[site["name"]]
+            value = jnp.asarray(values[site["name"]])
+            if (step := site["infer"].get("_scan_current_index")) is None:
+                return value
+            # scan tells a series from one step by its axes, which an enumerated site confuses.
+            value = value[step]
+            return value.reshape((1,) * (len(site["fn"].shape()) - value.ndim) + value.shape)
 
         return handlers.condition(self.with_arguments({}), condition_fn=observation)
 

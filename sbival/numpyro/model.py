@@ -79,7 +79,7 @@ class NumPyroModel(Simulator, Samplers):
             log_likelihood=LogLikelihood(bound),
         )
         if frozen := bound.sites.frozen:
-            self._notes = (f"Frozen at their initial values: {inputs.listed(frozen)}.",)
+            self._notes = (f"Frozen, so that no fit can move them: {inputs.listed(frozen)}.",)
 
     def near(
         self,

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
+from numpyro.contrib.control_flow.scan import scan_wrapper
+from numpyro.primitives import Messenger
 
 from sbival.numpyro.sites import (
     Site,
@@ -34,6 +36,31 @@ def refusal(name: str, fault: str, remedy: str) -> ValueError:
     return ValueError(
         f"The model cannot be simulated: the site {name!r} {fault}. {remedy}; or {OWN_SIMULATOR}."
     )
+
+
+class RefuseReversedScan(Messenger):
+    """NumPyro gives a reversed `scan` its values by name in forward order, which mixes them up."""
+
+    def postprocess_message(self, msg: Site) -> None:
+        if msg["type"] == "control_flow" and msg["fn"] is scan_wrapper and msg["args"][-1]:
+            inside = [name for name, site in msg["value"][1][0].trace.items() if "fn" in site]
+            if inside:
+                raise ValueError(
+                    f"The site {inside[0]!r} is in a scan with reverse=True, where NumPyro sets "
+                    "values in the wrong order. Flip the arrays, and scan forwards."
+                )
+
+
+def refuse_misaligned_scan(trace: Trace) -> None:
+    """Raise where NumPyro would broadcast a scan's steps against an axis of the data."""
+    for name, site in trace.items():
+        scanned = is_observed(site) and site.get("_control_flow_done")
+        if scanned and np.ndim(site["value"]) > len(site["fn"].shape()):
+            raise ValueError(
+                f"The site {name!r}, in a scan, observes shape {np.shape(site['value'])} from a "
+                f"distribution of shape {site['fn'].shape()}, and NumPyro cannot line up the "
+                "steps. Put the site in a plate, or expand its distribution."
+            )
 
 
 def refuse_unsimulable(trace: Trace) -> None:

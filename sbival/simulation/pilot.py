@@ -1,6 +1,5 @@
 """Choosing a Markov chain's thinning from a few extra simulations."""
 
-import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -11,15 +10,16 @@ from sbival.simulation.samplers import MarkovChain
 from sbival.simulation.seeds import FIRST_PILOT
 from sbival.types import Piece
 
-_RELIABLE_TIME = 4.0
-"""A longer autocorrelation time is underestimated in a hundred draws, so the pilot looks again."""
-
 
 def choose_thinning(
     sampler: MarkovChain, fit: Callable[[np.ndarray, int], Iterable[Piece]], num_fits: int
 ) -> tuple[int, str]:
-    """The thinning, and a note that says how it was chosen."""
-    thinning = 1
+    """The thinning, and a note that says how it was chosen.
+
+    A short chain cannot show slow drift, so each choice is tried in turn, until the kept draws
+    look independent.
+    """
+    thinning, wanted = 1, 0
     while True:
         pieces = fit(FIRST_PILOT + np.arange(num_fits), thinning)
         usable = {
@@ -35,16 +35,18 @@ def choose_thinning(
                 f"The pilot could not measure autocorrelation, as {cause}, so the chains were "
                 f"thinned by max_thinning = {sampler.max_thinning}."
             )
-        time = chains.autocorrelation_time(np.concatenate(measured))
-        if time <= _RELIABLE_TIME or thinning == sampler.max_thinning:
+        sample = np.concatenate(measured)
+        time = chains.autocorrelation_time(sample)
+        independent = time <= chains.time_of_independent_draws(sample)
+        if independent and wanted:
             break
-        thinning = min(sampler.max_thinning, math.ceil(thinning * time / 2))
-    wanted = chains.thinning_for(thinning * time)
-    chosen = min(wanted, sampler.max_thinning)
-    note = (
-        f"A pilot of {len(measured)} fits measured an autocorrelation time of "
-        f"{thinning * time:.1f} steps, and chose to thin by {chosen}."
-    )
-    if wanted > chosen:
+        wanted = chains.thinning_for(thinning * time)
+        if thinning == sampler.max_thinning:
+            break
+        thinning = min(wanted, sampler.max_thinning)
+    # Correlation too slight to be sure of is still worth thinning away.
+    thinning = min(round(thinning * time**2), sampler.max_thinning)
+    note = f"A pilot of {len(measured)} fits chose to thin by {thinning}."
+    if not independent:
         note += f" That is the cap; the chains need {wanted} or more. Raise max_thinning."
-    return chosen, note
+    return thinning, note

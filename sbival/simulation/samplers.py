@@ -10,7 +10,7 @@ from sbival.types import Fit, PyTree, Sampler
 _THINNING_WITHOUT_PILOT = 10
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class MarkovChain:
     """A sampler whose chains run as long as they need to give nearly independent draws.
 
@@ -46,7 +46,7 @@ class MarkovChain:
         return dataclasses.replace(fit, num_chains=self.num_chains)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class SiteSampler:
     """A sampler of a model's named sites, which may be those of another model than simulated."""
 

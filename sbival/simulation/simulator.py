@@ -12,8 +12,6 @@ from sbival.columns import finite_rows, named_leaves, take_rows
 from sbival.host import External, pointing_to_external
 from sbival.types import PyTree, Quantity
 
-_NEARLY_INDEPENDENT = 1.5
-
 
 class Simulator:
     """A prior and a likelihood, each written for one simulation. Params and data are pytrees.
@@ -94,8 +92,9 @@ class Simulator:
         (count,) = lengths.pop()
         if not finite_rows(draws, count).all():
             raise ValueError("The draws hold NaN or infinity. Mend the fit to the observed data.")
-        time = chains.autocorrelation_time(chains.as_chains(take_rows(draws, np.newaxis), 1))
-        stride = chains.thinning_for(time) if time > _NEARLY_INDEPENDENT else 1
+        chain = chains.as_chains(take_rows(draws, np.newaxis), 1)
+        time = chains.autocorrelation_time(chain)
+        stride = chains.thinning_for(time) if time > chains.time_of_independent_draws(chain) else 1
         self._posterior_draws = kept = take_rows(draws, slice(None, None, stride))
 
         def prior(key: Any) -> PyTree:

@@ -117,7 +117,9 @@ def test_an_autoregression_is_fed_its_own_simulated_past(shape):
         phi = sample("phi", dist.Uniform(0.5, 1))
 
         def step(previous, observed):
-            return sample("y", dist.Normal(phi * previous.mean(), 1), obs=observed), None
+            return sample(
+                "y", dist.Normal(phi * previous.mean(), 1).expand(shape[1:]), obs=observed
+            ), None
 
         scan(step, jnp.zeros(shape[1:]), y)
 
@@ -129,6 +131,18 @@ def test_an_autoregression_is_fed_its_own_simulated_past(shape):
     assert_standard_normal(residuals)
     density = simulator.log_likelihood({"phi": truth["phi"][0]}, {"y": data["y"][0]})
     assert density == pytest.approx(stats.norm.logpdf(residuals[0]).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "reverse", "words"), [((3,), True, "Flip"), ((3, 3), False, "plate")]
+)
+def test_scans_that_numpyro_would_mix_up_are_refused(shape, reverse, words):
+    def model(y):
+        mu = sample("mu", UNIT)
+        scan(lambda _, now: (0.0, sample("y", dist.Normal(mu), obs=now)), 0.0, y, reverse=reverse)
+
+    with pytest.raises(ValueError, match=f"'y'.*{words}"):
+        sbival.from_numpyro(model, np.zeros(shape))
 
 
 def test_latent_states_in_scan():

@@ -26,7 +26,7 @@ def test_the_pilot_thins_enough_with_one_compilation_and_says_so():
     helpers.assert_rate_at_most([not report.passed for report in reports], 0.05)
     assert len(traces) == len(reports)
     chosen = [report.run.settings["sampler"]["thinning"] for report in reports]
-    assert 40 <= min(chosen) <= max(chosen) <= 80
+    assert 35 <= min(chosen) <= max(chosen) <= 120
     assert f"chose to thin by {chosen[0]}" in " ".join(reports[0].notes)
     assert reports[0].fit_summary["median_ess"] > 60
 
