@@ -43,7 +43,6 @@ def simuk_seconds_per_fit():
             sample_kwargs=dict(SAMPLER_SETTINGS),
             data_dir={"sigma": SIGMA, "y": EFFECTS},
             seed=0,
-            progress_bar=False,
         ).run_simulations()
 
     run(1)

@@ -7,6 +7,8 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from numpyro.infer import init_to_median
 from numpyro.infer.autoguide import AutoNormal
 
 import sbival
@@ -16,9 +18,9 @@ from sbival import demo
 FOLLOW_UP = 1.5
 
 
-def with_nuts(model, *args):
+def with_nuts(model, *args, **options):
     simulator = sbival.from_numpyro(model, *args)
-    return simulator, simulator.nuts()
+    return simulator, simulator.nuts(**options)
 
 
 def censored_survival():
@@ -48,8 +50,6 @@ def wrong_prior():
 
 
 def mean_field():
-    import optax
-
     model = regression()
     optimizer = optax.adam(optax.exponential_decay(0.5, 1000, 0.3))
     return model, model.svi(AutoNormal, optimizer=optimizer, num_steps=5000)
@@ -58,7 +58,15 @@ def mean_field():
 CASES = {
     name: (functools.partial(with_nuts, *call), "pass") for name, call in models.GALLERY.items()
 }
+# From its default start, NUTS stays in the mode with swapped labels in a few fits, although that
+# mode has next to no mass. The verdict is right to fail it.
+MIXTURE = "mixture, discrete latents"
+CASES[MIXTURE] = (CASES[MIXTURE][0], "fail")
 CASES |= {
+    "mixture, init_to_median": (
+        functools.partial(with_nuts, *models.GALLERY[MIXTURE], init_strategy=init_to_median),
+        "pass",
+    ),
     "censored survival, own simulator": (censored_survival, "pass"),
     "Talts: wrong prior": (wrong_prior, "fail"),
     "Talts: centred eight schools": (

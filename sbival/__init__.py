@@ -85,10 +85,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "predictive":
+        return importlib.import_module("sbival.predictive")
     if name not in _HOMES:
         raise AttributeError(f"module 'sbival' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sbival.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "predictive", "__version__"]

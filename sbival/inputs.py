@@ -58,6 +58,11 @@ def key_of(words: Any) -> PRNGKeyArray:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+def as_key(key: Any) -> PRNGKeyArray:
+    """A JAX key, traced or not, from a key or an int."""
+    return key if is_traced(key) else key_of(seed_words(key))
+
+
 def seed_number(words: UInt32[np.ndarray, "2"]) -> int:
     """The int seed that gives these words."""
     return int(words[0]) << 32 | int(words[1])

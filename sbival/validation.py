@@ -90,6 +90,7 @@ def validate(
         examiner = Examiner(criteria, runner.log_likelihood)
         truth, data = runner.job.source.shapes
         examiner.rehearse(runner.checked_part(named_leaves(truth)), data)
+        runner.meanwhile = lambda: examiner.warm_up(runner.blank_run())
         longest = total if keep_draws else _part_length(runner.known_bytes)
         # Joining the parts of a run copies them.
         runner.kept = 2 * total if looks and keep_draws else min(total, longest)

@@ -1,3 +1,6 @@
+import matplotlib
+
 import sbival
 
+matplotlib.use("agg")
 sbival.tune_jax()

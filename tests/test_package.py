@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival import tuning
+from sbival import predictive, tuning
 
 
 def run_python(code):
@@ -22,7 +22,7 @@ def test_the_core_loads_neither_numpyro_nor_matplotlib_and_changes_no_setting():
 import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
 import sbival
-sbival.validate, sbival.check
+sbival.validate, sbival.check, sbival.predictive.bias
 after = dict(jax.config.values), dict(os.environ)
 print({"numpyro", "matplotlib"} & set(sys.modules), before == after)
 """
@@ -40,9 +40,9 @@ sbival.cli.main(["--help"])
     assert output.endswith("False\n")
 
 
-@pytest.mark.parametrize("name", sbival.__all__)
+@pytest.mark.parametrize("name", sbival.__all__ + predictive.__all__)
 def test_every_public_name_is_documented_and_its_examples_hold(name):
-    thing = getattr(sbival, name)
+    thing = getattr(sbival if name in sbival.__all__ else predictive, name)
     assert thing.__doc__
     names = vars(importlib.import_module(thing.__module__)) | {
         "np": np,

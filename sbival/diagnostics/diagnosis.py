@@ -121,15 +121,17 @@ class Diagnoser:
                 Finding(_spread_kind(spread), f"is {_spread_words(spread)}", name, spread),
             ),
             (self._data_evidence[q], Finding("data_dependent_bias", varying, name)),
-            # A bias or a wrong spread on a skewed posterior bends the ranks too, so this must lead.
-            (self._skew_evidence[q] - 1, Finding("skew", "has the wrong skew", name)),
         ]
         if self._data_evidence[q] > _CONVINCING and spread < 1:
             # A bias that varies scatters the truth just as narrowness does; take out its part.
             explained = min(self._data_evidence[q] ** 2 / len(self._table.ranks), 1)
             if 1 - spread**2 < 2 * explained:
                 del faults[1]
-        return _best_first(faults)
+        # A bias or a wrong spread on a skewed posterior bends the ranks too, and has a size to
+        # report, so skew needs more evidence and comes after either.
+        skew, best = self._skew_evidence[q] - 1, max(evidence for evidence, _ in faults)
+        skew = min(skew, 0.99 * best) if best > _CONVINCING / 0.99 else skew
+        return _best_first([*faults, (skew, Finding("skew", "has the wrong skew", name))])
 
     def describe(self, q: int) -> str:
         """What is wrong with a rejected quantity, for its line in the table."""

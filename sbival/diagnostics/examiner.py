@@ -14,6 +14,7 @@ from sbival.diagnostics.quantities import Evaluator, chosen_extras
 from sbival.diagnostics.ranker import Ranker, RankTable
 from sbival.diagnostics.report import QuantityResult, Report, Verdict
 from sbival.diagnostics.verdict import Judgement
+from sbival.host import External
 from sbival.types import PyTree, Quantity, Run
 
 _NOTABLE_TIME = 2.0
@@ -44,6 +45,12 @@ class Examiner:
             return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), tree)
 
         Evaluator(self._extras, batch(truth, 1, 2), batch(data, 1))
+
+    def warm_up(self, blank: Run) -> None:
+        """Compile for a run of these shapes, unless thinning will change them."""
+        traced = not any(isinstance(extra.function, External) for extra in self._extras)
+        if traced and (blank.num_chains is None or blank.thinned):
+            Ranker(self._extras, self._seed).add(blank, 0, np.ones(1, bool))
 
     def add(self, run: Run) -> None:
         """Rank the next simulations."""

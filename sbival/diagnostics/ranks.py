@@ -79,17 +79,12 @@ def simulation_based_calibration_ranks(
     below, tied = map_blocks(count_below_and_tied, all_draws, all_truth)
     refuse_unranked(below, "NaN in the draws or the truth")
     if key is not None:
-        values = break_ties(as_key(key), below, tied)
+        values = break_ties(inputs.as_key(key), below, tied)
     elif inputs.is_traced(below):
         values = jnp.where(below < 0, jnp.nan, below + tied / 2)
     else:
         values = jnp.asarray(below + tied / 2)
     return Ranks(values, all_draws.shape[1])
-
-
-def as_key(key: Any) -> Array:
-    """A JAX key, traced or not, from a key or an int."""
-    return key if inputs.is_traced(key) else inputs.key_of(inputs.seed_words(key))
 
 
 def refuse_unranked(below: Any, cause: str) -> None:

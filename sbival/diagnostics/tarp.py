@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from sbival import inputs
-from sbival.diagnostics.ranks import as_key, refuse_unranked
+from sbival.diagnostics.ranks import refuse_unranked
 from sbival.kernels.blocks import map_blocks, on_host
 from sbival.kernels.ranks import break_ties
 from sbival.kernels.tarp import Metric, count_covered, locate_truth, pooled_moments
@@ -80,7 +80,7 @@ def tarp_coverage(
     # A position that is whole but for rounding must count as whole, for it decides ties.
     covered = count_covered(below, between, alpha * (num_draws - 1) * (1 + 1e-7), num_draws)
     cuts = ecdf.cut_points(num_draws + 1)
-    ranks = break_ties(as_key(key), below, tied)
+    ranks = break_ties(inputs.as_key(key), below, tied)
     results = on_host(
         functools.partial(_curves, num_ranks=num_draws + 1),
         (1 + len(cuts) + len(alpha),),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import optax
 from jaxtyping import PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer import NUTS, Predictive, Trace_ELBO
@@ -161,6 +160,8 @@ class Samplers:
             num_draws: Draws from the fitted guide.
             stable_update: Skip steps whose loss is not finite, as in `SVI.run`.
         """
+        import optax  # Slow to import, and MCMC has no need of it.
+
         bound, build = self._bound, guide_builder(guide, self._bound.model)
         num_steps = inputs.whole_number("num_steps", num_steps)
         num_draws = inputs.whole_number("num_draws", num_draws)

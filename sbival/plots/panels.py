@@ -34,21 +34,19 @@ def ecdf_difference(
 
 
 def rank_histogram(
-    axes: Axes, ranks: RankColumn, num_ranks: int, level: float, colour: str
+    axes: Axes, ranks: RankColumn, num_ranks: int, level: float, colour: str, *, unit: float = 1
 ) -> None:
-    """Counts over those expected, so that bins of unequal width look alike."""
+    """Counts over those expected, so that bins of unequal width look alike. A rank spans `unit`."""
     bins = min(_MOST_BINS, len(chi_square.bin_edges(len(ranks), num_ranks)) - 1)
     edges = chi_square.bin_edges(len(ranks), num_ranks, bins)
     expected = chi_square.expected_counts(len(ranks), edges)
     lower, upper = stats.binom.interval(1 - level / bins, len(ranks), expected / len(ranks))
-    axes.stairs(upper / expected, edges, baseline=lower / expected, fill=True, color=BAND)
+    heights = np.histogram(ranks, edges)[0] / expected
+    axes.stairs(upper / expected, unit * edges, baseline=lower / expected, fill=True, color=BAND)
     axes.axhline(1, color="0.5", linewidth=0.8)
-    axes.stairs(
-        np.histogram(ranks, edges)[0] / expected, edges, color=colour, linewidth=1.5, zorder=3
-    )
-    axes.set(xlim=(0, num_ranks), xlabel="Rank of the truth", ylabel="Count over expected")
-    axes.use_sticky_edges = False
-    axes.set_ylim(bottom=0)
+    axes.stairs(heights, unit * edges, baseline=None, color=colour, linewidth=1.5, zorder=3)
+    axes.set(xlim=(0, unit * num_ranks), xlabel="Rank of the truth", ylabel="Count over expected")
+    axes.set_ylim(0, 1.1 * max(heights.max(), (upper / expected).max()))
 
 
 def coverage_curve(

@@ -32,10 +32,16 @@ def _timed(work: Work, index: np.ndarray, thinning: int) -> tuple[Outcome, float
 
 
 class Dispatcher:
-    """Runs a job on the user's executor, or on every core."""
+    """Runs a job on the user's executor, or on every core.
 
-    def __init__(self, job: Job, executor: futures.Executor | None) -> None:
+    `meanwhile` is called once, in this thread, while our own threads compile the sampler.
+    """
+
+    def __init__(
+        self, job: Job, executor: futures.Executor | None, meanwhile: Callable[[], None]
+    ) -> None:
         self._job, self._own = job, executor is None
+        self._meanwhile = meanwhile if self._own and not job.is_external else None
         self._work: Work = job
         self._seconds = _LOCAL_TASK_SECONDS
         if executor is not None:
@@ -60,6 +66,11 @@ class Dispatcher:
         done, batches = 0, 1
         running: set[futures.Future] = set()
         try:
+            if len(index) and (meanwhile := self._meanwhile):
+                self._meanwhile = None
+                self._executor.submit(self._job.compile)
+                self._job.source(index[:1])
+                meanwhile()
             while done < len(index) or running:
                 while done < len(index) and len(running) < self._window:
                     fair = (len(index) - done) // (batch * self._window)

@@ -1,5 +1,6 @@
 """Running the sampler on simulated data: compiled, or as ordinary Python."""
 
+import contextlib
 import threading
 import traceback
 from typing import Any, NamedTuple
@@ -74,6 +75,12 @@ class CompiledFitter:
             if self._batched is None:
                 self._batched = self._widened(self.schedule)
             return self._batched, self.schedule
+
+    def compile(self) -> None:
+        """Compile now, and not in the first call."""
+        # The first call meets the same error, and can answer it with a lesser width.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            self._current()[0].compile()
 
     def _widened(self, schedule: Schedule) -> Program:
         if schedule.batch == 1:

@@ -64,6 +64,12 @@ class Job:
         """Whether it runs code that may not be safe to call from several threads."""
         return self.source.program is None or self.fitter.program is None
 
+    def compile(self) -> None:
+        """Compile the sampler, which one thread can do while another starts simulating."""
+        if isinstance(self.fitter, CompiledFitter):
+            with jax.enable_x64(self.plan.x64):
+                self.fitter.compile()
+
     def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> Outcome:
         # The setting belongs to a thread, and this may be another.
         with jax.enable_x64(self.plan.x64):

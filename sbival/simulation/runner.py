@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +65,9 @@ def checked_plan(
 class Runner(contextlib.ExitStack):
     """Gives a run in consecutive parts. Use it as a context manager.
 
-    `kept` is the most simulations whose draws are in memory at one time.
+    Attributes:
+        kept: The most simulations whose draws are in memory at one time.
+        meanwhile: Other work to do while the sampler compiles.
     """
 
     def __init__(
@@ -85,6 +87,7 @@ class Runner(contextlib.ExitStack):
         self._plan, self._show, self._path, self._executor = plan, progress, checkpoint, executor
         self.job = Job(plan)
         self.kept = plan.num_simulations
+        self.meanwhile: Callable[[], None] = lambda: None
         self._match = self.job.fitter.match
         self._first_width = self.job.fitter.schedule.width
         self._store: Checkpoint | None = None
@@ -113,6 +116,16 @@ class Runner(contextlib.ExitStack):
             return {name: leaves[name] for name in names if name not in self._match.missing}
         return jax.tree.unflatten(jax.tree.structure(truth), [leaves[name] for name in names])
 
+    def blank_run(self) -> Run:
+        """One simulation of ones, with the shapes of a compiled sampler's run."""
+        assert self.job.fitter.program is not None
+        (truth, data), draws = self.job.source.shapes, self.job.fitter.program.shapes[0]
+        shapes = (self.checked_part(named_leaves(truth)), data, self.checked_part(draws))
+        truth, data, draws = jax.tree.map(lambda x: np.ones((1, *x.shape), x.dtype), shapes)
+        chain = isinstance(self._plan.sampler, MarkovChain)
+        num_chains = self._match and self._match.num_chains
+        return Run(truth=truth, data=data, draws=draws, num_chains=num_chains, thinned=chain)
+
     def start(self) -> int:
         """Open the checkpoint and settle the thinning, which is returned."""
         plan, job = self._plan, self.job
@@ -124,7 +137,7 @@ class Runner(contextlib.ExitStack):
         on_threads = job.fitter.program is not None and job.fitter.schedule.width == 1
         if on_threads and tuning.has_slow_loops() and jax.default_backend() == "cpu":
             warnings.warn(_SLOW_LOOPS, stacklevel=4)
-        self._dispatcher = Dispatcher(job, self._executor)
+        self._dispatcher = Dispatcher(job, self._executor, self.meanwhile)
         self.callback(self._dispatcher.close)
         self._bar = Bar(plan.num_simulations, self._show)
         self.callback(self._bar.close)

@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import handlers, sample
 from numpyro.contrib.control_flow import scan
-from numpyro.infer import AIES, HMC, MCMC, NUTS, SA, BarkerMH, DiscreteHMCGibbs
+from numpyro.infer import AIES, HMC, MCMC, NUTS, SA, BarkerMH, DiscreteHMCGibbs, init_to_median
 
 import sbival
 from benchmarks import gallery, models
@@ -164,7 +164,9 @@ def test_a_model_with_a_factor_brings_its_own_simulator():
 def test_small_gallery_runs_pass(name):
     model = sbival.from_numpyro(*models.GALLERY[name])
     sbival.validate(
-        model, model.nuts(num_warmup=200, num_draws=39), num_simulations=60
+        model,
+        model.nuts(num_warmup=200, num_draws=39, init_strategy=init_to_median),
+        num_simulations=60,
     ).assert_passed()
 
 

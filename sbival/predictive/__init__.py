@@ -1,0 +1,93 @@
+"""Calibration of predictions against observed targets: measure it, repair it, put bars on it.
+
+Samples are [S, N, ...], as NumPyro's `Predictive` returns them. The metrics work under `jit`,
+`vmap` and `grad`, where a value that would have been refused gives NaN.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sbival.predictive.classification import (
+    classification_calibration_error,
+    ece_noise_floor,
+    reliability_curve,
+)
+from sbival.predictive.intervals import coverage_test, interval_coverage
+from sbival.predictive.pit import pit_uniformity_pvalue, pit_values
+from sbival.predictive.recalibration import (
+    fit_isotonic,
+    fit_quantile_isotonic,
+    fit_temperature,
+    fit_variance_scale,
+)
+from sbival.predictive.regression import (
+    calibration_score,
+    expected_calibration_error,
+    marginal_calibration_error,
+)
+from sbival.predictive.report import calibration_metrics_report
+from sbival.predictive.resampling import group_bootstrap, metric_by_fold
+from sbival.predictive.scores import (
+    bias,
+    brier_decomposition,
+    brier_score,
+    crps_ensemble,
+    crps_gaussian,
+    crps_quantiles,
+    log_loss,
+    negative_log_likelihood,
+)
+from sbival.predictive.splits import check_no_leakage, split_by_group, split_by_time
+from sbival.predictive.streaming import ExpectedCalibrationError, MarginalCalibrationError
+
+if TYPE_CHECKING:
+    from sbival.plots.predictive import (
+        plot_metric_by_fold,
+        plot_pit_histogram,
+        plot_quantile_calibration,
+        plot_reliability_diagram,
+    )
+
+__all__ = [
+    "ExpectedCalibrationError",
+    "MarginalCalibrationError",
+    "bias",
+    "brier_decomposition",
+    "brier_score",
+    "calibration_metrics_report",
+    "calibration_score",
+    "check_no_leakage",
+    "classification_calibration_error",
+    "coverage_test",
+    "crps_ensemble",
+    "crps_gaussian",
+    "crps_quantiles",
+    "ece_noise_floor",
+    "expected_calibration_error",
+    "fit_isotonic",
+    "fit_quantile_isotonic",
+    "fit_temperature",
+    "fit_variance_scale",
+    "group_bootstrap",
+    "interval_coverage",
+    "log_loss",
+    "marginal_calibration_error",
+    "metric_by_fold",
+    "negative_log_likelihood",
+    "pit_uniformity_pvalue",
+    "pit_values",
+    "plot_metric_by_fold",
+    "plot_pit_histogram",
+    "plot_quantile_calibration",
+    "plot_reliability_diagram",
+    "reliability_curve",
+    "split_by_group",
+    "split_by_time",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The plots load matplotlib, so they are imported when first used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'sbival.predictive' has no attribute {name!r}")
+    return getattr(importlib.import_module("sbival.plots.predictive"), name)

@@ -1,0 +1,155 @@
+"""Checks on predictions and targets. Traced values cannot raise, so bad ones become NaN."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from sbival import inputs
+from sbival.kernels import prediction
+from sbival.kernels.rows import map_rows, namespace
+
+_ROW_SUM_ERROR = 1e-3
+
+
+def require(name: str, values: Any, holds: Any, expected: str) -> Any:
+    """`values`, if `holds` is true of all of them."""
+    if inputs.is_traced(holds):
+        return jnp.where(holds, values, jnp.nan)
+    if not np.all(holds):
+        wrong = ~np.broadcast_to(holds, np.shape(values))
+        first = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+        raise ValueError(
+            f"{name} must {expected}, but {wrong.sum():,} of {wrong.size:,} values do not: the "
+            f"first is {values[first]}, at {list(first)}."
+        )
+    return values
+
+
+def numbers_in(name: str, value: Any, *, infinite: bool = False) -> Any:
+    """A non-empty array without NaN."""
+    array = inputs.numeric_array(name, value)
+    if array.size == 0:
+        raise ValueError(f"{name} is empty, with shape {array.shape}. Give at least one row.")
+    xp = namespace(array)
+    array = xp.asarray(array)
+    if infinite:
+        return require(name, array, ~xp.isnan(array), "not be NaN (drop or fill such rows)")
+    return require(name, array, xp.isfinite(array), "be finite (drop or fill such rows)")
+
+
+def beside(name: str, value: Any, y: Any, *, infinite: bool = False) -> Any:
+    """One value for each target, flattened. A scalar stands for all; nothing else broadcasts."""
+    array = numbers_in(name, value, infinite=infinite)
+    if array.shape not in (y.shape, ()):
+        raise ValueError(
+            f"{name} has shape {array.shape} and y_true has shape {y.shape}. They must be equal, "
+            "since broadcasting would compare every row with every other: reshape one."
+        )
+    return namespace(array).broadcast_to(array, y.shape).reshape(-1)
+
+
+def gaussian(y_true: Any, mean: Any, sd: Any) -> tuple[Any, Any, Any]:
+    """Targets, means and sds, flattened."""
+    y = numbers_in("y_true", y_true)
+    sd = beside("pred_std", sd, y)
+    sd = require("pred_std", sd, sd >= 0, "not be negative")
+    return y.reshape(-1), beside("pred_mean", mean, y), sd
+
+
+def quantiles_beside(quantiles: Any, y: Any) -> tuple[np.ndarray, list[Any]]:
+    """The levels in increasing order, and each one's predictions."""
+    if not hasattr(quantiles, "items") or not len(pairs := list(quantiles.items())):
+        raise TypeError("quantiles must be a dict of level to predictions, such as {0.5: medians}.")
+    if not all(isinstance(level, numbers.Real) and 0 <= float(level) <= 1 for level, _ in pairs):
+        raise ValueError(
+            f"The levels in quantiles are {inputs.listed(repr(level) for level, _ in pairs)}, but "
+            "must be numbers from 0 to 1."
+        )
+    pairs.sort(key=lambda pair: pair[0])
+    levels = np.array([level for level, _ in pairs], float)
+    return levels, [beside(f"quantiles[{level}]", values, y) for level, values in pairs]
+
+
+def samples_beside(samples: Any, y: Any) -> Any:
+    """[S, ...] as [targets, S]. The dict that `Predictive` returns will do, if it has one site."""
+    if isinstance(samples, Mapping):
+        if len(samples) != 1:
+            raise ValueError(f"samples has the sites {inputs.listed(samples)}. Pass one of them.")
+        (samples,) = samples.values()
+    array = numbers_in("samples", samples)
+    if array.ndim == 0 or array.shape[1:] != y.shape:
+        swapped = array.ndim > 0 and array.shape[:-1] == y.shape
+        raise ValueError(
+            f"samples has shape {array.shape} and y_true has shape {y.shape}, but [S, N, ...] and "
+            f"[N, ...] were expected.{' Pass np.moveaxis(samples, -1, 0).' * swapped}"
+        )
+    return array.reshape(len(array), -1).T
+
+
+def is_distribution(prediction: Any) -> bool:
+    """Whether it has the interface of NumPyro's distributions."""
+    return all(hasattr(prediction, name) for name in ("log_prob", "batch_shape", "event_shape"))
+
+
+def distribution_beside(distribution: Any, y: Any) -> None:
+    """Refuse anything but one distribution for each target, or one for all."""
+    if not is_distribution(distribution):
+        raise TypeError(f"A NumPyro distribution is needed, not a {type(distribution).__name__}.")
+    batch, event = tuple(distribution.batch_shape), tuple(distribution.event_shape)
+    if y.shape != batch + event and (batch or y.shape[y.ndim - len(event) :] != event):
+        raise ValueError(
+            f"The distribution has shape {batch + event} and y_true has shape {y.shape}. They must "
+            "be equal, since broadcasting would compare every row with every other: reshape one."
+        )
+
+
+def class_scores(probs: Any, *, logits: bool) -> Any:
+    """Probabilities or logits, [N] or [N, C]."""
+    scores = numbers_in("logits" if logits else "probs", probs)
+    if scores.ndim not in (1, 2) or scores.shape[1:] == (1,):
+        raise ValueError(
+            f"The predictions have shape {scores.shape}. Give [N] for class 1 of two, or [N, C] "
+            "with a column for each class."
+        )
+    if logits:
+        return scores
+    inside = (scores >= 0) & (scores <= 1)
+    scores = require("probs", scores, inside, "lie from 0 to 1 (for logits, pass logits=True)")
+    if scores.ndim == 2:
+        sums = scores.sum(1, keepdims=True)
+        whole = abs(sums - 1) <= _ROW_SUM_ERROR
+        require("The row sums of probs", sums, whole, "be 1 (normalise the rows)")
+        scores = jnp.where(whole, scores, jnp.nan) if inputs.is_traced(whole) else scores
+    return scores
+
+
+def classified(probs: Any, labels: Any, *, logits: bool, convert: bool = True) -> tuple[Any, Any]:
+    """Scores and their labels. Logits become probabilities if `convert`."""
+    scores, labels = class_scores(probs, logits=logits), numbers_in("labels", labels)
+    if labels.shape != scores.shape[:1]:
+        raise ValueError(
+            f"labels has shape {labels.shape} and the predictions have shape {scores.shape}. Give "
+            "one class number for each row, [N]."
+        )
+    classes = 2 if scores.ndim == 1 else scores.shape[1]
+    valid = (labels >= 0) & (labels < classes)
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        valid &= labels == labels.round()
+    labels = require("labels", labels, valid, f"be class numbers from 0 to {classes - 1}")
+    return (map_rows(prediction.probabilities, (scores,)) if logits and convert else scores), labels
+
+
+def identifiers(name: str, value: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct groups, folds or times in order, and each row's place among them."""
+    array = np.asarray(value)
+    if array.ndim != 1 or array.size == 0:
+        raise ValueError(f"{name} has shape {array.shape}, but needs one entry for each row, [N].")
+    try:
+        if (array != array).any():
+            raise TypeError
+        return np.unique(array, return_inverse=True)
+    except TypeError:
+        raise ValueError(f"{name} has missing entries, or mixes types. Mend those rows.") from None

@@ -1,0 +1,110 @@
+"""Every regression metric that applies to a prediction, in one call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sbival import inputs
+from sbival.kernels.rows import namespace
+from sbival.predictive import arrays, regression, scores
+from sbival.predictive.intervals import interval_coverage
+from sbival.predictive.pit import pit_uniformity_pvalue, pit_values
+from sbival.types import Seed
+
+_LEVELS = [step / 20 for step in range(1, 20)]
+_MOST_SAMPLES = 1000
+_FEWEST_SAMPLES = 50
+_SAMPLED_NUMBERS = 10**7
+
+
+def calibration_metrics_report(
+    prediction: Any, y_true: scores.Targets, *, key: Seed = 0
+) -> dict[str, Any]:
+    """Calibration, point errors and a proper score together, since none is enough alone.
+
+    Always there: the keys of `expected_calibration_error`, and the mean `crps`. Where they apply:
+    `bias`, `mae` and `rmse` of the mean (of quantiles, the median); `picp`, `mpiw` and
+    `interval_score` of the widest central interval, at `interval_level`; the keys of
+    `marginal_calibration_error`; `pit_p_value`; and `negative_log_likelihood`.
+
+    Args:
+        prediction: A NumPyro distribution, samples [S, N, ...], or a dict of level to quantiles.
+            What a distribution has no closed form for comes from `num_samples` draws.
+        y_true: The targets.
+        key: For those draws, and the PIT.
+    """
+    y = arrays.numbers_in("y_true", y_true)
+    if arrays.is_distribution(prediction):
+        return _of_distribution(prediction, y, key)
+    if isinstance(prediction, Mapping) and not all(isinstance(name, str) for name in prediction):
+        median = prediction.get(0.5)
+        point = {} if median is None else regression.point_errors(median, y)
+        crps = scores.crps_quantiles(prediction, y).mean()
+        return _of_quantiles(prediction, y) | point | {"crps": crps}
+    return _of_samples(prediction, y, key)
+
+
+def _of_quantiles(quantiles: scores.Quantiles, y: Any) -> dict[str, Any]:
+    report = dict(regression.expected_calibration_error(quantiles, y))
+    central = [(a, b) for a in quantiles for b in quantiles if 0 < a < b and abs(a + b - 1) < 1e-6]
+    if central:
+        low, high = min(central)
+        level = round(float(high - low), 6)
+        report |= interval_coverage(quantiles[low], quantiles[high], y, level=level)
+        report["interval_level"] = level
+    return report
+
+
+def _of_samples(samples: Any, y: Any, key: Seed, *, fair: bool = False) -> dict[str, Any]:
+    by_row = arrays.samples_beside(samples, y)
+    xp = namespace(by_row)
+    by_row = by_row.astype(xp.result_type(by_row, np.float32))
+    quantiles = xp.quantile(by_row, xp.array(_LEVELS), axis=1).reshape(-1, *y.shape)
+    mean = by_row.mean(1, dtype=np.float64 if xp is np else None).reshape(y.shape)
+    return {
+        **_of_quantiles(dict(zip(_LEVELS, quantiles, strict=True)), y),
+        **regression.point_errors(mean, y),
+        **regression.marginal_calibration_error(samples, y),
+        "crps": scores.crps_ensemble(samples, y, fair).mean(),
+        "pit_p_value": pit_uniformity_pvalue(pit_values(samples, y, key=key)),
+        "num_samples": by_row.shape[1],
+    }
+
+
+def _of_distribution(distribution: Any, y: Any, key: Seed) -> dict[str, Any]:
+    likelihood = scores.negative_log_likelihood(distribution, y)
+    if distribution.event_shape:
+        raise ValueError(
+            f"The distribution's events have shape {distribution.event_shape}, but these metrics "
+            "are for scalars. Pass its samples, to judge each component."
+        )
+    count = max(_FEWEST_SAMPLES, min(_MOST_SAMPLES, _SAMPLED_NUMBERS // y.size))
+    samples = distribution.expand(y.shape).sample(inputs.as_key(key), (count,))
+    report = _of_samples(samples, y, key, fair=True) | {"negative_log_likelihood": likelihood}
+
+    def quantiles() -> dict[str, Any]:
+        return _of_quantiles({level: distribution.icdf(level) for level in _LEVELS}, y)
+
+    def pit() -> dict[str, Any]:
+        return {"pit_p_value": pit_uniformity_pvalue(pit_values(distribution, y, key=key))}
+
+    def point() -> dict[str, Any]:
+        mean = distribution.mean
+        return regression.point_errors(mean, y) if _is_defined(mean) else {}
+
+    for closed_form in (quantiles, pit, point):
+        try:
+            report |= closed_form()
+        except (NotImplementedError, ImportError):  # Some of NumPyro's need TensorFlow Probability.
+            continue
+    if type(distribution).__name__ == "Normal":
+        mean, sd = (
+            namespace(x).broadcast_to(x, y.shape) for x in (distribution.loc, distribution.scale)
+        )
+        report["crps"] = scores.crps_gaussian(y, mean, sd).mean()
+    return report
+
+
+def _is_defined(mean: Any) -> bool:
+    return inputs.is_traced(mean) or bool(np.isfinite(mean).all())

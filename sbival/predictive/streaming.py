@@ -1,0 +1,87 @@
+"""Calibration errors over batches. Any batching gives the result of one call on all rows."""
+
+import numpy as np
+
+from sbival import inputs
+from sbival.predictive import arrays, regression
+from sbival.predictive.scores import Quantiles, Samples, Targets
+
+_NO_DATA = "There is nothing to compute yet. Call update first."
+
+
+class ExpectedCalibrationError:
+    """`expected_calibration_error`, batch by batch. It keeps one count for each level."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all batches."""
+        self._levels = self._covered = np.zeros(0)
+        self._count = 0
+
+    def update(self, quantiles: Quantiles, y_true: Targets) -> None:
+        """Add a batch. Every batch needs the same levels."""
+        levels, covered, count = regression.count_covered(quantiles, y_true)
+        if self._count and not np.array_equal(levels, self._levels):
+            raise ValueError(
+                f"This batch has the levels {levels.tolist()}, but earlier ones had "
+                f"{self._levels.tolist()}. Use the same, or call reset."
+            )
+        self._covered = np.asarray(covered) + (self._covered if self._count else 0)
+        self._levels, self._count = levels, self._count + count
+
+    def compute(self) -> regression.QuantileCalibration:
+        """The result for all batches so far."""
+        if not self._count:
+            raise ValueError(_NO_DATA)
+        return regression.quantile_calibration(self._levels.copy(), self._covered, self._count)
+
+
+class MarginalCalibrationError:
+    """`marginal_calibration_error`, batch by batch.
+
+    Args:
+        n_bins: Bins of equal width.
+        value_range: The (lowest, highest) that any target or sample can be. It fixes the bins, so
+            that only counts are kept. Without it the bins span the pooled range, which is known
+            only at the end, so every value is kept.
+    """
+
+    def __init__(self, n_bins: int = 20, *, value_range: tuple[float, float] | None = None) -> None:
+        self._n_bins = inputs.whole_number("n_bins", n_bins)
+        self._edges = None
+        if value_range is not None:
+            ends = arrays.numbers_in("value_range", value_range)
+            if ends.shape != (2,) or not ends[0] < ends[1]:
+                raise ValueError(f"value_range is {value_range}, but must be (lowest, highest).")
+            self._edges = regression.even_edges(ends[0], ends[1], n_bins)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all batches."""
+        self._counts = np.zeros((2, self._n_bins))
+        self._batches: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def update(self, samples: Samples, y_true: Targets) -> None:
+        """Add a batch of samples [S, N, ...] and targets [N, ...]."""
+        y, pooled = values = regression.marginal_values(samples, y_true)
+        if self._edges is None:
+            self._batches.append((np.array(y), np.array(pooled)))
+            return
+        for name, each in zip(("y_true", "samples"), values, strict=True):
+            inside = (each >= self._edges[0]) & (each <= self._edges[-1])
+            arrays.require(name, each, inside, "lie within value_range (widen it)")
+        self._counts += np.asarray(regression.count_in_bins(values, self._edges))
+
+    def compute(self) -> regression.MarginalCalibration:
+        """The result for all batches so far."""
+        if not self._batches and not self._counts.any():
+            raise ValueError(_NO_DATA)
+        if self._edges is not None:
+            return regression.marginal_calibration(self._counts, self._edges.copy())
+        kept = [values for batch in self._batches for values in batch]
+        low, high = min(float(x.min()) for x in kept), max(float(x.max()) for x in kept)
+        edges = regression.even_edges(low, high, self._n_bins)
+        counts = np.sum([regression.count_in_bins(batch, edges) for batch in self._batches], axis=0)
+        return regression.marginal_calibration(counts, edges)
