@@ -66,7 +66,7 @@ def hand_written(data):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     repeats = parser.parse_args().repeats
     cold = seconds(lambda: subprocess.run([sys.executable, "-c", COLD], check=True))
     sbival.tune_jax()

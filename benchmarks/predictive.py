@@ -1,6 +1,5 @@
 """Predictive metrics beside the fastest peer, from NumPy input, after a first call."""
 
-import functools
 import timeit
 import tracemalloc
 
@@ -54,8 +53,9 @@ def cases(scale):
     groups = np.arange(2000 * scale) // 20
     ece = predictive.classification_calibration_error
 
-    def crps(backend):
-        return scoringrules.crps_ensemble(y, by_row, estimator="qd", backend=backend).mean()
+    def crps(numba):
+        with scoringrules.config_context(numba=numba):
+            return scoringrules.crps_ensemble(y, by_row, estimator="qd").mean()
 
     def bootstrap(metric, **options):
         return predictive.group_bootstrap(metric, *few, groups=groups, **options)["standard_error"]
@@ -63,10 +63,7 @@ def cases(scale):
     return {
         f"CRPS, 500 samples of {len(y):,}": (
             lambda: predictive.crps_ensemble(samples, y).mean(),
-            {
-                f"scoringrules, {name or 'NumPy'}": functools.partial(crps, name)
-                for name in (None, "numba")
-            },
+            {"scoringrules": lambda: crps(False), "scoringrules with numba": lambda: crps(True)},
             1e-9,
         ),
         f"ECE, {len(probs):,} rows": (

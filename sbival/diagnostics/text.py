@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _WIDTH = 100
 _MOST_ROWS = 8
 _FAULT_OF = {
-    "prior": "are the prior's doing, not the sampler's",
+    "prior": "are the prior's doing, not the sampler's,",
     "simulator": "raised an error in the simulator",
     "sampler": "failed in the sampler",
     "quantity": "could not be ranked",

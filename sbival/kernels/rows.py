@@ -5,11 +5,13 @@ whole, and are summed in two stages so that float32 keeps its digits.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -19,6 +21,7 @@ from sbival.inputs import is_traced
 Kernel = Callable[..., Any]
 _NUMBERS_IN_BLOCK = 2**18
 _SMALLEST_BLOCK = 256
+_MOST_THREADS = 8
 _SUMMED_AT_ONCE = 128
 
 
@@ -26,15 +29,35 @@ def _floats(arrays: tuple) -> list[Array]:
     return [jnp.asarray(array, jax.dtypes.canonicalize_dtype(float)) for array in arrays]
 
 
-def _blocks(rows: tuple) -> Iterator[tuple[int, list[np.ndarray]]]:
-    """Each block with the number of its rows that are not padding."""
+def _by_block(
+    call: Callable[[int, list[np.ndarray]], Any], rows: tuple, *, threaded: bool = False
+) -> list[np.ndarray]:
+    """call(real, block) on each block, where `real` of its rows are not padding."""
     arrays, count = [np.asarray(array) for array in rows], len(rows[0])
-    longest = power_of_two_below(_NUMBERS_IN_BLOCK / max(x[0].size for x in arrays), 2**16)
+    longest = power_of_two_below(
+        _NUMBERS_IN_BLOCK / max(x[0].size for x in arrays), _NUMBERS_IN_BLOCK
+    )
     size = power_of_two_below(max(2 * count - 1, _SMALLEST_BLOCK), longest)
-    for start in range(0, count, size):
-        real = min(size, count - start)
-        chosen = slice(start, start + size) if real == size else start + np.arange(size) % real
-        yield real, [np.ascontiguousarray(x[chosen], x.dtype.newbyteorder("=")) for x in arrays]
+
+    def one(start: int) -> Array:
+        real, block = min(size, count - start), [x[start : start + size] for x in arrays]
+        if real < size:
+            block = [np.pad(x, [(0, size - real)] + [(0, 0)] * (x.ndim - 1)) for x in block]
+        native = [np.ascontiguousarray(x, x.dtype.newbyteorder("=")) for x in block]
+        with jax.core.eval_context(), jax.enable_x64(True):
+            return call(real, native)
+
+    starts = range(0, count, size)
+    if threaded and len(starts) > 1:
+        with ThreadPoolExecutor(_threads()) as pool:
+            return list(pool.map(lambda start: np.asarray(one(start)), starts))
+    # Nothing waits for a result here, so the device works on one block while the next is sent.
+    return jax.device_get([one(start) for start in starts])
+
+
+@functools.cache
+def _threads() -> int:
+    return min(_MOST_THREADS, joblib.cpu_count())
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -50,13 +73,11 @@ def map_rows(kernel: Kernel, rows: tuple, *shared: Any, presort: bool = False) -
     """
     if is_traced((rows, shared)):
         return _apply(kernel, (jnp.sort(rows[0]), *rows[1:]) if presort else rows, shared)
-    with jax.core.eval_context(), jax.enable_x64(True):
-        parts = []
-        for real, block in _blocks(rows):
-            if presort:
-                block[0] = np.sort(block[0])
-            parts.append(np.asarray(_apply(kernel, tuple(block), shared))[:real])
-        return np.concatenate(parts)
+
+    def call(_: int, block: list[np.ndarray]) -> Array:
+        return _apply(kernel, (np.sort(block[0]) if presort else block[0], *block[1:]), shared)
+
+    return np.concatenate(_by_block(call, rows, threaded=presort))[: len(rows[0])]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -94,11 +115,8 @@ def sum_rows(kernel: Kernel, rows: tuple, *shared: Any, n_bins: int | None = Non
     """The sum over rows of kernel(*rows, *shared). With `n_bins` it gives (bin, values) instead."""
     if is_traced((rows, shared)):
         return _sum(kernel, n_bins, len(rows[0]), rows, shared)
-    with jax.core.eval_context(), jax.enable_x64(True):
-        sums = (
-            np.asarray(_sum(kernel, n_bins, real, tuple(x), shared)) for real, x in _blocks(rows)
-        )
-        return functools.reduce(np.add, sums)[()]
+    sums = _by_block(lambda real, block: _sum(kernel, n_bins, real, tuple(block), shared), rows)
+    return functools.reduce(np.add, sums)[()]
 
 
 def mean_rows(kernel: Kernel, rows: tuple, *shared: Any) -> Any:

@@ -123,6 +123,9 @@ class NumPyroModel(Simulator, Samplers):
         fixed = {} if self._posterior_draws is None else self._params(prior_key, index)
         return self._bound.simulate(likelihood_key, fixed)
 
+    def _is_possible(self, params: Values, data: Values) -> Any:
+        return jnp.isfinite(LogLikelihood(self._bound)(params, data))
+
     def _complete(self, draws: Values, data: PyTree) -> Values:
         return self._bound.complete(draws, data)
 

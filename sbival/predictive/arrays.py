@@ -28,16 +28,31 @@ def require(name: str, values: Any, holds: Any, expected: str) -> Any:
     return values
 
 
-def numbers_in(name: str, value: Any, *, infinite: bool = False) -> Any:
-    """A non-empty array without NaN."""
+def _array(name: str, value: Any) -> Any:
     array = inputs.numeric_array(name, value)
     if array.size == 0:
         raise ValueError(f"{name} is empty, with shape {array.shape}. Give at least one row.")
+    return namespace(array).asarray(array)
+
+
+def numbers_in(name: str, value: Any, *, infinite: bool = False) -> Any:
+    """A non-empty array without NaN."""
+    array = _array(name, value)
     xp = namespace(array)
-    array = xp.asarray(array)
     if infinite:
         return require(name, array, ~xp.isnan(array), "not be NaN (drop or fill such rows)")
     return require(name, array, xp.isfinite(array), "be finite (drop or fill such rows)")
+
+
+def _up_to(name: str, array: Any, most: int, expected: str) -> Any:
+    """Values from 0 to `most`. The extremes settle it in half the time of a test of each value."""
+    if not inputs.is_traced(array):
+        # Read as unsigned, a negative whole number is huge, so the largest alone decides.
+        seen = array.view(array.dtype.str.replace("i", "u")) if array.dtype.kind == "i" else array
+        if seen.max() <= most and (seen.dtype.kind in "bu" or seen.min() >= 0):
+            return array
+    array = numbers_in(name, array)
+    return require(name, array, (array >= 0) & (array <= most), expected)
 
 
 def beside(name: str, value: Any, y: Any, *, infinite: bool = False) -> Any:
@@ -108,7 +123,7 @@ def distribution_beside(distribution: Any, y: Any) -> None:
 
 def class_scores(probs: Any, *, logits: bool) -> Any:
     """Probabilities or logits, [N] or [N, C]."""
-    scores = numbers_in("logits" if logits else "probs", probs)
+    scores = numbers_in("logits", probs) if logits else _array("probs", probs)
     if scores.ndim not in (1, 2) or scores.shape[1:] == (1,):
         raise ValueError(
             f"The predictions have shape {scores.shape}. Give [N] for class 1 of two, or [N, C] "
@@ -116,8 +131,7 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
         )
     if logits:
         return scores
-    inside = (scores >= 0) & (scores <= 1)
-    scores = require("probs", scores, inside, "lie from 0 to 1 (for logits, pass logits=True)")
+    scores = _up_to("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:
         sums = scores.sum(1, keepdims=True)
         whole = abs(sums - 1) <= _ROW_SUM_ERROR
@@ -128,17 +142,17 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
 
 def classified(probs: Any, labels: Any, *, logits: bool, convert: bool = True) -> tuple[Any, Any]:
     """Scores and their labels. Logits become probabilities if `convert`."""
-    scores, labels = class_scores(probs, logits=logits), numbers_in("labels", labels)
+    scores, labels = class_scores(probs, logits=logits), _array("labels", labels)
     if labels.shape != scores.shape[:1]:
         raise ValueError(
             f"labels has shape {labels.shape} and the predictions have shape {scores.shape}. Give "
             "one class number for each row, [N]."
         )
     classes = 2 if scores.ndim == 1 else scores.shape[1]
-    valid = (labels >= 0) & (labels < classes)
+    expected = f"be class numbers from 0 to {classes - 1}"
+    labels = _up_to("labels", labels, classes - 1, expected)
     if jnp.issubdtype(labels.dtype, jnp.floating):
-        valid &= labels == labels.round()
-    labels = require("labels", labels, valid, f"be class numbers from 0 to {classes - 1}")
+        labels = require("labels", labels, labels == labels.round(), expected)
     return (map_rows(prediction.probabilities, (scores,)) if logits and convert else scores), labels
 
 

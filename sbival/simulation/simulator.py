@@ -131,6 +131,10 @@ class Simulator:
         params = self._params(prior_key, index)
         return params, self._data(likelihood_key, params)
 
+    def _is_possible(self, params: PyTree, data: PyTree) -> Any:
+        """False for data that rounding has put outside their own distribution's support."""
+        return True
+
     def _complete(self, draws: dict[str, Any], data: PyTree) -> dict[str, Any]:
         """The draws, with any parameters that follow from them."""
         return draws

@@ -99,7 +99,7 @@ class CompiledSource:
             if rule is not None and not isinstance(rule, External):
                 with pointing_to_external("the reject rule"):
                     rejected = _verdict_of(rule, data)
-            return truth, data, jnp.asarray(rejected, bool)
+            return truth, data, jnp.asarray(rejected, bool), simulator._is_possible(truth, data)
 
         one = Program(simulate_one, words, _INDEX)
         self.shapes = _shapes_of(one.shapes[:2])
@@ -109,7 +109,7 @@ class CompiledSource:
         self._block = functools.lru_cache(maxsize=8)(self._simulate_block)
         self._lock = threading.Lock()
 
-    def _draw(self, index: np.ndarray) -> tuple[PyTree, PyTree, np.ndarray]:
+    def _draw(self, index: np.ndarray) -> tuple[PyTree, PyTree, np.ndarray, np.ndarray]:
         assert self.program is not None
         return self.program(self._words, index.astype(np.int32))
 
@@ -128,11 +128,16 @@ class CompiledSource:
 
     def _simulate_block(self, first: int) -> Simulated:
         index = np.arange(first, first + self._size)
-        truth, data, rejected = self._draw(index)
+        truth, data, rejected, possible = self._draw(index)
         if isinstance(self._rule, External):
             verdicts = [_verdict_of(self._rule, take_rows(data, row)) for row in range(len(index))]
             rejected = np.array(verdicts, bool)
-        failures = {}
+        impossible = Failure(
+            "prior",
+            "the simulated data have no finite density, as when a tiny value rounds to 0; narrow "
+            "the prior, or use reject=.",
+        )
+        failures = dict.fromkeys(index[~possible & ~rejected].tolist(), impossible)
         for name, sizes in _largest(data).items():
             for row in np.flatnonzero((sizes >= self._limits[name]) & ~rejected):
                 failures[int(index[row])] = Failure(

@@ -198,6 +198,16 @@ def test_gallery_models_simulate_finite_data_with_a_finite_density(name):
     assert np.isfinite(jax.jit(jax.vmap(model.log_likelihood))(truth, data)).all()
 
 
+def test_data_that_round_out_of_their_support_are_blamed_on_the_prior():
+    def model(y):
+        sample("y", dist.Gamma(sample("shape", dist.LogNormal(-1, 2)), 1), obs=y)
+
+    simulator = sbival.from_numpyro(model, np.ones(5))
+    run = sbival.simulate(simulator, lambda *_: {"shape": jnp.ones(1)}, num_simulations=100)
+    np.testing.assert_array_equal(run.failed, np.flatnonzero((run.data["y"] == 0).any(1)))
+    assert {failure.stage for failure in run.failures.values()} == {"prior"}
+
+
 def with_site(site):
     def model(y):
         mu = sample("mu", UNIT)

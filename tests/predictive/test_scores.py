@@ -196,6 +196,7 @@ def test_similar_numbers_of_rows_share_a_compilation():
         (pred.brier_score, (TABLE / 2, CLASSES), "row sums"),
         (pred.brier_score, (TABLE, CLASSES + 1), "from 0 to 3"),
         (pred.brier_score, (PROBS, 2.0 * LABELS - 1), "from 0 to 1"),
+        (pred.brier_score, (PROBS, 2 * LABELS - 1), "from 0 to 1"),
         (pred.brier_score, (PROBS, PROBS), "class numbers"),
         (pred.brier_score, (PROBS[:, None], LABELS), r"\(700, 1\)"),
         (pred.brier_score, (PROBS, LABELS[:, None]), r"\(700, 1\)"),
