@@ -1,6 +1,7 @@
 """The process-wide JAX settings that make fits fast. Nothing here runs on import."""
 
 import os
+import warnings
 
 import jax
 
@@ -14,14 +15,12 @@ def tune_jax(*, cache: Path | None = None) -> None:
     """Set JAX up for many small fits. Call it first in a script, before any array is made.
 
     Before JAX 0.12.1, loops on a CPU are about ten times slower unless an XLA flag is set before
-    the back end starts. This sets it where it is needed, for this process and its children.
+    the back end starts. This sets it where it is needed, for this process and its children, and
+    warns if it comes too late.
 
     Args:
         cache: A directory for JAX's compilation cache, which spares later processes the
             compilation.
-
-    Raises:
-        RuntimeError: If the flag is needed and JAX has already started.
     """
     if cache is not None:
         jax.config.update("jax_compilation_cache_dir", os.fspath(cache))
@@ -31,10 +30,12 @@ def tune_jax(*, cache: Path | None = None) -> None:
     from jax._src.xla_bridge import backends_are_initialized
 
     if backends_are_initialized():
-        raise RuntimeError(
+        warnings.warn(
             "sbival.tune_jax() came after JAX had started, when its flag has no effect. Call it "
-            "before making any JAX array or key; in a notebook, restart the kernel first."
+            "before making any JAX array or key; in a notebook, restart the kernel first.",
+            stacklevel=2,
         )
+        return
     flags = os.environ.get("XLA_FLAGS", "")
     option = f"{_EXTRA_OPTIONS}{_LOOP_OPTION}=100000000"
     if _EXTRA_OPTIONS in flags:

@@ -95,14 +95,14 @@ def validate(
         # Joining the parts of a run copies them.
         runner.kept = 2 * total if looks and keep_draws else min(total, longest)
         parts: list[Run] = []
-        share = 1 - EARLY_SHARE if looks else 1.0
+        share, stopped = 1 - EARLY_SHARE if looks else 1.0, False
         try:
             for start, stop in _spans(total, looks, longest):
                 part = runner.run(start, stop)
                 parts.append(part if keep_draws else _without_draws(part))
                 examiner.add(part)
                 if stop in looks and examiner.p_value(EARLY_SHARE / len(looks)) <= level:
-                    share = EARLY_SHARE / len(looks)
+                    share, stopped = EARLY_SHARE / len(looks), True
                     note = f"Stopped early, after {stop:,} of {total:,} simulations."
                     parts[-1] = dataclasses.replace(parts[-1], notes=(*part.notes, note))
                     break
@@ -110,7 +110,7 @@ def validate(
             if (last := getattr(interrupt, "run", None)) is not None:
                 parts.append(last if keep_draws else _without_draws(last))
             raise Interrupted(_joined(parts) if parts else None) from None
-    return examiner.report(_joined(parts), share=share)
+    return examiner.report(_joined(parts), share=share, stopped=stopped)
 
 
 def planned_looks(total: int) -> list[int]:

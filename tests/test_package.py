@@ -53,7 +53,7 @@ def test_every_public_name_is_documented_and_its_examples_hold(name):
         assert doctest.DocTestRunner().run(example).failed == 0
 
 
-def test_an_old_jax_is_told_of_the_flag_and_a_late_call_is_refused(monkeypatch):
+def test_an_old_jax_is_told_of_the_flag_and_of_a_late_call(monkeypatch):
     from tests.helpers import sampler, simulator
 
     def looping(key, y):
@@ -67,7 +67,7 @@ def test_an_old_jax_is_told_of_the_flag_and_a_late_call_is_refused(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     with pytest.warns(UserWarning, match=r"sbival\.tune_jax\(\)"):
         sbival.simulate(simulator(), looping, num_simulations=2)
-    with pytest.raises(RuntimeError, match="after JAX had started"):
+    with pytest.warns(UserWarning, match="after JAX had started"):
         tuning.tune_jax()
 
 

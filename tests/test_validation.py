@@ -44,6 +44,11 @@ def test_a_broken_sampler_is_stopped_in_tens_of_simulations():
         assert "Stopped early" in str(report)
 
 
+def test_a_stop_is_final_even_with_a_learned_quantity():
+    report = sbival.validate(simulator(), sampler(spread=0.55), stop_early=True, learn=True)
+    assert (report.verdict, report.divergence) == ("fail", None)
+
+
 def test_early_stopping_keeps_the_level():
     model, fit = simulator(), sampler(num_draws=19)
     reports = [

@@ -86,15 +86,19 @@ class Examiner:
             return 1.0
         return Judgement([table], self._criteria.accepted, share).p_value
 
-    def report(self, run: Run, *, share: float = 1.0) -> Report:
-        """Judge everything that was added; `run` is all of it, with or without its draws."""
+    def report(self, run: Run, *, share: float = 1.0, stopped: bool = False) -> Report:
+        """Judge everything that was added; `run` is all of it, with or without its draws.
+
+        A run that was `stopped` gets no learned quantity, whose share would undo the stop.
+        """
         criteria, table = self._criteria, self._ranker.table()
         failures = dict(sorted((self._ranker.failures | dict(run.failures)).items()))
         usable = fits.usable_rows(run)
         usable[list(failures)] = False
         notes = [*run.notes, *self._notes]
         tables = [table] if table is not None and table.columns else []
-        divergence = self._learn(run, usable, tables, notes) if criteria.learn and tables else None
+        learning = criteria.learn and tables and not stopped
+        divergence = self._learn(run, usable, tables, notes) if learning else None
 
         p_value, could_reject, sensitivity = 1.0, False, Sensitivity(None, None, None)
         results: dict[str, QuantityResult] = {}

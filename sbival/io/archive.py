@@ -41,7 +41,7 @@ def write_atomically(path: pathlib.Path, write: Callable[[IO[bytes]], Any]) -> N
 def stamped(kind: str, header: Mapping[str, Any]) -> bytes:
     """The header as JSON, with its format and version."""
     stamp = {"format": f"sbival-{kind}", "format_version": FORMAT_VERSION}
-    return json.dumps(stamp | dict(header), indent=1).encode()
+    return json.dumps(stamp | dict(header), indent=1, default=np.generic.item).encode()
 
 
 def unstamped(kind: str, text: bytes, path: pathlib.Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One unit of work, simulate and fit these indices, here or on a cluster's worker."""
 
-import contextlib
 import dataclasses
 import functools
 import threading
@@ -133,8 +132,7 @@ _unpacking = threading.Lock()
 @functools.lru_cache(maxsize=4)
 def _unpacked(shipped: ShippedJob) -> Job:
     if shipped.tuned:
-        with contextlib.suppress(RuntimeError):  # The worker has used JAX already.
-            tuning.tune_jax()
+        tuning.tune_jax()
     # Unpickling makes the JAX arrays in closures anew, and must not narrow them.
     with jax.enable_x64(True):
         plan: Any = cloudpickle.loads(shipped.plan)

@@ -90,7 +90,9 @@ def test_a_larger_run_extends_and_a_smaller_one_refits_nothing(tmp_path):
 
 
 def test_a_wide_run_and_its_pilot_resume_to_the_bit(tmp_path):
-    chain = sbival.MarkovChain(lambda key, y, thinning: sampler()(key, y) + 1e-3 * thinning)
+    chain = sbival.MarkovChain(
+        lambda key, y, thinning: sampler()(key, y) + 1e-3 * thinning, max_thinning=np.int64(9)
+    )
     sbival.validate(simulator(), chain, num_simulations=70, checkpoint=tmp_path)
     resumed = sbival.validate(simulator(), chain, num_simulations=300, checkpoint=tmp_path)
     unbroken = sbival.validate(simulator(), chain, num_simulations=300)
