@@ -77,6 +77,14 @@ def test_stuck_chains_are_flagged_and_discrete_ones_are_not():
     assert not chains.fit_diagnostics(np.zeros((3, 40), int), 1, np.ones(3, bool))["stuck"].any()
 
 
+def test_a_point_estimate_is_too_narrow_and_not_told_to_thin():
+    _, truth, y = helpers.arrays(0)
+    report = sbival.check(np.repeat(y[:, None] / 2, 99, axis=1), truth)
+    assert report.diagnosis[0].kind == "too_narrow"
+    assert "point estimate" in str(report)
+    assert "thin by" not in str(report)
+
+
 def test_chains_of_unequal_length_are_refused():
     with pytest.raises(ValueError, match="99 draws do not divide into num_chains = 4"):
         sbival.check(*helpers.arrays(0)[:2], num_chains=4)

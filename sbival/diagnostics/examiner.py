@@ -66,7 +66,13 @@ class Examiner:
         if run.num_chains is not None and not run.thinned:
             self._stride, note = fits.choose_stride(run, rows)
             self._notes.append(note)
-        self._time = fits.measured_time(fits.thin(run, self._stride), rows)
+        thinned = fits.thin(run, self._stride)
+        self._time = fits.measured_time(thinned, rows)
+        if self._time > max(1, thinned.num_draws - 1):  # No thinning would help.
+            self._time = 1.0
+            self._notes.append(
+                "The draws of a fit hardly differ: a stuck chain, or a point estimate?"
+            )
         leaves = zip(named_leaves(run.truth).items(), jax.tree.leaves(run.draws), strict=True)
         mixed = [
             name
