@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sbival.diagnostics.report import Report
     from sbival.diagnostics.tarp import tarp_coverage
     from sbival.host import external
+    from sbival.io.draws import read_draws
     from sbival.io.runs import load_run
     from sbival.kernel_checks import check_kernel
     from sbival.numpyro.model import from_numpyro
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+_MODULES = ("plots", "predictive")
 _HOMES = {
     "Fit": "types",
     "Interrupted": "types",
@@ -47,6 +49,7 @@ _HOMES = {
     "from_numpyro": "numpyro.model",
     "load_run": "io.runs",
     "numpyro_samplers": "numpyro.samplers",
+    "read_draws": "io.draws",
     "replay": "simulation.simulate",
     "required_simulations": "diagnostics.power",
     "sbc_rank_histogram": "diagnostics.ranks",
@@ -72,6 +75,7 @@ __all__ = [
     "from_numpyro",
     "load_run",
     "numpyro_samplers",
+    "read_draws",
     "replay",
     "required_simulations",
     "sbc_rank_histogram",
@@ -85,12 +89,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "predictive":
-        return importlib.import_module("sbival.predictive")
+    if name in _MODULES:
+        return importlib.import_module(f"sbival.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sbival' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sbival.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "predictive", "__version__"]
+    return [*__all__, *_MODULES, "__version__"]

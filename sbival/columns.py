@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -27,11 +28,14 @@ def _path_name(path: tuple, root: str) -> str:
     return f"{root}.{name}" if isinstance(path[0], jax.tree_util.SequenceKey) else name
 
 
+def element_name(name: str, index: Sequence[int | str]) -> str:
+    """The name of one scalar of a leaf."""
+    return f"{name}[{','.join(map(str, index))}]" if index else name
+
+
 def column_names(name: str, shape: tuple[int, ...]) -> list[str]:
     """One name for each scalar of a leaf: `mu`, `theta[3]`, `L[1,0]`."""
-    if not shape:
-        return [name]
-    return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]
+    return [element_name(name, index) for index in np.ndindex(shape)]
 
 
 def as_columns(

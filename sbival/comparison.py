@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sbival.diagnostics import text
 from sbival.diagnostics.report import Report
+from sbival.formatting import p_text, printable, table
 from sbival.simulation.simulator import Simulator
 from sbival.types import Sampler
 from sbival.validation import validate
@@ -24,7 +24,7 @@ class Comparison(dict[str, Report]):
         rows = [
             ["", *self],
             ["verdict", *(report.verdict for report in reports)],
-            ["p-value", *(text.p_text(report.p_value) for report in reports)],
+            ["p-value", *(p_text(report.p_value) for report in reports)],
             ["failed fits", *(str(len(report.failures)) for report in reports)],
             ["divergences", *(str(r.fit_summary.get("divergences", "-")) for r in reports)],
         ]
@@ -38,11 +38,11 @@ class Comparison(dict[str, Report]):
             labels = (f"{name}: bias in sd", "  sd over true sd", "  90% coverage", "  contraction")
             rows += [[label, *row] for label, *row in zip(labels, *cells, strict=True)]
         findings = [
-            text.printable(f"{name}: {finding.text}")
+            printable(f"{name}: {finding.text}")
             for name, report in self.items()
             for finding in report.diagnosis
         ]
-        return "\n\n".join(filter(None, [text.table(rows), "\n".join(findings)]))
+        return "\n\n".join(filter(None, [table(rows), "\n".join(findings)]))
 
 
 def _cells(report: Report, name: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Checks on what users pass in, with errors that say what to change."""
 
 import numbers
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -106,10 +105,3 @@ def match_draws_to_truth(draws: tuple[int, ...], truth: tuple[int, ...], leaf: s
             remedy = f"The axes look swapped: pass np.transpose(draws, {tuple(order)})."
             break
     raise ValueError(f"{came}, but [N, S, ...] and [N, ...] were expected. {remedy}")
-
-
-def listed(items: Iterable[Any], most: int = 8) -> str:
-    """The first few items, and how many more there are."""
-    texts = [str(item) for item in items]
-    more = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more

@@ -12,14 +12,13 @@ from scipy import special, stats
 
 from sbival import inputs
 from sbival.columns import as_columns, column_names, finite_rows, named_leaves
-from sbival.diagnostics import text
 from sbival.diagnostics.check import check
-from sbival.diagnostics.report import Verdict
 from sbival.diagnostics.uniformity import holm
+from sbival.formatting import listed, p_text, printable, table, verdict_line
 from sbival.simulation import transitions
 from sbival.simulation.simulator import Simulator
 from sbival.simulation.transitions import Step
-from sbival.types import PyTree, Quantity, Seed
+from sbival.types import PyTree, Quantity, Seed, Verdict
 
 Method = Literal["two_sample", "rank", "geweke"]
 _STEPS = {"two_sample": 20, "rank": 20, "geweke": 200}
@@ -53,13 +52,14 @@ class KernelReport:
 
     def assert_passed(self) -> None:
         """Raise AssertionError, with the summary, unless the verdict is "pass"."""
+        __tracebackhide__ = True
         if not self.passed:
             raise AssertionError(str(self))
 
     def __repr__(self) -> str:
-        rows = [[name, text.p_text(p)] for name, p in self.p_values.items()][:_MOST_SHOWN]
-        table = text.table([["test function", "p-value"], *rows])
-        return f"{self.verdict.upper()}: {text.printable(self.reason)}\n{table}"
+        rows = [[name, p_text(p)] for name, p in self.p_values.items()][:_MOST_SHOWN]
+        first = printable(verdict_line(self.verdict, self.reason))
+        return f"{first}\n{table([['test function', 'p-value'], *rows])}"
 
 
 def check_kernel(
@@ -94,7 +94,7 @@ def check_kernel(
     if not isinstance(simulator, Simulator):
         raise TypeError(f"The simulator is a {type(simulator).__name__}; use sbival.Simulator.")
     if method not in _STEPS:
-        raise ValueError(f"method is {method!r}; choose from {inputs.listed(map(repr, _STEPS))}.")
+        raise ValueError(f"method is {method!r}; choose from {listed(map(repr, _STEPS))}.")
     inputs.function("step", step, "step(key, params, data) -> params")
     total = inputs.whole_number("num_simulations", num_simulations, least=_FEWEST_SIMULATIONS)
     steps = _STEPS[method] if num_steps is None else inputs.whole_number("num_steps", num_steps)
@@ -125,7 +125,7 @@ def check_kernel(
     if not finite.all():
         reason = f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity."
     elif still := [name for name, share in moved.items() if share < _FEWEST_MOVED]:
-        reason = f"the kernel hardly moves {inputs.listed(still)}, which no test can fault."
+        reason = f"the kernel hardly moves {listed(still)}, which no test can fault."
     else:
         verdict, reason = "pass", f"no fault was found in {total:,} chains of {steps} steps."
     if p_value <= level:

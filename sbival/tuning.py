@@ -4,14 +4,16 @@ import os
 import warnings
 
 import jax
+import platformdirs
 
 from sbival.types import Path
 
+_CACHE_BYTES = 10**9
 _LOOP_OPTION = "xla_cpu_small_while_loop_byte_threshold"
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
 
 
-def tune_jax(*, cache: Path | None = None) -> None:
+def tune_jax(*, cache: Path | bool = False) -> None:
     """Set JAX up for many small fits. Call it first in a script, before any array is made.
 
     Before JAX 0.12.1, loops on a CPU are about ten times slower unless an XLA flag is set before
@@ -19,12 +21,11 @@ def tune_jax(*, cache: Path | None = None) -> None:
     warns if it comes too late.
 
     Args:
-        cache: A directory for JAX's compilation cache, which spares later processes the
-            compilation.
+        cache: True keeps compiled programs, up to 1 GB, in the user's cache folder (or where JAX
+            has been told to), which spares later processes the compilation. A path names another.
     """
-    if cache is not None:
-        jax.config.update("jax_compilation_cache_dir", os.fspath(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if cache:
+        _keep_compilations(cache)
     if not has_slow_loops():
         return
     from jax._src.xla_bridge import backends_are_initialized
@@ -42,6 +43,15 @@ def tune_jax(*, cache: Path | None = None) -> None:
         os.environ["XLA_FLAGS"] = flags.replace(_EXTRA_OPTIONS, option + ",")
     else:
         os.environ["XLA_FLAGS"] = f"{flags} {option}".strip()
+
+
+def _keep_compilations(cache: Path | bool) -> None:
+    if not isinstance(cache, bool):
+        jax.config.update("jax_compilation_cache_dir", os.fspath(cache))
+    elif not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("sbival"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def has_slow_loops() -> bool:

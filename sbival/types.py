@@ -14,6 +14,7 @@ from jaxtyping import Int
 PyTree: TypeAlias = Any
 Seed: TypeAlias = int | np.integer | jax.Array
 Path: TypeAlias = str | PathLike[str]
+Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Quantity: TypeAlias = Callable[[PyTree, PyTree], Any]
 """f(params, data), written for one draw of one simulation."""
 Sampler: TypeAlias = Callable[[Any, PyTree], Any]

@@ -110,7 +110,9 @@ def validate(
             if (last := getattr(interrupt, "run", None)) is not None:
                 parts.append(last if keep_draws else _without_draws(last))
             raise Interrupted(_joined(parts) if parts else None) from None
-    return examiner.report(_joined(parts), share=share, stopped=stopped)
+    run = _joined(parts)
+    run = dataclasses.replace(run, settings={**run.settings, "stop_early": stop_early})
+    return examiner.report(run, share=share, stopped=stopped)
 
 
 def planned_looks(total: int) -> list[int]:

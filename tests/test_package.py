@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival import predictive, tuning
+from sbival import plots, predictive, tuning
 
 
 def run_python(code):
@@ -40,9 +40,12 @@ sbival.cli.main(["--help"])
     assert output.endswith("False\n")
 
 
-@pytest.mark.parametrize("name", sbival.__all__ + predictive.__all__)
+PUBLIC = {name: home for home in (sbival, plots, predictive) for name in home.__all__}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
 def test_every_public_name_is_documented_and_its_examples_hold(name):
-    thing = getattr(sbival if name in sbival.__all__ else predictive, name)
+    thing = getattr(PUBLIC[name], name)
     assert thing.__doc__
     names = vars(importlib.import_module(thing.__module__)) | {
         "np": np,

@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 
-from sbival import chains, inputs
+from sbival import inputs
 from sbival.diagnostics.arrays import run_from_arrays
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.examiner import Examiner
-from sbival.diagnostics.fits import usable_rows
+from sbival.diagnostics.fits import declare_chains
 from sbival.diagnostics.report import Report
 from sbival.types import PyTree, Quantity, Run, Seed
 
@@ -18,6 +18,7 @@ def check(
     *,
     data: PyTree = None,
     log_likelihood: Quantity | None = None,
+    axes: str | None = None,
     num_chains: int | None = None,
     seed: Seed = 0,
     level: float = 0.01,
@@ -38,6 +39,7 @@ def check(
         data: Each simulation's data, leaves [N, ...]. Without it, a sampler that ignores its data
             cannot be caught.
         log_likelihood: f(params, data) for one draw, returning a scalar.
+        axes: The order of the draws' axes if it is not "NSD". sbi and tarp use "SND".
         num_chains: Declares each fit to be this many Markov chains, one after another along the
             draw axis, to be thinned by their effective sample size.
         seed: For breaking ties and placing reference points.
@@ -71,9 +73,9 @@ def check(
         max_failed=max_failed,
     )
     if not isinstance(draws, Run):
-        run = run_from_arrays(draws, truth, data)
-    elif truth is not None or data is not None:
-        raise TypeError("A Run brings its own truth and data. Call check(run) without them.")
+        run = run_from_arrays(draws, truth, data, axes)
+    elif truth is not None or data is not None or axes is not None:
+        raise TypeError("A Run brings its own truth, data and axes. Call check(run) without them.")
     elif (run := draws).draws is None:
         raise ValueError(
             "This run was made with keep_draws=False, so it cannot be checked again. With "
@@ -83,9 +85,7 @@ def check(
         inputs.function("log_likelihood", log_likelihood, "f(params, data)")
         run = dataclasses.replace(run, log_likelihood=log_likelihood)
     if num_chains is not None:
-        chains.check_layout(run.num_draws, inputs.whole_number("num_chains", num_chains))
-        info = dict(run.info) | chains.fit_diagnostics(run.draws, num_chains, usable_rows(run))
-        run = dataclasses.replace(run, num_chains=num_chains, thinned=False, info=info)
+        run = declare_chains(run, inputs.whole_number("num_chains", num_chains))
     examiner = Examiner(criteria, run.log_likelihood)
     examiner.add(run)
     return examiner.report(run)

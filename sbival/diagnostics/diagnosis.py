@@ -16,7 +16,7 @@ from sbival.chains import thinning_for
 from sbival.diagnostics.effects import Effects
 from sbival.diagnostics.ranker import RankTable
 from sbival.diagnostics.uniformity import Tested
-from sbival.inputs import listed
+from sbival.formatting import listed
 from sbival.nulls.gaussian_fault import LARGEST_BIAS, LARGEST_SPREAD, matching_fault
 from sbival.nulls.scores import normal_scores
 

@@ -1,5 +1,7 @@
 """Taking in a run, whole or in parts, and writing its report."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -12,10 +14,12 @@ from sbival.diagnostics.learned import FEWEST_SIMULATIONS, Divergence, learn_qua
 from sbival.diagnostics.power import Sensitivity
 from sbival.diagnostics.quantities import Evaluator, chosen_extras
 from sbival.diagnostics.ranker import Ranker, RankTable
-from sbival.diagnostics.report import QuantityResult, Report, Verdict
+from sbival.diagnostics.report import Estimates, QuantityResult, Report
 from sbival.diagnostics.verdict import Judgement
+from sbival.environment import versions
+from sbival.formatting import listed
 from sbival.host import External
-from sbival.types import PyTree, Quantity, Run
+from sbival.types import PyTree, Quantity, Run, Verdict
 
 _NOTABLE_TIME = 2.0
 _STALE_BOUNDS = (
@@ -81,7 +85,7 @@ class Examiner:
         ]
         if mixed:
             self._notes.append(
-                f"The truth and the draws of {inputs.listed(mixed)} differ in precision, and were "
+                f"The truth and the draws of {listed(mixed)} differ in precision, and were "
                 "compared in the lower one."
             )
 
@@ -125,7 +129,7 @@ class Examiner:
                 "So many simulations are missing from the ranks that this alone could cause the "
                 "failure. Mend them first."
             )
-        z_scores, contraction = _per_simulation(table)
+        estimates = _estimates(table)
         return Report(
             verdict=verdict,
             reason=reason,
@@ -137,16 +141,33 @@ class Examiner:
             quantities=results,
             diagnosis=findings,
             sensitivity=sensitivity,
-            z_scores=z_scores,
-            contraction=contraction,
+            z_scores={name: _z_scores(own) for name, own in estimates.items()},
+            contraction={name: _contraction(own) for name, own in estimates.items()},
+            estimates=estimates,
             divergence=divergence,
             tolerance=criteria.accepted,
             failures=failures,
             fit_summary=fit_summary,
             notes=(*notes, *self._notes_on_ranks(table, findings)),
             unchecked=self._unchecked(run, table),
+            settings=self._settings(run),
             run=run,
         )
+
+    def _settings(self, run: Run) -> dict[str, Any]:
+        """The run's own, and how it was judged. A stored run may be older than this check."""
+        criteria = self._criteria
+        return {key: value for key, value in run.settings.items() if key != "unchecked"} | {
+            "check": {
+                "seed": inputs.seed_number(self._seed),
+                "level": criteria.level,
+                "quantities": [extra.name for extra in self._extras],
+                "learn": criteria.learn,
+                "tolerance": criteria.accepted and criteria.accepted._asdict(),
+                "max_failed": criteria.max_failed,
+                "versions": dict(versions()),
+            }
+        }
 
     def _learn(
         self, run: Run, usable: np.ndarray, tables: list[RankTable], notes: list[str]
@@ -195,7 +216,7 @@ class Examiner:
         if table is not None and table.constant:
             notes.append(
                 "Left out, because truth and draws were equal in every simulation: "
-                f"{inputs.listed(table.constant)}."
+                f"{listed(table.constant)}."
             )
         if self._ranker.impossible_draws:
             notes.append(
@@ -226,13 +247,18 @@ class Examiner:
         return tuple(unchecked)
 
 
-def _per_simulation(table: RankTable | None) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each parameter's z-scores and contraction."""
+def _estimates(table: RankTable | None) -> dict[str, Estimates]:
     if table is None or table.moments is None:
-        return {}, {}
-    truth, mean, sd, _ = table.moments
-    with np.errstate(all="ignore"):
-        z_scores = np.where(mean == truth, 0, (mean - truth) / sd)
-        contraction = 1 - (sd / truth.std(0, dtype=np.float64).astype(sd.dtype)) ** 2
-    names = [column.name for column in table.columns[: truth.shape[1]]]
-    return dict(zip(names, z_scores.T, strict=True)), dict(zip(names, contraction.T, strict=True))
+        return {}
+    by_parameter = zip(table.columns, *(part.T for part in table.moments[:3]), strict=False)
+    return {column.name: Estimates(*parts) for column, *parts in by_parameter}
+
+
+@np.errstate(all="ignore")
+def _z_scores(own: Estimates) -> np.ndarray:
+    return np.where(own.mean == own.truth, 0, (own.mean - own.truth) / own.sd)
+
+
+@np.errstate(all="ignore")
+def _contraction(own: Estimates) -> np.ndarray:
+    return 1 - (own.sd / own.truth.std(dtype=np.float64).astype(own.sd.dtype)) ** 2

@@ -23,6 +23,13 @@ def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
     return usable
 
 
+def declare_chains(run: Run, num_chains: int) -> Run:
+    """The run with its draws taken as unthinned chains, and with their diagnostics."""
+    chains.check_layout(run.num_draws, num_chains)
+    info = dict(run.info) | chains.fit_diagnostics(run.draws, num_chains, usable_rows(run))
+    return dataclasses.replace(run, num_chains=num_chains, thinned=False, info=info)
+
+
 def measured_time(run: Run, rows: Int[np.ndarray, " usable"]) -> float:
     """The autocorrelation time of the first fits' draws; 1 if it could be due to chance."""
     num_chains = run.num_chains or 1

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from sbival import inputs
+from sbival.formatting import listed
 from sbival.kernels.blocks import map_blocks, on_host
 from sbival.kernels.ranks import break_ties, count_below_and_tied, count_in_bins
 from sbival.nulls import chi_square
@@ -92,7 +93,7 @@ def refuse_unranked(below: Any, cause: str) -> None:
     if not inputs.is_traced(below) and (below < 0).any():
         rows = np.flatnonzero((below < 0).reshape(len(below), -1).any(1))
         raise ValueError(
-            f"Simulations {inputs.listed(rows)} have {cause}, and cannot be ranked. Mend them or "
+            f"Simulations {listed(rows)} have {cause}, and cannot be ranked. Mend them or "
             "leave them out; sbival.check reports such simulations as failed and goes on."
         )
 
@@ -192,7 +193,7 @@ def _checked_ranks(ranks: Any, num_draws: int | None) -> tuple[Any, int]:
         if wrong.any():
             raise ValueError(
                 f"Ranks are whole or half numbers from 0 to num_draws = {num_draws}, but these "
-                f"hold {inputs.listed(np.unique(values[wrong]), 4)}. Check num_draws, and count "
+                f"hold {listed(np.unique(values[wrong]), 4)}. Check num_draws, and count "
                 "ranks from 0."
             )
     return values.reshape(len(values), -1), num_draws

@@ -1,9 +1,8 @@
 """The outcome of a check."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,12 +13,12 @@ from sbival.diagnostics.learned import Divergence
 from sbival.diagnostics.power import Sensitivity
 from sbival.diagnostics.quantities import Kind
 from sbival.diagnostics.text import summary
-from sbival.types import Failure, Run
+from sbival.formatting import json_values
+from sbival.types import Failure, Path, Run, Verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Verdict = Literal["pass", "fail", "inconclusive"]
 FORMAT_VERSION = 1
 
 
@@ -50,6 +49,14 @@ class QuantityResult:
     coverage: Mapping[float, float]
 
 
+class Estimates(NamedTuple):
+    """One parameter's truth, and the mean and sd of its draws, by usable simulation."""
+
+    truth: Float[np.ndarray, " usable"]
+    mean: Float[np.ndarray, " usable"]
+    sd: Float[np.ndarray, " usable"]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Report:
     """One verdict, and the evidence behind it. Print it for a summary.
@@ -68,12 +75,14 @@ class Report:
         sensitivity: The smallest faults that this run would have caught.
         z_scores: Parameter to (posterior mean - truth) / posterior sd, by usable simulation.
         contraction: Parameter to 1 - posterior variance / prior variance, likewise.
+        estimates: Parameter to its truth, posterior mean and posterior sd, likewise.
         divergence: With `learn=True`, how far off the posterior is at least.
         tolerance: The errors that were accepted, if any.
         failures: Index to the reason, for each simulation without a usable fit.
         fit_summary: Divergences, effective sample sizes and R-hat over all fits.
         notes: What was chosen, left out or worth knowing.
         unchecked: What the verdict says nothing about.
+        settings: The seeds, options and versions that repeat it.
         run: The truths, data, draws and per-fit info.
     """
 
@@ -89,12 +98,14 @@ class Report:
     sensitivity: Sensitivity
     z_scores: Mapping[str, Float[np.ndarray, " usable"]]
     contraction: Mapping[str, Float[np.ndarray, " usable"]]
+    estimates: Mapping[str, Estimates]
     divergence: Divergence | None
     tolerance: Tolerance | None
     failures: Mapping[int, Failure]
     fit_summary: Mapping[str, float]
     notes: tuple[str, ...]
     unchecked: tuple[str, ...]
+    settings: Mapping[str, Any]
     run: Run
 
     @property
@@ -114,20 +125,20 @@ class Report:
             raise AssertionError(str(self))
 
     def plot(self, quantities: list[str] | None = None) -> "Figure":
-        """Draw ECDF differences, rank histograms and the TARP curve.
+        """Draw ECDF differences, rank histograms and the TARP curve. `sbival.plots` has more.
 
         Args:
             quantities: Which to draw; by default the four with the least p-values.
         """
-        from sbival.plots.overview import plot_report
+        from sbival.plots.sheet import plot_report
 
         return plot_report(self, quantities)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the per-simulation arrays, ready for `json.dump`."""
-        bulky = ("ranks", "z_scores", "contraction", "run")
+        bulky = ("ranks", "z_scores", "contraction", "estimates", "run")
         fields = {name: value for name, value in vars(self).items() if name not in bulky}
-        return _plain(
+        return json_values(
             {"format_version": FORMAT_VERSION}
             | fields
             | {
@@ -135,23 +146,35 @@ class Report:
                 "failed": self.failed,
                 "num_rejected": len(self.run.rejected),
                 "median_contraction": {n: np.median(c) for n, c in self.contraction.items()},
-                "settings": self.run.settings,
             }
         )
 
+    def to_html(self, path: Path) -> None:
+        """Write one page, with its plots inside it, that needs no other file and no network."""
+        from sbival.plots.pages import report_page
+
+        report_page(self).write(path)
+
+    def to_pandas(self) -> Any:
+        """The ranks as a DataFrame: usable simulations by quantities."""
+        from sbival.io.exports import ranks_frame
+
+        return ranks_frame(self)
+
+    def to_datatree(self) -> Any:
+        """The ranks as a DataTree that ArviZ's `plot_ecdf_pit` draws.
+
+        ArviZ would guess S from whole ranks, so they are spread evenly over 0 to 1: the rank is
+        floor(value * (num_draws + 1)).
+        """
+        from sbival.io.exports import ranks_tree
+
+        return ranks_tree(self)
+
+    def _repr_html_(self) -> str:
+        from sbival.plots.pages import report_page
+
+        return report_page(self).fragment()
+
     def __repr__(self) -> str:
         return summary(self)
-
-
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,18 +1,17 @@
-"""A report as plain text."""
+"""A report in words, for the terminal and the page."""
 
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sbival.diagnostics.power import STATED_POWER
-from sbival.inputs import listed
+from sbival.formatting import listed, p_statement, p_text, section, table, verdict_line, wrapped
 
 if TYPE_CHECKING:
     from sbival.diagnostics.report import Report
 
-_WIDTH = 100
+TABLE_TITLE = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
 _MOST_ROWS = 8
 _FAULT_OF = {
     "prior": "are the prior's doing, not the sampler's,",
@@ -23,94 +22,58 @@ _FAULT_OF = {
 }
 
 
-def printable(text: str) -> str:
-    """Users' text with control characters spelled out, so that a terminal only shows it."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def p_text(p_value: float) -> str:
-    """A p-value to two digits."""
-    return "< 1e-12" if p_value < 1e-12 else f"{p_value:.2g}"
-
-
-def verdict_line(report: "Report") -> str:
-    """The verdict and its reason."""
-    return f"{report.verdict.upper()}: {report.reason}"
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Rows in aligned columns."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return "\n".join(f"  {line}" for line in lines)
-
-
-def _wrapped(text: str, first: str = "", rest: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_on_hyphens=False,
-    )
-
-
-def _section(title: str, items: Iterable[str]) -> str:
-    lines = [_wrapped(item, "  - ", "    ") for item in items]
-    return "\n".join([title, *lines]) if lines else ""
-
-
-def summary(report: "Report") -> str:
-    """The verdict first, then what is wrong, the worst quantities and the limits."""
+def heading(report: "Report") -> str:
+    """The p-value and the size of the run."""
     usable = report.num_simulations - len(report.failures) - len(report.run.rejected)
     counted = "" if usable == report.num_simulations else f" ({usable:,} usable)"
-    p_value = p_text(report.p_value)
-    heading = (
-        f"{_wrapped(verdict_line(report))}\n"
-        f"p {p_value if '<' in p_value else '= ' + p_value} at level {report.level:g}; "
+    return (
+        f"{p_statement(report.p_value)} at level {report.level:g}; "
         f"{report.num_simulations:,} simulations{counted}, {report.num_draws:,} draws each, "
         f"{len(report.quantities):,} quantities"
     )
-    parts = [
-        heading,
-        _section("What is wrong", (finding.text for finding in report.diagnosis)),
-        _worst_quantities(report),
-        _section("What this run could catch", _power(report)),
-        _section("Fits", [*_failures(report), *_fit_diagnostics(report)]),
-        _section("Notes", report.notes),
-        _section("Not checked", report.unchecked if report.verdict != "fail" else ()),
-    ]
-    return "\n\n".join(part for part in parts if part)
 
 
-def _worst_quantities(report: "Report") -> str:
+def remarks(report: "Report") -> dict[str, Iterable[str]]:
+    """The titled lists that follow the table of quantities."""
+    return {
+        "What this run could catch": _power(report),
+        "Fits": [*_failures(report), *_fit_diagnostics(report)],
+        "Notes": report.notes,
+        "Not checked": report.unchecked if report.verdict != "fail" else (),
+    }
+
+
+def worst_quantities(report: "Report", most: int) -> tuple[list[list[str]], str]:
+    """A header and the first rows, if any quantity was judged, and a line on the rest."""
     judged = [(n, q, q.p_value) for n, q in report.quantities.items() if q.p_value is not None]
-    if not judged:
-        return ""
     rows = [["quantity", "p-value", "chi-square", "50/80/90/95% cover", "contraction", ""]]
-    for name, result, p_value in judged[:_MOST_ROWS]:
-        own = result.kind in ("parameter", "user")
+    for name, result, p_value in judged[:most]:
+        coverage = " ".join(f"{100 * share:3.0f}" for share in result.coverage.values())
         rows.append(
             [
                 name,
                 p_text(p_value),
                 p_text(result.chi_square_p_value),
-                " ".join(f"{100 * share:3.0f}" for share in result.coverage.values())
-                if own
-                else "",
+                coverage if result.kind in ("parameter", "user") else "",
                 f"{np.median(report.contraction[name]):.2f}" if name in report.contraction else "",
                 result.problem or "ok",
             ]
         )
-    lines = [
-        "Quantities, worst first (p-values allow for all tests; chi-square's does not)",
-        table(rows),
+    rest = [result.rejected for _, result, _ in judged[most:]]
+    more = f"and {len(rest):,} more, {sum(rest) or 'none'} of them rejected" if rest else ""
+    return rows if judged else [], more
+
+
+def summary(report: "Report") -> str:
+    """The verdict first, then what is wrong, the worst quantities and the limits."""
+    rows, more = worst_quantities(report, _MOST_ROWS)
+    parts = [
+        f"{wrapped(verdict_line(report.verdict, report.reason))}\n{heading(report)}",
+        section("What is wrong", (finding.text for finding in report.diagnosis)),
+        f"{TABLE_TITLE}\n{table(rows)}\n  {more}".rstrip() if rows else "",
+        *(section(title, items) for title, items in remarks(report).items()),
     ]
-    if rest := judged[_MOST_ROWS:]:
-        rejected = sum(result.rejected for _, result, _ in rest)
-        lines.append(f"  and {len(rest):,} more, {rejected or 'none'} of them rejected")
-    return "\n".join(lines)
+    return "\n\n".join(part for part in parts if part)
 
 
 def _power(report: "Report") -> Iterable[str]:

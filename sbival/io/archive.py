@@ -14,7 +14,7 @@ from sbival.types import Failure
 
 FORMAT_VERSION = 1
 UNFINISHED_SUFFIX = ".unfinished"
-_HEADER = "header.json"
+HEADER = "header.json"
 
 
 class DamagedFile(ValueError):
@@ -64,7 +64,7 @@ def write_archive(
 
     def write(file: IO[bytes]) -> None:
         with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(_HEADER, stamped(kind, header))
+            archive.writestr(HEADER, stamped(kind, header))
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     # The .npy format has no bfloat16 and its like; float32 holds them exactly.
@@ -83,7 +83,7 @@ def read_archive(
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                return build(unstamped(kind, bytes(arrays[_HEADER]), path), arrays)
+                return build(unstamped(kind, bytes(arrays[HEADER]), path), arrays)
         except (NewerFormat, MemoryError):
             raise
         except Exception as error:  # zipfile, zlib, json and NumPy each have their own.

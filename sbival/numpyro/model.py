@@ -10,7 +10,7 @@ import numpy as np
 import numpyro
 from numpyro import handlers
 
-from sbival import inputs
+from sbival.formatting import listed
 from sbival.numpyro import refusals, reuse
 from sbival.numpyro.bound import BoundModel, LogLikelihood, Values
 from sbival.numpyro.samplers import Samplers
@@ -79,7 +79,7 @@ class NumPyroModel(Simulator, Samplers):
             log_likelihood=LogLikelihood(bound),
         )
         if frozen := bound.sites.frozen:
-            self._notes = (f"Frozen, so that no fit can move them: {inputs.listed(frozen)}.",)
+            self._notes = (f"Frozen, so that no fit can move them: {listed(frozen)}.",)
 
     def near(
         self,

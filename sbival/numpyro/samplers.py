@@ -10,6 +10,7 @@ from numpyro import handlers
 from numpyro.infer import NUTS, Predictive, Trace_ELBO
 
 from sbival import inputs
+from sbival.formatting import listed
 from sbival.numpyro.bound import BoundModel, Values
 from sbival.numpyro.chain import run_chains
 from sbival.numpyro.sites import Model
@@ -227,9 +228,9 @@ class _ModelOfArguments(BoundModel):
         rest = {name: value for name, value in data.items() if name not in arguments}
         if unknown := [name for name in rest if name not in self.sites.observed]:
             raise ValueError(
-                f"The simulator's data hold {inputs.listed(map(repr, unknown))}, but the model has "
-                f"no such argument ({inputs.listed(self.arguments.signature.parameters)}) or "
-                f"observed site ({inputs.listed(self.sites.observed)}). Rename them."
+                f"The simulator's data hold {listed(map(repr, unknown))}, but the model has "
+                f"no such argument ({listed(self.arguments.signature.parameters)}) or "
+                f"observed site ({listed(self.sites.observed)}). Rename them."
             )
         return handlers.condition(self.with_arguments(arguments), data=rest)
 

@@ -6,9 +6,8 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from sbival.nulls import chi_square, ecdf
+from sbival.plots.style import BAND, GUIDE
 
-# From Okabe and Ito's palette, which readers of any colour vision can tell apart.
-BLUE, VERMILION, BAND = "#0072B2", "#D55E00", "0.87"
 _MOST_BINS = 20
 
 RankColumn = Int[np.ndarray, " N"]
@@ -28,7 +27,7 @@ def ecdf_difference(
     """The ECDF less the uniform one, in the band that it leaves with a chance of `level`."""
     nominal, observed, lower, upper = _curves(ranks, num_ranks, level)
     axes.fill_between(nominal, lower - nominal, upper - nominal, color=BAND, linewidth=0)
-    axes.axhline(0, color="0.5", linewidth=0.8)
+    axes.axhline(0, color=GUIDE, linewidth=0.8)
     axes.plot(nominal, observed - nominal, color=colour)
     axes.set(xlim=(0, 1), xlabel="Fractional rank of the truth", ylabel="ECDF minus uniform")
 
@@ -43,7 +42,7 @@ def rank_histogram(
     lower, upper = stats.binom.interval(1 - level / bins, len(ranks), expected / len(ranks))
     heights = np.histogram(ranks, edges)[0] / expected
     axes.stairs(upper / expected, unit * edges, baseline=lower / expected, fill=True, color=BAND)
-    axes.axhline(1, color="0.5", linewidth=0.8)
+    axes.axhline(1, color=GUIDE, linewidth=0.8)
     axes.stairs(heights, unit * edges, baseline=None, color=colour, linewidth=1.5, zorder=3)
     axes.set(xlim=(0, unit * num_ranks), xlabel="Rank of the truth", ylabel="Count over expected")
     axes.set_ylim(0, 1.1 * max(heights.max(), (upper / expected).max()))
@@ -55,6 +54,20 @@ def coverage_curve(
     """How often the region of each credibility held the truth."""
     nominal, observed, lower, upper = _curves(ranks, num_ranks, level)
     axes.fill_between(nominal, lower, upper, color=BAND, linewidth=0)
-    axes.plot([0, 1], [0, 1], color="0.5", linewidth=0.8)
+    axes.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.8)
     axes.plot(nominal, observed, color=colour)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Credibility", ylabel="Coverage")
+
+
+def interval_coverage(
+    axes: Axes, ranks: RankColumn, num_ranks: int, level: float, colour: str
+) -> None:
+    """The same for central intervals, which hold the ranks nearest to the middle."""
+    # Each rank is paired with its mirror image, so distances from the middle are uniform too.
+    # An odd number of ranks has one in the very middle, which every interval holds.
+    middle = 2 * ranks == num_ranks - 1
+    distance = np.abs(2 * ranks[~middle] - (num_ranks - 1)) - 1
+    if num_ranks < 4 or not len(distance):
+        raise ValueError("Interval coverage needs three draws a fit or more, and more simulations.")
+    coverage_curve(axes, distance // 2, num_ranks // 2, level, colour)
+    axes.set_xlabel("Credibility of the central interval")

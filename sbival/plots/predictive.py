@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from sbival import inputs
-from sbival.diagnostics.text import p_text, printable
+from sbival.formatting import p_statement, printable
 from sbival.plots import panels
-from sbival.plots.panels import BAND, BLUE, VERMILION
+from sbival.plots.style import AS_TEXT, BAND, BLUE, GUIDE, VERMILION, prepared
 from sbival.predictive import classification, pit
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.resampling import ByFold
@@ -20,19 +20,10 @@ _BAND_LABEL = "A calibrated model"
 _MOST_FOLD_LABELS = 30
 
 
-def _axes(ax: Axes | None) -> Axes:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(5, 4.5), layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
 def _against_diagonal(ax: Axes, x: Any, y: Any, lower: Any, upper: Any) -> None:
     ax.fill_between(x, lower, upper, color=BAND, linewidth=0, label=_BAND_LABEL)
     ax.vlines(x, lower, upper, color=BAND, linewidth=3, zorder=1)
-    ax.plot([0, 1], [0, 1], color="0.5", linewidth=0.8)
+    ax.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.8)
     ax.plot(x, y, "o-", color=BLUE, markersize=4, clip_on=False, label="Observed")
     ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.legend(loc="upper left", frameon=False)
@@ -52,7 +43,7 @@ def plot_reliability_diagram(
     options: dict[str, Any] = {"n_bins": n_bins, "binning": binning, "logits": logits}
     curve = classification.reliability_curve(probs, labels, **options)
     floor = classification.ece_noise_floor(probs, labels, level=level, **options)
-    used, ax = curve["bin_counts"] > 0, _axes(ax)
+    used, ax = curve["bin_counts"] > 0, prepared(ax)
     x = curve["bin_confidence"][used]
     band = floor["band_lower"][used], floor["band_upper"][used]
     _against_diagonal(ax, x, curve["bin_accuracy"][used], *band)
@@ -64,7 +55,7 @@ def plot_reliability_diagram(
     counts.tick_params(labelsize="x-small")
     ax.set_title(
         f"ECE {floor['ece']:.3f}; {floor['expected_ece']:.3f} if calibrated; "
-        f"p {p_text(floor['p_value'])}",
+        f"{p_statement(floor['p_value'])}",
         fontsize="medium",
     )
     return ax
@@ -78,11 +69,11 @@ def plot_pit_histogram(
     Uniform values leave the band, in any bin, with a chance of at most `level`.
     """
     ranks, level = pit.pit_ranks(pit_values), inputs.fraction("level", level)
-    ax = _axes(ax)
+    ax = prepared(ax)
     panels.rank_histogram(ax, ranks, pit.NUM_RANKS, level, BLUE, unit=1 / pit.NUM_RANKS)
     ax.set_xlabel("PIT")
     p_value = float(pit.pit_uniformity_pvalue(pit_values))
-    ax.set_title(f"Test of uniformity: p {p_text(p_value)}", fontsize="medium")
+    ax.set_title(f"Test of uniformity: {p_statement(p_value)}", fontsize="medium")
     return ax
 
 
@@ -97,7 +88,7 @@ def plot_quantile_calibration(
     levels, count = result["levels"], result["count"]
     inside = 1 - inputs.fraction("level", level) / len(levels)
     lower, upper = np.array(stats.binom.interval(inside, count, levels)) / count
-    ax = _axes(ax)
+    ax = prepared(ax)
     _against_diagonal(ax, levels, result["observed"], lower, upper)
     ax.set(xlabel="Level of the quantile", ylabel="Share of targets at or below it")
     error = result["mean_absolute_calibration_error"]
@@ -107,13 +98,13 @@ def plot_quantile_calibration(
 
 def plot_metric_by_fold(result: ByFold, *, label: str = "Metric", ax: Axes | None = None) -> Axes:
     """The result of `metric_by_fold`, with `label` on the vertical axis."""
-    ax, places = _axes(ax), np.arange(len(result["folds"]))
+    ax, places = prepared(ax), np.arange(len(result["folds"]))
     ax.axhline(result["overall"], color=VERMILION, linestyle="--", label="All rows")
     ax.plot(places, result["values"], "o-", color=BLUE, label="Each fold")
     shown = places[:: -(-len(places) // _MOST_FOLD_LABELS)]
     names = [f"{printable(str(result['folds'][i]))} ({result['counts'][i]:,})" for i in shown]
-    ax.set_xticks(shown, names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
+    ax.set_xticks(shown, names, rotation=45, ha="right", rotation_mode="anchor", **AS_TEXT)
     ax.set_xlabel("Fold (rows)")
-    ax.set_ylabel(printable(label), parse_math=False)
+    ax.set_ylabel(printable(label), **AS_TEXT)
     ax.legend(frameon=False)
     return ax

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sbival import inputs
+from sbival.formatting import listed
 from sbival.kernels import prediction
 from sbival.kernels.rows import map_rows, namespace
 
@@ -80,7 +81,7 @@ def quantiles_beside(quantiles: Any, y: Any) -> tuple[np.ndarray, list[Any]]:
         raise TypeError("quantiles must be a dict of level to predictions, such as {0.5: medians}.")
     if not all(isinstance(level, numbers.Real) and 0 <= float(level) <= 1 for level, _ in pairs):
         raise ValueError(
-            f"The levels in quantiles are {inputs.listed(repr(level) for level, _ in pairs)}, but "
+            f"The levels in quantiles are {listed(repr(level) for level, _ in pairs)}, but "
             "must be numbers from 0 to 1."
         )
     pairs.sort(key=lambda pair: pair[0])
@@ -92,7 +93,7 @@ def samples_beside(samples: Any, y: Any) -> Any:
     """[S, ...] as [targets, S]. The dict that `Predictive` returns will do, if it has one site."""
     if isinstance(samples, Mapping):
         if len(samples) != 1:
-            raise ValueError(f"samples has the sites {inputs.listed(samples)}. Pass one of them.")
+            raise ValueError(f"samples has the sites {listed(samples)}. Pass one of them.")
         (samples,) = samples.values()
     array = numbers_in("samples", samples)
     if array.ndim == 0 or array.shape[1:] != y.shape:

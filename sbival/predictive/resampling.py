@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sbival import inputs
+from sbival.formatting import listed
 from sbival.kernels.rows import map_rows
 from sbival.predictive import classification
 from sbival.predictive.arrays import identifiers, is_distribution
@@ -71,7 +72,7 @@ class _Evaluation:
         if isinstance(result, Mapping):
             if self._field not in result or np.ndim(result[self._field]):
                 scalars = (key for key, value in result.items() if not np.ndim(value))
-                raise ValueError(f"Choose the metric's field=, from {inputs.listed(scalars, 20)}.")
+                raise ValueError(f"Choose the metric's field=, from {listed(scalars, 20)}.")
             return float(result[self._field])
         if self._field is not None:
             raise ValueError(f"field is {self._field!r}, but the metric returns no dict.")

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from sbival import inputs
+from sbival.formatting import listed
 from sbival.predictive.arrays import identifiers
 from sbival.types import Seed
 
@@ -73,5 +74,5 @@ def check_no_leakage(calibration_groups: Any, test_groups: Any) -> None:
     if len(shared):
         raise ValueError(
             f"{len(shared):,} of the groups are in both sets, which flatters the calibration: "
-            f"{inputs.listed(map(repr, shared.tolist()), 20)}. Use split_by_group."
+            f"{listed(map(repr, shared.tolist()), 20)}. Use split_by_group."
         )

@@ -1,26 +1,19 @@
 """Deciding whether a checkpoint belongs to this run."""
 
-import importlib.metadata
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
-from sbival import __version__
 from sbival.columns import named_leaves
+from sbival.environment import versions
 from sbival.inputs import seed_number
 from sbival.simulation.job import Job
 from sbival.simulation.samplers import sampler_settings
 from sbival.types import Piece
 
 _COMPARED_FITS = 8
-
-
-def versions() -> dict[str, str]:
-    """Of the libraries that decide the numbers."""
-    numpyro = importlib.metadata.version("numpyro")
-    return {"sbival": __version__, "jax": jax.__version__, "numpyro": numpyro}
 
 
 def identity_of(job: Job) -> dict[str, Any]:

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbival import chains, inputs
+from sbival import chains
 from sbival.columns import named_leaves
+from sbival.formatting import listed
 from sbival.simulation.samplers import SiteSampler, inner_function
 from sbival.simulation.simulator import Simulator
 from sbival.types import Fit, PyTree, Sampler
@@ -33,13 +34,13 @@ def match_fit(
     extra = tuple(name for name in draws if name not in expected)
     if not shared or ((missing or extra) and not by_name):
         faults = [
-            f"{what} {inputs.listed(map(repr, names))}"
+            f"{what} {listed(map(repr, names))}"
             for what, names in (("lacks", missing), ("has the unknown", extra))
             if names
         ]
         raise ValueError(
             f"The sampler's output {' and '.join(faults)}. It must have the parameters' structure, "
-            f"with the leaves {inputs.listed(expected, 20)} (a bare array is called theta). "
+            f"with the leaves {listed(expected, 20)} (a bare array is called theta). "
             "Return anything else as sbival.Fit(draws, info)."
         )
     if fit.num_chains is not None:

@@ -11,6 +11,8 @@ import numpy as np
 
 from sbival import chains, inputs, tuning
 from sbival.columns import named_leaves, size_in_bytes
+from sbival.environment import versions
+from sbival.formatting import listed
 from sbival.simulation import identity
 from sbival.simulation.assembly import Assembly, require_memory, row_bytes
 from sbival.simulation.dispatch import Dispatcher
@@ -265,15 +267,19 @@ class Runner(contextlib.ExitStack):
         if isinstance(plan.sampler, MarkovChain):
             sampler["thinning"] = self._thinning
         unchecked = (
-            f"{inputs.listed(match.missing)}, of which the sampler returns no draws, and so the "
+            f"{listed(match.missing)}, of which the sampler returns no draws, and so the "
             "log-likelihood too."
         )
         return {
             "seed": inputs.seed_number(plan.words),
+            "num_simulations": plan.num_simulations,
             "sampler": sampler,
+            "reject_rule": plan.reject is not None,
+            "x64": bool(plan.x64),
+            "backend": jax.default_backend(),
             "batch_size": schedule.width,
             "devices": len(schedule.devices),
-            "versions": identity.versions(),
+            "versions": dict(versions()),
             "unchecked": [unchecked] if match.missing else [],
         }
 
@@ -282,11 +288,11 @@ class Runner(contextlib.ExitStack):
         if wide and self.job.fitter.program is not None and not self._plan.x64:
             yield "The sampler got float64 data as float32. Set jax_enable_x64 to keep them whole."
         if match.extra:
-            yield f"Unranked, as the simulator has no such site: {inputs.listed(match.extra)}."
+            yield f"Unranked, as the simulator has no such site: {listed(match.extra)}."
         if (width := self.job.fitter.schedule.width) != self._first_width:
             yield f"Out of device memory: the width fell from {self._first_width} to {width}."
         if self._store and self._store.damaged:
-            yield f"Damaged checkpoint pieces were redone: {inputs.listed(self._store.damaged)}."
+            yield f"Damaged checkpoint pieces were redone: {listed(self._store.damaged)}."
 
 
 def _stop_if_hopeless(pieces: list[Piece], enough: int) -> None:

@@ -19,7 +19,8 @@ from tests.helpers import SD, assert_same, sampler, simulator
 
 SAMPLES = pathlib.Path(__file__).parent / "samples"
 SLOW_RUN = """
-import sys, time, jax, numpy as np, sbival
+import signal, sys, time, jax, numpy as np, sbival
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 from sbival.io import checkpoint
 from tests.helpers import sampler, simulator
 checkpoint._FLUSH_SECONDS = 0  # So that kills land in writes too.

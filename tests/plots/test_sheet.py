@@ -27,5 +27,5 @@ def test_names_are_never_parsed_as_maths():
 
 
 def test_unknown_quantities_are_refused():
-    with pytest.raises(ValueError, match=r"choose from theta\[0\]"):
+    with pytest.raises(ValueError, match=r"choose from .*theta\[0\]"):
         helpers.check_arrays(0).plot(["tau"])

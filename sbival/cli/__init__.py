@@ -1,0 +1,29 @@
+"""The command line: parse, call, print."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from sbival.cli.mistakes import explain
+from sbival.cli.options import parse
+
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. A crash never looks like a verdict."""
+    options = parse(arguments)
+    try:
+        from sbival.cli import commands  # Loads JAX, which --help should not wait for.
+
+        return commands.execute(options)
+    except KeyboardInterrupt:
+        resumes = " The same command resumes." if getattr(options, "checkpoint", None) else ""
+        print(f"sbival: stopped.{resumes}", file=sys.stderr)
+        return _INTERRUPTED
+    except (Exception, SystemExit) as error:  # A user's file may call sys.exit.
+        if options.traceback:
+            traceback.print_exc()
+        print(f"sbival: error: {explain(error)}", file=sys.stderr)
+        return _BAD_INPUT

@@ -1,0 +1,92 @@
+"""What each command calls and prints."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+import sbival
+from sbival.cli.options import SAMPLER_FLAGS
+
+_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+def execute(options: Namespace) -> int:
+    """Run the command, and return its exit status."""
+    sbival.tune_jax(cache=True)
+    if options.command == "demo":
+        return _demo(options)
+    judge = {"run": _run, "check": _check, "predictive": _predictive}[options.command]
+    # What the user's own code prints must not get into the report.
+    with contextlib.redirect_stdout(sys.stderr):
+        report = judge(options)
+    report = dataclasses.replace(report, settings={"command": options.typed, **report.settings})
+    print(json.dumps(report.to_dict(), indent=1) if options.json else report)
+    if options.html:
+        from sbival.plots import pages
+
+        page = pages.predictive_page if options.command == "predictive" else pages.report_page
+        page(report).write(options.html)
+    return _STATUS[report.verdict]
+
+
+def _picked(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def _criteria(options: Namespace) -> dict[str, Any]:
+    return _picked(options, "seed", "level", "tolerance", "max_failed")
+
+
+def _run(options: Namespace) -> Any:
+    from sbival.cli.targets import load_target
+
+    settings = _picked(options, *SAMPLER_FLAGS)
+    simulator, sampler = load_target(options.target, options.data, options.sampler, settings)
+    return sbival.validate(
+        simulator,
+        sampler,
+        **_picked(options, "num_simulations", "checkpoint", "stop_early"),
+        **_criteria(options),
+    )
+
+
+def _check(options: Namespace) -> Any:
+    from sbival.io.numpy_files import is_saved_run
+
+    about_files = _picked(options, "truth", "data", "axes")
+    if options.truth is not None:
+        run = sbival.read_draws(options.draws, **about_files)
+    elif not about_files and len(options.draws) == 1 and is_saved_run(options.draws[0]):
+        run = sbival.load_run(options.draws[0])
+    else:
+        raise ValueError("--truth FILE is needed, unless --draws alone names a saved run.")
+    if options.num_chains and run.num_chains not in (None, options.num_chains):
+        raise ValueError(f"The draws come in {run.num_chains} chains. Leave out --num-chains.")
+    return sbival.check(run, num_chains=options.num_chains, **_criteria(options))
+
+
+def _predictive(options: Namespace) -> Any:
+    from sbival.io.predictions import read_predictions
+    from sbival.predictive.verdict import judge_predictions
+
+    predictions = read_predictions(
+        options.file, columns=dict(options.columns), interval_level=options.interval_level
+    )
+    return judge_predictions(predictions, level=options.level, seed=options.seed)
+
+
+def _demo(options: Namespace) -> int:
+    from sbival import demo
+
+    for form in demo.FORMS:
+        print(f"=== Eight schools, {form}, with NUTS ===\n", flush=True)
+        start = time.perf_counter()
+        report = demo.validate_form(form, **_picked(options, "num_simulations", "seed"))
+        print(f"{report}\n\nThat took {time.perf_counter() - start:.0f} s.\n", flush=True)
+    report.plot().savefig(options.plot, dpi=150)
+    print(f"The plot of the centred form is in {options.plot}")
+    return 0

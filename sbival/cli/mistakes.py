@@ -1,0 +1,33 @@
+"""An exception as one message."""
+
+import pathlib
+import sysconfig
+import traceback
+
+import sbival
+from sbival.formatting import printable
+
+_PACKAGE = str(pathlib.Path(sbival.__file__).parent)
+_LIBRARIES = (_PACKAGE, "<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_EXPLAINED = (ValueError, TypeError, RuntimeError, ImportError, MemoryError, OSError)
+
+
+def explain(error: BaseException) -> str:
+    """With the last line of the user's own code that it came through, if any."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        f for f in frames if f.filename.endswith(".py") and not f.filename.startswith(_LIBRARIES)
+    ]
+    message = str(error)
+    if isinstance(error, SystemExit):
+        message = (
+            'the file called sys.exit. Put its script part under `if __name__ == "__main__":`.'
+        )
+    elif not message or not isinstance(error, _EXPLAINED):
+        message = f"{type(error).__name__}: {message}"
+    # JAX adds a note about its filtered traceback, which is not shown here.
+    notes = [note for note in getattr(error, "__notes__", ()) if "JAX_TRACEBACK" not in note]
+    if own:
+        notes.append(f"It came through {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}")
+    lines = "\n".join([message, *notes]).splitlines()
+    return "\n".join(printable(line) for line in lines if not line.startswith(("Traceback", "  ")))

@@ -1,0 +1,150 @@
+"""The commands and their flags. Nothing here loads JAX."""
+
+import argparse
+import pathlib
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sbival
+
+_STATUS = "Exit status: 0 pass, 1 fail, 2 bad input, 3 inconclusive."
+SAMPLER_FLAGS = ("num_warmup", "num_samples", "thinning", "num_chains", "target_accept_prob")
+
+
+def _checked(convert: Callable[[str], Any], holds: Callable[[Any], Any], wanted: str) -> Callable:
+    def parse_one(text: str) -> Any:
+        try:
+            if holds(value := convert(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return parse_one
+
+
+def _output(*suffixes: str) -> Callable:
+    """Checked before the work, which may be long."""
+
+    def holds(path: pathlib.Path) -> bool:
+        return path.parent.is_dir() and not path.is_dir() and path.suffix.lower() in suffixes
+
+    return _checked(pathlib.Path, holds, f"a {' or '.join(suffixes)} file in a folder that exists")
+
+
+_count = _checked(int, lambda n: n > 0, "a whole number above 0")
+_seed = _checked(int, lambda n: 0 <= n < 2**64, "a whole number from 0 to 2**64 - 1")
+_fraction = _checked(float, lambda x: 0 < x < 1, "a number between 0 and 1")
+_pair = _checked(lambda text: text.split("=", 1), lambda p: len(p) == 2 and all(p), "NAME=COLUMN")
+_image = _output(".png", ".pdf", ".svg")
+
+
+def _command(commands: Any, name: str, about: str, *, judges: bool = True) -> Callable[..., Any]:
+    parser = commands.add_parser(
+        name, help=about, description=about, epilog=_STATUS if judges else None, allow_abbrev=False
+    )
+    add = parser.add_argument_group("common options").add_argument
+    add("--seed", type=_seed, default=0, help="default 0")
+    if judges:
+        add("--level", type=_fraction, default=0.01, help="false-alarm rate (default 0.01)")
+        add("--json", action="store_true", help="print the report as JSON, and nothing else")
+        add("--html", type=_output(".html", ".htm"), metavar="FILE", help="write a page with plots")
+    add("--traceback", action="store_true", help="show where an error came from")
+    return parser.add_argument
+
+
+def _add_criteria(add: Callable[..., Any]) -> None:
+    add("--tolerance", type=_fraction, help="bias (in sd) and relative error of spread to accept")
+    add(
+        "--max-failed",
+        type=_checked(float, lambda x: 0 <= x <= 1, "a share from 0 to 1"),
+        default=0.01,
+        metavar="SHARE",
+        help="of the fits, beyond which a pass is inconclusive (default 0.01)",
+    )
+
+
+def _add_size(add: Callable[..., Any]) -> None:
+    add("-n", "--num-simulations", type=_count, default=1000, metavar="N", help="default 1000")
+
+
+def _add_run(commands: Any) -> None:
+    add = _command(commands, "run", "validate a NumPyro model, or a simulator with its sampler")
+    add("target", metavar="FILE.py:NAME", help="a NumPyro model, or an sbival.Simulator")
+    add("--data", type=pathlib.Path, metavar="FILE", help="the model's arguments, as JSON or npz")
+    add(
+        "--sampler",
+        metavar="NAME",
+        help="nuts (the default for NumPyro), hmc, barker or svi; a name in the same file (the "
+        "default for a Simulator is `sampler`); or FILE.py:NAME",
+    )
+    _add_size(add)
+    add("--checkpoint", type=pathlib.Path, metavar="FOLDER", help="keep fits there, and resume")
+    add("--stop-early", action="store_true", help="stop as soon as failure is certain")
+    _add_criteria(add)
+    add("--num-warmup", type=int, metavar="STEPS", help="of MCMC (default 500)")
+    add("--num-samples", type=_count, metavar="STEPS", help="by default a pilot chooses")
+    add("--thinning", type=_count, metavar="STEPS", help="by default a pilot chooses")
+    add("--num-chains", type=_count, metavar="CHAINS", help="default 1")
+    add("--target-accept-prob", type=_fraction, metavar="P", help="of nuts or hmc (default 0.8)")
+
+
+def _add_check(commands: Any) -> None:
+    add = _command(commands, "check", "judge posterior draws that were made elsewhere")
+    add(
+        "--draws",
+        nargs="+",
+        required=True,
+        metavar="FILE",
+        help="npy, npz, CSV, Parquet, CmdStan CSV or ArviZ netCDF: one file with all fits, or a "
+        "folder or several files with one each; or a saved run",
+    )
+    add("--truth", metavar="FILE", help="each simulation's parameters; a saved run has its own")
+    add("--data", metavar="FILE", help="each simulation's data, which make the check sharper")
+    add("--axes", metavar="ORDER", help="of npy or npz draws: NSD (default), or SND as in sbi")
+    add("--num-chains", type=_count, metavar="CHAINS", help="declare MCMC draws, to be thinned")
+    _add_criteria(add)
+
+
+def _add_predictive(commands: Any) -> None:
+    add = _command(commands, "predictive", "test whether a table of predictions is calibrated")
+    add(
+        "file",
+        type=pathlib.Path,
+        metavar="FILE",
+        help="CSV or Parquet with the column y, and one of: sample_0, sample_1...; q0.05, q0.5...; "
+        "mean and sd; lower and upper; p, or p_0, p_1...; logit, or logit_0, logit_1...",
+    )
+    add(
+        "--columns",
+        nargs="+",
+        type=_pair,
+        default=[],
+        metavar="NAME=COLUMN",
+        help="where the table has other names, such as y=price mean=estimate",
+    )
+    add("--interval-level", type=_fraction, metavar="P", help="what lower and upper promise")
+
+
+def _add_demo(commands: Any) -> None:
+    about = "validate NUTS on eight schools, in a form that works and in one that does not"
+    add = _command(commands, "demo", about, judges=False)
+    _add_size(add)
+    add(
+        "--plot", type=_image, default="sbival-demo.png", metavar="FILE", help="default %(default)s"
+    )
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """The options, with the command as it was typed in `typed`. Bad flags exit with 2."""
+    parser = argparse.ArgumentParser(
+        prog="sbival", description="Is my Bayesian inference right?", epilog=_STATUS
+    )
+    parser.add_argument("--version", action="version", version=f"sbival {sbival.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for add in (_add_run, _add_check, _add_predictive, _add_demo):
+        add(commands)
+    words = sys.argv[1:] if arguments is None else arguments
+    return parser.parse_args(words, argparse.Namespace(typed=shlex.join(["sbival", *words])))

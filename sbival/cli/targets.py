@@ -1,0 +1,87 @@
+"""From FILE.py:NAME to a simulator and its sampler."""
+
+import importlib.util
+import inspect
+import pathlib
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from sbival.formatting import listed
+from sbival.io.numpy_files import read_arguments
+from sbival.simulation.simulator import Simulator
+from sbival.types import Sampler
+
+_BUILT_IN = ("nuts", "hmc", "barker", "svi")
+
+
+def _load(reference: str) -> tuple[ModuleType, str]:
+    """Import the file as a script would be run, with its folder on the path, but not as main."""
+    file, _, name = reference.rpartition(":")
+    if not file.endswith(".py") or not name:
+        raise ValueError(f"{reference!r} must name a Python file and a name in it: model.py:model.")
+    if not (path := pathlib.Path(file).resolve()).is_file():
+        raise ValueError(f"{file}: there is no such file.")
+    spec: Any = importlib.util.spec_from_file_location(f"sbival_target_{path.stem}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    spec.loader.exec_module(module)
+    return module, name
+
+
+def _member(module: ModuleType, name: str, remedy: str = "") -> Any:
+    if not hasattr(module, name):
+        own = [
+            key
+            for key, value in vars(module).items()
+            if isinstance(value, Simulator) or getattr(value, "__module__", "") == module.__name__
+        ]
+        raise ValueError(f"{module.__file__} has no {name!r}; it has: {listed(own)}.{remedy}")
+    return getattr(module, name)
+
+
+def _from_function(model: Callable[..., Any], name: str, data: pathlib.Path | None) -> Simulator:
+    from sbival.numpyro.model import from_numpyro
+
+    if not callable(model):
+        raise TypeError(
+            f"{name} is a {type(model).__name__}, but must be a NumPyro model or a Simulator."
+        )
+    arguments = {} if data is None else read_arguments(data)
+    try:
+        inspect.signature(model).bind(**arguments)
+    except TypeError as error:
+        raise TypeError(
+            f"{name}{inspect.signature(model)} cannot be called with "
+            f"{listed(arguments) or 'no arguments'}: {error}. --data FILE gives them by name."
+        ) from None
+    return from_numpyro(model, **arguments)
+
+
+def load_target(
+    target: str, data: pathlib.Path | None, sampler: str | None, options: dict[str, Any]
+) -> tuple[Simulator, Sampler]:
+    """`options` are for a built-in sampler."""
+    module, name = _load(target)
+    simulator = _member(module, name)
+    if not isinstance(simulator, Simulator):
+        simulator = _from_function(simulator, name, data)
+    elif data is not None:
+        raise ValueError(f"{name} is a Simulator, which makes its own data. Leave out --data.")
+
+    of_numpyro = hasattr(simulator, "nuts")
+    sampler = sampler or ("nuts" if of_numpyro else "sampler")
+    built_in = of_numpyro and sampler in _BUILT_IN
+    if options and (not built_in or sampler == "svi"):
+        flags = listed("--" + option.replace("_", "-") for option in options)
+        raise ValueError(f"{flags} can set only nuts, hmc and barker, not {sampler}. Leave it out.")
+    if built_in:
+        from sbival.numpyro.presets import preset_sampler
+
+        return simulator, preset_sampler(simulator, sampler, options)
+    if ":" in sampler:
+        module, sampler = _load(sampler)
+    others = f", or choose from {listed(_BUILT_IN)}" if of_numpyro else ""
+    remedy = f" Give --sampler the name of a function sampler(key, data){others}."
+    return simulator, _member(module, sampler, remedy)

@@ -1,0 +1,30 @@
+"""What is installed: the versions behind a result, and the optional libraries."""
+
+import functools
+import importlib
+import importlib.metadata
+import platform
+from typing import Any
+
+from sbival import __version__
+
+_EXTRAS = {"tables": ("pandas", "pyarrow"), "arviz": ("xarray", "h5netcdf", "h5py")}
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Of everything that decides the numbers."""
+    libraries = {name: importlib.metadata.version(name) for name in ("jax", "numpyro", "numpy")}
+    return {"sbival": __version__, **libraries, "python": platform.python_version()}
+
+
+def optional(name: str) -> Any:
+    """A module of one of the extras, or an error with the command that installs it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        extra = next(extra for extra, names in _EXTRAS.items() if name.split(".")[0] in names)
+        raise ImportError(
+            f"This needs {name}, from the extra sbival[{extra}]. Install it with: "
+            f"pip install {' '.join(_EXTRAS[extra])}"
+        ) from error

@@ -1,0 +1,36 @@
+"""Which of a report's quantities a plot shows."""
+
+from collections.abc import Collection
+
+from sbival.diagnostics.report import Report
+from sbival.formatting import listed
+
+TARP_NAMES = ("tarp", "tarp_data")
+
+
+def worst_first(report: Report) -> list[str]:
+    """All quantities. Rejected parameters lead: they say more than those that they drag along."""
+    if not isinstance(report, Report):
+        raise TypeError(
+            f"A Report is needed, from validate or check, not a {type(report).__name__}."
+        )
+    if not report.ranks:
+        raise ValueError(f"There are no ranks to plot: {report.reason}")
+    results = report.quantities
+    return sorted(results, key=lambda n: not (results[n].rejected and n in report.estimates))
+
+
+def chosen(report: Report, name: str | None, *, kinds: Collection[str] = ()) -> str:
+    """The quantity of this name, or else the worst, among those of these kinds."""
+    names = [n for n in worst_first(report) if not kinds or report.quantities[n].kind in kinds]
+    if not names or (name is not None and name not in names):
+        raise ValueError(
+            f"This plot cannot show {name!r}; choose from {listed(sorted(names), 30)}."
+        )
+    return names[0] if name is None else name
+
+
+def tarp_names(report: Report) -> list[str]:
+    """The TARP quantities, under the names that they have if a parameter took theirs."""
+    joint = [name for name in report.ranks if report.quantities[name].kind == "joint"]
+    return [name for name in joint if name.split()[0] in TARP_NAMES]

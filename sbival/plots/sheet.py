@@ -1,0 +1,44 @@
+"""`Report.plot`: the worst quantities in one figure."""
+
+from matplotlib.figure import Figure
+
+from sbival.diagnostics.report import Report
+from sbival.formatting import printable, verdict_line
+from sbival.plots.calibration import plot_ecdf_difference, plot_rank_histogram, plot_tarp
+from sbival.plots.selection import tarp_names, worst_first
+from sbival.plots.style import LooseFigure
+
+_DEFAULT_COLUMNS = 4
+
+
+def plot_report(report: Report, names: list[str] | None) -> Figure:
+    """A column of ECDF difference and histogram for each quantity, and one for TARP."""
+    worst, tarp = worst_first(report), tarp_names(report)
+    if names is None:
+        names = [name for name in worst if name not in tarp][:_DEFAULT_COLUMNS]
+    names = [names] if isinstance(names, str) else list(names)
+    if not names:
+        raise ValueError("quantities is empty. Name at least one, or leave it out for the worst.")
+
+    columns = len(names) + bool(tarp)
+    figure = LooseFigure(max(7, 2.9 * columns), 5.8)
+    grid = figure.subplots(2, columns, squeeze=False)
+    for column, name in enumerate(names):
+        plot_ecdf_difference(report, name, ax=grid[0, column])
+        plot_rank_histogram(report, name, ax=grid[1, column]).set_title("")
+    for row, name in enumerate(tarp):
+        plot_tarp(report, name, ax=grid[row, -1])
+    if len(tarp) == 1:
+        grid[1, -1].remove()
+    finding = f" {printable(report.diagnosis[0].text)}" if report.diagnosis else ""
+    # Wrapping measures the text as maths whatever parse_math says, so dollars are escaped.
+    title = (verdict_line(report.verdict, report.reason) + finding).replace("$", r"\$")
+    figure.suptitle(title, wrap=True, usetex=False)
+    figure.supxlabel(
+        f"With a right posterior, each line stays in its grey band {100 * (1 - report.level):g}% "
+        "of the time. The p-values allow for all tests together.",
+        fontsize="small",
+        wrap=True,
+        usetex=False,
+    )
+    return figure

@@ -1,0 +1,195 @@
+"""One verdict on a set of predictions. Rows are taken to be independent."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special, stats
+
+from sbival import formatting, inputs
+from sbival.environment import versions
+from sbival.predictive import classification, intervals, pit, regression, scores
+from sbival.predictive.report import calibration_metrics_report
+from sbival.types import Verdict
+
+Form = Literal["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]
+FORMAT_VERSION = 1
+_FEWEST_ROWS = 20
+_LEAST_LEVEL = 1e-4
+_CLEAR = 3
+"""Standard errors that a fault needs to be named."""
+
+
+class Predictions(NamedTuple):
+    """Targets, and the arguments that the metrics of this form take."""
+
+    form: Form
+    y: Float[np.ndarray, " N"]
+    values: Any
+    notes: tuple[str, ...] = ()
+
+
+class _Tested(NamedTuple):
+    test: str
+    p_value: float
+    faults: list[str]
+    metrics: Mapping[str, Any]
+    evidence: Mapping[str, tuple]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class PredictiveReport:
+    """As `Report`. `evidence` holds the arguments of the plot that goes with the test."""
+
+    verdict: Verdict
+    reason: str
+    p_value: float
+    level: float
+    num_rows: int
+    form: Form
+    test: str
+    diagnosis: tuple[str, ...]
+    metrics: Mapping[str, float]
+    notes: tuple[str, ...]
+    settings: Mapping[str, Any]
+    evidence: Mapping[str, tuple]
+
+    @property
+    def heading(self) -> str:
+        """The p-value and what it is of."""
+        p_value = formatting.p_statement(self.p_value)
+        return f"{p_value} at level {self.level:g}; {self.num_rows:,} rows; {self.test}"
+
+    @property
+    def metric_rows(self) -> list[list[str]]:
+        """The metrics under a header."""
+        return [["metric", "value"], *([name, f"{x:.4g}"] for name, x in self.metrics.items())]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for `json.dump`."""
+        fields = {name: value for name, value in vars(self).items() if name != "evidence"}
+        return formatting.json_values({"format_version": FORMAT_VERSION} | fields)
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{formatting.verdict_line(self.verdict, self.reason)}\n{self.heading}",
+            formatting.section("What is wrong", self.diagnosis),
+            formatting.table(self.metric_rows),
+            formatting.section("Notes", self.notes),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+
+def judge_predictions(given: Predictions, *, level: float, seed: int) -> PredictiveReport:
+    """Test calibration in the way that suits the form of the predictions."""
+    level, (form, y, values, notes) = inputs.fraction("level", level), given
+    if form in ("probabilities", "logits"):
+        tested = _of_classes(values, y, form == "logits", level, seed)
+    elif form == "samples":
+        metrics = calibration_metrics_report(values, y, key=seed)
+        tested = _of_pit(pit.pit_values(values, y, key=seed), metrics)
+    elif form == "gaussian":
+        tested = _of_gaussians(y, *values)
+    elif form == "quantiles":
+        tested = _of_quantiles(values, y)
+    else:
+        tested = _of_intervals(y, *values)
+    verdict: Verdict = "pass"
+    reason = "no miscalibration was found."
+    if tested.p_value <= level:
+        verdict, reason = "fail", "the predictions are not calibrated."
+    elif len(y) < _FEWEST_ROWS:
+        verdict, reason = "inconclusive", f"fewer than {_FEWEST_ROWS} rows can show little."
+    limits = "Rows were taken to be independent. Calibrated predictions may still be too vague."
+    return PredictiveReport(
+        verdict=verdict,
+        reason=reason,
+        p_value=float(tested.p_value),
+        level=level,
+        num_rows=len(y),
+        form=form,
+        test=tested.test,
+        diagnosis=tuple(tested.faults or ["The cause is unclear."]) if verdict == "fail" else (),
+        metrics={name: float(x) for name, x in tested.metrics.items() if np.ndim(x) == 0},
+        notes=(*notes, limits),
+        settings={"seed": seed, "level": level, "versions": dict(versions())},
+        evidence=tested.evidence,
+    )
+
+
+def _of_pit(values: Any, metrics: Mapping[str, Any]) -> _Tested:
+    z = special.ndtri(np.clip(values, 1e-6, 1 - 1e-6))
+    faults = []
+    if abs(z.mean()) * math.sqrt(len(z)) > _CLEAR * max(1, z.std()):
+        side = "low" if z.mean() > 0 else "high"
+        faults.append(f"The predictions are too {side}, by {abs(z.mean()):.2g} of their sd.")
+    if abs(z.std() - 1) * math.sqrt(2 * len(z)) > _CLEAR:
+        width = "narrow" if z.std() > 1 else "wide"
+        faults.append(f"They are too {width}: errors scatter {z.std():.2g} times as far as stated.")
+    shown = {name: x for name, x in metrics.items() if name not in ("count", "pit_p_value")}
+    p_value = float(pit.pit_uniformity_pvalue(values))
+    return _Tested("exact ECDF test of the PIT", p_value, faults, shown, {"pit": (values,)})
+
+
+def _of_gaussians(y: Any, mean: Any, sd: Any) -> _Tested:
+    z, reach = (y - mean) / sd, special.ndtri(0.95) * sd
+    metrics = {
+        **regression.calibration_score(y, mean, sd),
+        **intervals.interval_coverage(mean - reach, mean + reach, y, level=0.9),
+        "interval_level": 0.9,
+        **regression.point_errors(mean, y),
+        "crps": scores.crps_gaussian(y, mean, sd).mean(),
+        "negative_log_likelihood": -stats.norm.logpdf(y, mean, sd).mean(),
+    }
+    return _of_pit(special.ndtr(z), metrics)
+
+
+def _of_quantiles(quantiles: Mapping[float, Any], y: Any) -> _Tested:
+    """A target that ties with its quantile counts on whichever side favours the model."""
+    metrics = calibration_metrics_report(quantiles, y)
+    levels, count = metrics["levels"], metrics.pop("count")
+    below = np.array([np.count_nonzero(y < quantiles[level]) for level in levels])
+    too_few = stats.binom.cdf((metrics["observed"] * count).round(), count, levels)
+    tails = np.minimum(too_few, stats.binom.sf(below - 1, count, levels))
+    worst = tails.argmin()
+    fault = (
+        f"{metrics['observed'][worst]:.1%} of the targets lie at or below the {levels[worst]:g} "
+        "quantile."
+    )
+    p_value = min(1, 2 * len(levels) * tails[worst])
+    evidence = {"quantiles": (quantiles, y)}
+    return _Tested("exact binomial test of each quantile", p_value, [fault], metrics, evidence)
+
+
+def _of_intervals(y: Any, lower: Any, upper: Any, promised: float) -> _Tested:
+    metrics = intervals.interval_coverage(lower, upper, y, level=promised)
+    p_value = float(intervals.coverage_test(lower, upper, y, level=promised)["p_value"])
+    fault = f"The intervals hold {metrics['picp']:.1%} of the targets, and promise {promised:.1%}."
+    return _Tested("exact binomial test of too little coverage", p_value, [fault], metrics, {})
+
+
+def _of_classes(values: Any, labels: Any, logits: bool, level: float, seed: int) -> _Tested:
+    if level < _LEAST_LEVEL:
+        raise ValueError(
+            f"level is {level:g}, but this test resolves only {_LEAST_LEVEL:g} or more."
+        )
+    log_loss = scores.log_loss(values, labels, logits=logits)
+    if logits:
+        values = special.expit(values) if values.ndim == 1 else special.softmax(values, axis=1)
+    resamples = max(2000, math.ceil(5 / level))
+    floor = classification.ece_noise_floor(values, labels, num_resamples=resamples, seed=seed)
+    metrics = {
+        "ece": floor["ece"],
+        "expected_ece": floor["expected_ece"],
+        "brier_score": scores.brier_score(values, labels),
+        "log_loss": log_loss,
+    }
+    fault = (
+        f"The probabilities are off by {floor['ece']:.3f} on average, where a calibrated model's "
+        f"would be off by {floor['expected_ece']:.3f}."
+    )
+    evidence = {"classes": (values, labels)}
+    return _Tested("ECE against its noise floor", floor["p_value"], [fault], metrics, evidence)

@@ -1,0 +1,69 @@
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+import sbival
+from sbival import plots
+from tests import helpers
+
+DRAWS, TRUTH, Y = helpers.arrays(0, spread=[1, 0.6])
+
+
+@pytest.fixture(scope="module")
+def report():
+    return sbival.check(DRAWS, TRUTH, data=Y)
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+def test_each_plot_takes_and_returns_axes_and_changes_no_setting(name, report):
+    before, ax = dict(matplotlib.rcParams), Figure().subplots()
+    assert getattr(plots, name)(report, ax=ax) is ax
+    assert ax.lines and ax.get_xlabel()
+    pyplot.close(getattr(plots, name)(report).figure)
+    assert dict(matplotlib.rcParams) == before
+
+
+def test_the_points_are_those_of_plain_numpy(report):
+    def drawn(plot):
+        return plot(report, ax=Figure().subplots()).lines[-1].get_xydata().T
+
+    draws, truth = DRAWS[..., 1], TRUTH[:, 1]
+    mean, sd, ordered = draws.mean(1), draws.std(1, ddof=1), np.sort(draws)
+    np.testing.assert_allclose(drawn(plots.plot_recovery), [truth, mean])
+    expected = [1 - sd**2 / truth.var(), (mean - truth) / sd]
+    np.testing.assert_allclose(drawn(plots.plot_contraction), expected)
+    nominal, covered = drawn(plots.plot_interval_coverage)
+    assert (nominal[40], covered[40]) == (
+        0.8,
+        np.mean((ordered[:, 9] < truth) & (truth < ordered[:, 89])),
+    )
+    assert drawn(plots.plot_tarp)[1][50] == np.mean(report.ranks["tarp"] < 50)
+
+
+def test_the_overview_of_500_quantities_shows_the_worst():
+    report = helpers.check_arrays(0, total=100, size=500, num_draws=19, bias=np.arange(500) == 321)
+    ax = plots.plot_overview(report, ax=Figure().subplots())
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert (len(labels), labels[0]) == (15, "theta[321]")
+    assert "of 506 quantities rejected; the worst 15" in ax.get_title()
+
+
+def test_names_stay_text_in_every_plot():
+    name = r"$\nosuchcommand{$"
+    report = sbival.check(*({name: x[..., 1], "b": x[..., 0]} for x in (DRAWS, TRUTH)))
+    figure = Figure()
+    for plot, ax in zip(plots.__all__, figure.subplots(len(plots.__all__)), strict=True):
+        getattr(plots, plot)(report, ax=ax)
+    figure.savefig(io.BytesIO(), format="png")
+    assert figure.axes[0].get_title() == name
+
+
+def test_wrong_arguments_are_refused(report):
+    with pytest.raises(ValueError, match=r"choose from theta\[0\], theta\[1\]\."):
+        plots.plot_recovery(report, "tarp")
+    with pytest.raises(TypeError, match="A Report is needed"):
+        plots.plot_tarp(report.run)
