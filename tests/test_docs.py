@@ -1,21 +1,51 @@
 import pathlib
 import re
+import shlex
+import sys
 
 import pytest
 
+import sbival
+from sbival import cli, plots, predictive
+
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
-}
+BLOCK = re.compile(r"```(python|console|\w+ title=\S+)\n(.*?)```", re.S)
+EXAMPLES = {page.name: BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
+
+
+def run_commands(transcript, capsys):
+    """Each line under a command must begin a line of its output."""
+    for entry in re.split(r"(?m)^\$ ", transcript)[1:]:
+        command, *shown = entry.splitlines()
+        program, *words = shlex.split(command)
+        assert (program, bool(shown)) == ("sbival", True)
+        capsys.readouterr()
+        cli.main(words)
+        printed = "".join(capsys.readouterr())
+        assert all(f"\n{line.removesuffix('...')}" in f"\n{printed}" for line in shown), printed
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
-def test_the_examples_run_and_their_assertions_hold(page, tmp_path, monkeypatch):
+def test_the_examples_run_and_their_assertions_hold(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(EXAMPLES[page])
-    assert "assert" in code
-    exec(compile(code, page, "exec"), {"__name__": "example"})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert any(kind == "console" or "assert" in code for kind, code in EXAMPLES[page])
+    names = {"__name__": "example"}
+    for kind, code in EXAMPLES[page]:
+        if kind == "console":
+            run_commands(code, capsys)
+        elif kind == "python":
+            exec(compile(code, page, "exec"), names)
+        else:
+            pathlib.Path(kind.split("=")[1]).write_text(code, "utf-8")
+    for name in [name for name in names if name.startswith("test_")]:
+        names[name]()
+
+
+def test_the_api_page_names_everything_public():
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    assert {*sbival.__all__, *plots.__all__, *predictive.__all__} <= named
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -35,6 +35,8 @@ _SUGGESTIVE = 2.6
 """Standard errors that name the cause of a failure; a second cause needs `_CONVINCING`."""
 _CONVINCING = 4.0
 _HARMFUL_TIME = 3.0
+_SIDE_EFFECTS = ("correlation", "data_dependent_bias")
+"""What autocorrelation can pass for, besides narrowness."""
 
 
 class Finding(NamedTuple):
@@ -148,10 +150,7 @@ class Diagnoser:
         if self._ignores_data(rejected):
             text = "The sampler ignores the data: its draws look alike for every data set."
             return (Finding("ignores_data", text, tuple(self._names[: self._size])),)
-        by_kind: dict[str, Weighed] = {}
-        for weighed in sorted([*self._single(rejected), *self._shared()], key=lambda w: w[0]):
-            by_kind[weighed[1].kind] = weighed
-        findings = [finding for _, finding in _best_first(list(by_kind.values()))]
+        findings = self._likeliest(rejected)
         if autocorrelation_time > _HARMFUL_TIME:
             thinning = thinning_for(autocorrelation_time)
             text = (
@@ -163,9 +162,11 @@ class Diagnoser:
             inflation = 1 + 4 * autocorrelation_time / num_ranks + 4 * math.sqrt(2 / total)
             underestimated = autocorrelation_time > num_ranks / 15
             mimicked = not findings or (
-                findings[0].kind in ("too_narrow", "correlation", "data_dependent_bias")
+                findings[0].kind in ("too_narrow", *_SIDE_EFFECTS)
                 and ((findings[0].size or 1) ** -2 < inflation or underestimated)
             )
+            if mimicked:
+                findings = [finding for finding in findings if finding.kind not in _SIDE_EFFECTS]
             place = 0 if mimicked else len(findings)
             findings.insert(place, Finding("autocorrelation", text, size=thinning))
         if not findings:
@@ -177,6 +178,22 @@ class Diagnoser:
             )
             findings.append(Finding("unclear", text, names))
         return tuple(findings)
+
+    def _likeliest(self, rejected: np.ndarray) -> list[Finding]:
+        """One finding of each kind that the evidence supports."""
+        by_kind = {
+            finding.kind: (evidence, finding) for evidence, finding in self._single(rejected)
+        }
+        for evidence, finding in self._shared():
+            own_evidence, own = by_kind.get(finding.kind, (-math.inf, finding))
+            if evidence >= own_evidence:
+                # A bias that is plain in one parameter is best told by that one's name.
+                plain = finding.kind == "bias" and own_evidence > _CONVINCING
+                by_kind[finding.kind] = (evidence, own if plain else finding)
+        findings = [finding for _, finding in _best_first(list(by_kind.values()))]
+        # A wrong spread moves the correlation quantity too, so as a second cause it needs backing.
+        backed = self._table.correlation_gap > 0
+        return findings[:1] + [f for f in findings[1:] if backed or f.kind != "correlation"]
 
     def _ignores_data(self, rejected: np.ndarray) -> bool:
         """Draws that never move are right if the data say nothing, so the data must be seen to."""
@@ -247,7 +264,9 @@ class Diagnoser:
         shrinkage = self._joint_evidence("shrinkage")
         pull = "too much" if shrinkage > 0 else "too little"
         text = f"The bias depends on the data: estimates are pulled {pull} to the prior's centre."
-        yield abs(shrinkage), Finding("data_dependent_bias", text, names)
+        # A plain bias moves every estimate off the prior's centre, which looks the same.
+        if evidence < max(_CONVINCING, abs(shrinkage) / 2):
+            yield abs(shrinkage), Finding("data_dependent_bias", text, names)
 
         marginal = np.abs([effects.bias_evidence[:size], effects.spread_evidence[:size]]).max()
         fine = max(_discounted(marginal, 2 * size), abs(excess)) < _SUGGESTIVE

@@ -48,6 +48,7 @@ class RankTable:
     moments: Moments | None = None
     features: Float[np.ndarray, "N F"] | None = None
     constant: tuple[str, ...] = ()
+    correlation_gap: float = 0.0
 
 
 class Ranker:
@@ -197,6 +198,7 @@ class Ranker:
             moments=Moments(*(part[:, kept[: self._size]] for part in self._moments[0])),
             features=self._scout.features(),
             constant=tuple(c.name for c, keep in marked if not keep and c.kind != "joint"),
+            correlation_gap=self._scout.correlation_gap,
         )
 
 

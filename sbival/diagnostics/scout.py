@@ -30,6 +30,8 @@ class Scout:
             zeros,
             np.zeros((paired, paired), dtype),
         )
+        self.correlation_gap = 0.0
+        """Between the truths' and the draws' correlations, at its largest, beyond chance."""
         self._seen, self._next_lesson = 0, _FIRST_LESSON
         self._truths: list[np.ndarray] = []
         self._residual_sum = np.zeros(size)
@@ -79,6 +81,9 @@ class Scout:
         paired = bias[: len(self._correlation_sum)]
         actual = _as_correlation(self._residual_products / self._seen - np.outer(paired, paired))
         claimed = _as_correlation(self._correlation_sum)
+        gaps = np.arctanh(actual.clip(-0.999, 0.999)) - np.arctanh(claimed.clip(-0.999, 0.999))
+        by_chance = np.sqrt(2 * np.log(gaps.size)) + 2
+        self.correlation_gap = float(np.abs(gaps).max() - by_chance / np.sqrt(self._seen))
         # The direction in which a Gaussian's likelihood would move its correlation matrix.
         inverse = np.linalg.inv(claimed + 0.02 * np.eye(len(claimed)))
         form = inverse @ (actual - claimed) @ inverse

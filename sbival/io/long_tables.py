@@ -23,7 +23,7 @@ _VALUE_NAMES = ("value", ".value")
 def read_draw_table(path: pathlib.Path) -> Contents:
     """Without a column for the simulation, the table is one fit."""
     table = read_table(path)
-    wide = _one_row_each(table, list(_KEYS))
+    wide, notes = _one_row_each(table, list(_KEYS))
     simulations = wide.index.unique("simulation")
     lengths = wide.groupby(level=["simulation", "chain"]).size()
     for sizes, what in ((lengths, "draws"), (lengths.groupby(level=0).size(), "chains")):
@@ -45,7 +45,7 @@ def read_draw_table(path: pathlib.Path) -> Contents:
         list(simulations) if table.named(SIMULATION_NAMES) else None,
         len(lengths) // len(simulations) if table.named(_KEYS["chain"]) else None,
         None if divergent is None else divergent.sum(1),
-        table.notes,
+        notes,
     )
 
 
@@ -56,10 +56,10 @@ def _rows(wide: Any, simulations: Any) -> np.ndarray:
 def read_row_table(path: pathlib.Path) -> Contents:
     """Truths or data. Without a column for the simulation, the rows are taken in order."""
     table = read_table(path)
-    wide = _one_row_each(table, ["simulation"])
+    wide, notes = _one_row_each(table, ["simulation"])
     simulations = list(wide.index.get_level_values(0)) if table.named(SIMULATION_NAMES) else None
     arrays = {name: wide[name].to_numpy() for name in wide}
-    return Contents(path, arrays, simulations, notes=table.notes)
+    return Contents(path, arrays, simulations, notes=notes)
 
 
 def _labels(table: Table, column: str) -> Any:
@@ -70,8 +70,8 @@ def _labels(table: Table, column: str) -> Any:
     return cells.astype(str).str.strip()
 
 
-def _one_row_each(table: Table, keys: list[str]) -> Any:
-    """A DataFrame indexed by `keys`, in the file's order, with a column for each parameter."""
+def _one_row_each(table: Table, keys: list[str]) -> tuple[Any, tuple[str, ...]]:
+    """A DataFrame indexed by `keys`, in the file's order, with a column a parameter; notes."""
     pandas, found = optional("pandas"), {key: table.named(_KEYS[key]) for key in keys}
     index = pandas.DataFrame(index=table.frame.index)
     for key, columns in found.items():
@@ -81,16 +81,20 @@ def _one_row_each(table: Table, keys: list[str]) -> Any:
             index[key] = pandas.factorize(index[key])[0]
     others = [name for name in table.frame if all(name not in each for each in found.values())]
     parameter, value = table.named(_PARAMETER_NAMES), table.named(_VALUE_NAMES)
-    if long := bool(parameter):
-        if not value or len(others) > 2:
-            raise BadFile(
-                table.path,
-                f"beside {parameter[0]!r} there must be the column 'value' and no other but "
-                f"{listed(keys)}; the columns are {listed(table.frame)}. Rename or remove them.",
-            )
+    if long := bool(parameter and value):
         index["parameter"] = _labels(table, parameter[0]).astype(str)
-    elif not others:
-        raise BadFile(table.path, f"it has no parameters, only the columns {listed(table.frame)}.")
+        used = [parameter[0], value[0]]
+    else:
+        used = [name for name in others if not table.is_text(name)]
+    if not used or (parameter and not long):
+        raise BadFile(
+            table.path,
+            f"its columns are {listed(table.frame)}, but it needs one of numbers for each "
+            "parameter, or the two columns parameter and value.",
+        )
+    notes = table.notes
+    if unused := sorted(set(others) - set(used)):
+        notes += (f"Columns of {table.path.name} that were left out: {listed(unused)}.",)
     if not found[last := keys[-1]]:
         index[last] = index.groupby(list(index)).cumcount()
     if (repeated := index.duplicated()).any():
@@ -102,12 +106,11 @@ def _one_row_each(table: Table, keys: list[str]) -> Any:
             f"tell the rows apart by columns called {listed(keys)}.",
         )
     if not long:
-        numbers = {name: table.numbers(name) for name in others}
-        return pandas.DataFrame(numbers, pandas.MultiIndex.from_frame(index))
+        numbers = {name: table.numbers(name) for name in used}
+        return pandas.DataFrame(numbers, pandas.MultiIndex.from_frame(index)), notes
     rows, (places, names) = index.groupby(keys, sort=False).ngroup(), index["parameter"].factorize()
     values = table.numbers(value[0])
     grid = np.full((rows.max() + 1, len(names)), np.nan, values.dtype)
     grid[rows, places] = values
-    return pandas.DataFrame(
-        grid, pandas.MultiIndex.from_frame(index[keys].drop_duplicates()), names
-    )
+    distinct = pandas.MultiIndex.from_frame(index[keys].drop_duplicates())
+    return pandas.DataFrame(grid, distinct, names), notes

@@ -57,9 +57,13 @@ def read_arguments(path: pathlib.Path) -> dict[str, Any]:
         if not isinstance(value, list):
             return value
         try:
-            array = np.array(value)
+            if (array := np.array(value)).dtype.kind == "U":
+                raise TypeError
             return array.astype(float) if array.dtype == object else array
         except (ValueError, TypeError):
-            raise BadFile(path, f"{name!r} is not a rectangular array of numbers.") from None
+            raise BadFile(
+                path,
+                f"{name!r} must be a rectangular array of numbers without quotes; null is NaN.",
+            ) from None
 
     return {name: convert(name, value) for name, value in arguments.items()}

@@ -32,8 +32,11 @@ def read_chain(path: pathlib.Path, settings: dict[str, str]) -> Contents:
     pandas, method = optional("pandas"), settings.get("method", "")
     if not method.startswith(("sample", *_APPROXIMATIONS)):
         raise BadFile(path, f"it is from Stan's method {method!r}, which gives no posterior draws.")
-    with reading(path, "CmdStan's CSV", LARGEST_TEXT):
-        frame = pandas.read_csv(path, comment="#", dtype=float)
+    with reading(path, "CmdStan's CSV, which must be as CmdStan saved it", LARGEST_TEXT):
+        frame = pandas.read_csv(path, comment="#", dtype=float, skipinitialspace=True)
+        frame = frame.dropna(how="all")
+        if "lp__" not in frame:
+            raise ValueError("its header has no lp__ between commas. Did a spreadsheet save it?")
         skipped = int(method == "variational")  # Its first row is the approximation's mean.
         if method.startswith("sample"):
             thin = int(settings["thin"])

@@ -26,8 +26,10 @@ from sbival.io.files import (
 
 _LINES_EXAMINED = 1000
 _MISSING = ("na", "n/a", "#n/a", "nan", "-nan", "null", "none")
+_BOOLEANS = {"true": "1", "false": "0"}
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)|" + "|".join(_MISSING), re.I)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.I)
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average|mean):?\s*", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -52,13 +54,21 @@ class Table:
             place = f"{self.frame.index.name} {cells.index[0]}"
             raise BadFile(self.path, f"in {place}, the column {column!r} {cell}, but {expected}.")
 
+    def is_text(self, column: str) -> bool:
+        """Whether it holds words or dates, and not one number."""
+        cells = self.frame[column].dropna()
+        if cells.dtype.kind in "biuf":
+            return False
+        texts = (str(cell).strip().lower() for cell in cells.unique())
+        return not any(_NUMBER.fullmatch(text) or text in _BOOLEANS for text in texts)
+
     def numbers(self, column: str) -> Float[np.ndarray, " rows"]:
         """NaN where a cell is missing. Any other text is refused."""
         cells = self.frame[column]
         if cells.dtype.kind in "biuf":
             return cells.to_numpy("float32" if cells.dtype == "float32" else float, na_value=np.nan)
         text = cells.astype("string").str.strip().str.lower().fillna("nan")
-        text = text.replace(dict.fromkeys(_MISSING, "nan") | {"true": "1", "false": "0"})
+        text = text.replace(dict.fromkeys(_MISSING, "nan") | _BOOLEANS)
         if self.decimal == ",":
             text = text.str.translate(str.maketrans(",.", ".,"))
         wrong = optional("pandas").to_numeric(text, errors="coerce").isna() & (text != "nan")
@@ -123,6 +133,11 @@ def _read_text(path: pathlib.Path) -> Table:
 def _filled(table: Table) -> Table:
     if table.frame.empty:
         raise BadFile(table.path, "the table has a header and no rows.")
+    for column in table.frame.select_dtypes(exclude="number"):
+        cells = table.frame[column]
+        # A parameter may be called total too, but then in more rows than the last.
+        if _TOTAL.fullmatch(str(cells.iloc[-1])) and (last := cells == cells.iloc[-1]).sum() == 1:
+            table.refuse(column, last, "a row of totals is no observation. Remove it")
     return table
 
 

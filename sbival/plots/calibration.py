@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from sbival import inputs
 from sbival.diagnostics.report import Report
-from sbival.formatting import p_statement, p_text
+from sbival.formatting import p_statement
 from sbival.plots import panels
 from sbival.plots.selection import chosen, tarp_names, worst_first
 from sbival.plots.style import AS_TEXT, BLUE, GUIDE, VERMILION, prepared, set_title, short
@@ -62,7 +62,10 @@ def plot_tarp(report: Report, quantity: str | None = None, *, ax: Axes | None = 
 
 
 def plot_overview(report: Report, *, most: int = 15, ax: Axes | None = None) -> Axes:
-    """The adjusted p-values of the `most` worst quantities. Those past the line are rejected."""
+    """The adjusted p-values of the `most` worst quantities. Those past the line are rejected.
+
+    The axis ends at 1e-12, where lesser p-values are drawn too.
+    """
     everything, results = worst_first(report), report.quantities
     judged = {n: p for n, result in results.items() if (p := result.p_value) is not None}
     shown = list(judged)[: inputs.whole_number("most", most)]
@@ -71,12 +74,12 @@ def plot_overview(report: Report, *, most: int = 15, ax: Axes | None = None) -> 
     rejected = np.array([results[name].rejected for name in shown], bool)
     for rows, colour, marker in ((rejected, VERMILION, "X"), (~rejected, BLUE, "o")):
         ax.hlines(places[rows], 1, p_values[rows], color=colour, linewidth=1)
-        ax.plot(p_values[rows], places[rows], marker, color=colour, clip_on=False)
+        # Unclipped and empty, a line would claim the figure's corner in its layout.
+        ax.plot(p_values[rows], places[rows], marker, color=colour, clip_on=not rows.any())
     ax.axvline(report.level, color=GUIDE, linestyle="--", linewidth=1)
     ax.set(xscale="log", xlim=(1, min([*p_values, report.level / 10])), ylim=(len(shown), -1))
     ax.set_yticks(places, [short(name) for name in shown], fontsize="small", **AS_TEXT)
-    floor = f"; the edge is {p_text(0)}" if (p_values == _LEAST_P_SHOWN).any() else ""
-    ax.set_xlabel(f"Adjusted p-value (dashed: the level{floor})")
+    ax.set_xlabel("Adjusted p-value (dashed: the level)")
     count = sum(result.rejected for result in results.values())
     part = f"; the worst {len(shown)}" if len(shown) < len(judged) else ""
     set_title(ax, [f"{count:,} of {len(everything):,} quantities rejected{part}"])

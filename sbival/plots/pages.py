@@ -12,7 +12,7 @@ from sbival.plots.selection import tarp_names, worst_first
 from sbival.plots.style import LooseFigure
 from sbival.predictive.verdict import PredictiveReport
 
-_MOST_ROWS = 20
+_MOST_ROWS = 12
 _PANELS = 3
 
 

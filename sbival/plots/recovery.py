@@ -8,6 +8,7 @@ from sbival.plots.selection import chosen
 from sbival.plots.style import BAND, BLUE, GUIDE, prepared, set_title, short
 
 _MOST_POINTS = 2000
+_LINEAR_CONTRACTION, _LINEAR_Z = 1, 10
 _DOTS: dict = {"marker": "o", "markersize": 2.5, "linestyle": "", "color": BLUE, "alpha": 0.5}
 
 
@@ -45,6 +46,14 @@ def plot_contraction(
     ax.axhspan(-2, 2, color=BAND, linewidth=0)
     ax.axhline(0, color=GUIDE, linewidth=0.8)
     ax.plot(contraction, z_scores, **_DOTS)
+    # One wild fit would flatten all the rest, so far values get a logarithmic scale.
+    for axis, rescale, values, linear in (
+        (ax.xaxis, ax.set_xscale, contraction, _LINEAR_CONTRACTION),
+        (ax.yaxis, ax.set_yscale, z_scores, _LINEAR_Z),
+    ):
+        if (np.abs(values) > 2 * linear).any():
+            rescale("symlog", linthresh=linear, linscale=2)
+            axis.set_major_formatter("{x:g}")
     ax.update_datalim([(0, 0), (1, 0)])
     ax.autoscale_view()
     ax.set(xlabel="Contraction", ylabel="z-score of the posterior mean")

@@ -209,3 +209,24 @@ def test_the_learned_quantity_keeps_its_level():
     reports = [check_arrays(s, total=120, num_draws=9, options={"learn": True}) for s in range(30)]
     assert_rate_at_most([r.quantities["learned"].tests["bias"] <= 0.1 for r in reports], 0.1)
     assert np.mean([r.divergence.estimate for r in reports]) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("bias", "spread", "correlation", "findings"),
+    [
+        ([0.3, 0], 1, -0.8, {"bias": "theta[0] is biased high"}),
+        (0, 0.7, -0.8, {"too_narrow": "too narrow"}),
+        (0, 0.6, 0, {"too_narrow": "too narrow", "correlation": "correlations are wrong"}),
+    ],
+)
+def test_correlated_parameters_get_the_planted_findings_and_no_others(
+    bias, spread, correlation, findings
+):
+    def exact(seed):
+        random = np.random.default_rng(seed)
+        truth = random.multivariate_normal([0, 0], [[1, -0.8], [-0.8, 1]], 1000)
+        noise = random.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], (1000, 99))
+        found = {f.kind: f.text for f in sbival.check(bias + spread * noise, truth).diagnosis}
+        return found.keys() == findings.keys() and all(findings[k] in found[k] for k in found)
+
+    helpers.assert_rate_at_least([exact(seed) for seed in range(10)], 0.95)

@@ -84,6 +84,13 @@ def test_tables_in_any_row_order_are_matched_by_their_labels(suffix, long):
     assert "Simulations 0 to 11 here are 1 to 12 in the files." in run.notes
 
 
+def test_columns_of_words_are_left_out_with_a_note():
+    wide().assign(model="funnel").to_csv("draws.csv", index=False)
+    run = sbival.read_draws("draws.csv", "truth.npz")
+    assert_columns(run)
+    assert "Columns of draws.csv that were left out: model." in run.notes
+
+
 def test_a_file_for_each_fit_is_sorted_by_number():
     for simulation, fit in wide().groupby("simulation"):
         fit[COLUMNS].to_csv(f"fit{simulation}.csv", index=False)
@@ -121,7 +128,11 @@ def test_chains_are_declared_and_missing_values_fail_their_simulation():
         (wide(), true_table().drop(columns="theta[2]"), "in theta\\."),
         (wide().drop(columns=["simulation", "draw"]), true_table(), "column called simulation"),
         (wide(5)[::-1], true_table()[COLUMNS], "not in order"),
-        (wide().melt(["simulation", "draw"]).assign(model="a"), true_table(), "no other but"),
+        (
+            wide().melt(["simulation", "draw"]).drop(columns="value"),
+            true_table(),
+            "parameter and value",
+        ),
     ],
 )
 def test_tables_that_do_not_line_up_are_refused(draws, truth, message):

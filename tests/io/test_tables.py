@@ -47,6 +47,7 @@ def test_every_way_of_saving_a_table_gives_the_same_numbers(text, tmp_path):
         ("y,mean\n1,2\n3,4\n5,6,7\n", "cannot be read as a table"),
         ("1,2\n3,4\n", "no header"),
         ("y\n0,5\n1,5\n", "no header"),
+        ("id,y,mean\na,1,2\nb,3,4\nTotal,4,6\n", "line 4.*a row of totals"),
         ("y,y\n1,2\n", "'y' twice"),
         ("y,mean\n", "no rows"),
     ],
