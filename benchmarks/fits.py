@@ -1,109 +1,169 @@
 """1,000 NUTS fits of eight schools: beside simuk and hand-written JAX, and with a checkpoint."""
 
 import argparse
+import contextlib
+import itertools
+import json
 import logging
+import os
+import pathlib
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
 import jax
+import numpy as np
 from numpyro.infer import MCMC, NUTS
 
 import sbival
+from benchmarks.measuring import header, installed, judged, median_seconds, row, seconds
+from sbival import demo
 from sbival.demo import EFFECTS, SAMPLER_SETTINGS, SIGMA, non_centred
 
 NUM_SIMULATIONS = 1000
-SIMUK_FITS = 5
-COLD = f"""
-import sbival
-sbival.tune_jax()
-from sbival.demo import validate_form
-validate_form("non-centred", num_simulations={NUM_SIMULATIONS}, seed=0).assert_passed()
-"""
+SIMUK_FITS = 3
+PROCESSES = 3
 
 
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def command_seconds():
+    """`sbival run` in a new process with an empty compilation cache, and then again."""
+    with tempfile.TemporaryDirectory() as folder:
+        data = pathlib.Path(folder, "data.json")
+        data.write_text(json.dumps({"sigma": SIGMA.tolist(), "y": EFFECTS.tolist()}))
+        options = SAMPLER_SETTINGS | {"num_simulations": NUM_SIMULATIONS, "data": data}
+        command = [sys.executable, "-m", "sbival", "run", f"{demo.__file__}:non_centred"]
+        command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+
+        def run():
+            subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
+
+        return seconds(run), seconds(run)
 
 
-def simuk_seconds_per_fit():
-    """After a first fit, whose extra cost a thousand fits would share."""
+def assert_same_posteriors(ours, theirs):
+    """Draws [fits, S] of the same data sets: their means differ by Monte Carlo error alone."""
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    error = np.sqrt((ours.var(1) + theirs.var(1)) / ours.shape[1])
+    z = (ours.mean(1) - theirs.mean(1)) / error
+    assert np.mean(z**2) < 1.3 + 5 * np.sqrt(2 / len(z)), "the posteriors differ"
+
+
+def simuk_run(count):
+    """Its seconds for each fit, and each fit's data and posterior."""
     import simuk
 
     logging.disable(logging.INFO)
+    fits = []
 
-    def run(count):
-        simuk.SBC(
-            NUTS(non_centred),
-            num_simulations=count,
-            sample_kwargs=dict(SAMPLER_SETTINGS),
-            data_dir={"sigma": SIGMA, "y": EFFECTS},
-            seed=0,
-        ).run_simulations()
+    class Recording(simuk.SBC):
+        def _get_posterior_samples_numpyro(self, data):
+            fits.append((data, super()._get_posterior_samples_numpyro(data)))
+            return fits[-1][1]
 
-    run(1)
-    return seconds(lambda: run(SIMUK_FITS)) / SIMUK_FITS
+    sbc = Recording(
+        NUTS(non_centred),
+        num_simulations=count,
+        sample_kwargs=dict(SAMPLER_SETTINGS),
+        data_dir={"sigma": SIGMA, "y": EFFECTS},
+        seed=0,
+    )
+    with open(os.devnull, "w") as bars, contextlib.redirect_stderr(bars):
+        return seconds(sbc.run_simulations) / count, fits
+
+
+def whole_processes(sampler):
+    """Returns simuk's seconds for all the fits, or None without simuk."""
+    with_simuk = installed("simuk")
+    if with_simuk:
+        simuk_run(1)  # A thousand fits would share the extra cost of the first.
+    rounds = [(*command_seconds(), with_simuk and simuk_run(SIMUK_FITS)) for _ in range(PROCESSES)]
+    cold, again = (statistics.median(each[place] for each in rounds) for place in (0, 1))
+    header("Whole process", "Seconds", "Times simuk", "Target")
+    simuk = None
+    if with_simuk:
+        simuk = NUM_SIMULATIONS * statistics.median(each[2][0] for each in rounds)
+        fit, fits = jax.jit(lambda data: sampler(jax.random.key(0), data).draws), rounds[0][2][1]
+        for name in ("mu", "tau"):
+            ours = [fit(data)[name] for data, _ in fits]
+            assert_same_posteriors(ours, [posterior[name][0] for _, posterior in fits])
+        row(f"simuk, scaled from {PROCESSES} x {SIMUK_FITS} fits", f"{simuk:,.0f}", "", "")
+    for name, own, target in (("cold", cold, 250), ("again", again, 400)):
+        ratio = judged(simuk / own, least=target) if simuk else ""
+        row(f"`sbival run`, {name}", f"{own:.1f}", ratio, target)
+    return simuk
 
 
 def hand_written(data):
-    """The best that a user would write: one compiled loop over the same data sets."""
+    """What a user would write, compiled, for the same data sets."""
 
-    def fit(key, y):
+    def fit(row):
         mcmc = MCMC(NUTS(non_centred), progress_bar=False, **SAMPLER_SETTINGS)
-        mcmc.run(key, SIGMA, y=y)
+        mcmc.run(row[0], SIGMA, y=row[1])
         return mcmc.get_samples()
 
-    inputs = jax.random.split(jax.random.key(0), len(data)), data
-    compiled = (
-        jax.jit(lambda rows: jax.lax.map(lambda row: fit(*row), rows)).lower(inputs).compile()
-    )
-    return lambda: jax.block_until_ready(compiled(inputs))
+    rows = jax.random.split(jax.random.key(0), len(data)), data
+    looped = jax.jit(lambda rows: jax.lax.map(fit, rows)).lower(rows).compile()
+    wide = jax.jit(jax.vmap(fit)).lower(rows).compile()
+    return lambda: looped(rows), lambda: wide(rows)
+
+
+def compiled_already(model, sampler, repeats):
+    """Returns the seconds of the hand-written loop."""
+
+    def timed(function, total=NUM_SIMULATIONS, **options):
+        return lambda: function(model, sampler, num_simulations=total, progress=False, **options)
+
+    def checkpointed():
+        with tempfile.TemporaryDirectory() as directory:
+            timed(sbival.validate, checkpoint=directory)()
+
+    run = timed(sbival.validate)().run
+    looped, wide = hand_written(run.data["y"])
+    results = [looped()]
+    vmap = seconds(lambda: results.append(jax.block_until_ready(wide())))
+    for theirs, name in itertools.product(results, ("mu", "tau")):
+        assert_same_posteriors(run.draws[name], theirs[name])
+    contenders = {
+        "map": looped,
+        "simulate": timed(sbival.simulate),
+        "validate": timed(sbival.validate),
+        "checkpointed": checkpointed,
+        "simulate one": timed(sbival.simulate, 1),
+        "validate one": timed(sbival.validate, 1),
+    }
+    time = median_seconds(contenders, repeats)
+    header("Compiled already", "Seconds", "Fits a second", "Times `lax.map`", "Times `vmap`")
+    for name, own in (("`jit(vmap(fit))`", vmap), ("`jit(lax.map(fit))`", time["map"])):
+        row(name, f"{own:.1f}", f"{NUM_SIMULATIONS / own:.0f}", "", "")
+    for name, target in (("simulate", 1.8), ("validate", 1.6)):
+        tracing = time[f"{name} one"]
+        own = time[name] - tracing
+        row(
+            f"`{name}`, less {tracing:.1f} s of tracing",
+            f"{own:.1f}",
+            f"{NUM_SIMULATIONS / own:.0f}",
+            f"{judged(time['map'] / own, least=target)} (target {target})",
+            f"{judged(vmap / own, least=3)} (target 3)",
+        )
+    cost = time["checkpointed"] / time["validate"] - 1
+    print(f"\nA checkpoint costs {cost:+.1%} (target under 5%).")
+    return time["map"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=7)
     repeats = parser.parse_args().repeats
-    cold = seconds(lambda: subprocess.run([sys.executable, "-c", COLD], check=True))
     sbival.tune_jax()
-    simuk = simuk_seconds_per_fit() * NUM_SIMULATIONS
-    print(f"JAX {jax.__version__}, {jax.default_backend()}")
-    print(f"simuk, scaled from {SIMUK_FITS} fits: {simuk:.0f} s")
-    print(
-        f"sbival, a whole new process: {cold:.1f} s, {simuk / cold:.0f} times faster (target 200)"
-    )
-
     model = sbival.from_numpyro(non_centred, SIGMA, y=EFFECTS)
     sampler = model.nuts(**SAMPLER_SETTINGS)
-
-    def validate(total=NUM_SIMULATIONS, **options):
-        return sbival.validate(model, sampler, num_simulations=total, progress=False, **options)
-
-    def checkpointed():
-        with tempfile.TemporaryDirectory() as directory:
-            validate(checkpoint=directory)
-
-    contenders = {
-        "by hand": hand_written(validate().run.data["y"]),
-        "validate": validate,
-        "checkpointed": checkpointed,
-        "tracing": lambda: validate(1),
-    }
-    # Interleaved, so that a slow spell of the machine falls on all alike.
-    rounds = [{name: seconds(work) for name, work in contenders.items()} for _ in range(repeats)]
-    hand, whole, stored, tracing = (statistics.median(r[n] for r in rounds) for n in contenders)
-    print(f"Compiled already, median of {repeats}:")
-    print(f"  jit(lax.map(fit)): {hand:.1f} s")
-    print(f"  validate: {whole:.1f} s, {hand / whole:.2f} times faster")
-    print(
-        f"  less the {tracing:.1f} s of tracing, which lax.map is spared: "
-        f"{hand / (whole - tracing):.2f} times faster (target 1.6)"
-    )
-    print(f"  with a checkpoint: {stored:.1f} s, {stored / whole - 1:+.1%} (target under 5%)")
+    simuk = whole_processes(sampler)
+    print()
+    looped = compiled_already(model, sampler, repeats)
+    if simuk:
+        print(f"Sampling is {looped / simuk:.2%} of simuk's time, by the hand-written loop's.")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,41 @@
+"""Measure sbival beside every peer that is installed. By default, all benchmarks of speed."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import subprocess
+import sys
+
+import jax
+import joblib
+
+SPEED = ("fits", "widths", "kernels", "verdict", "predictive")
+LONG = ("million", "gallery", "power", "false_alarms")
+LIBRARIES = ("jax", "numpyro", "numpy", "simuk", "sbi", "tarp", "scikit-learn", "scoringrules")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*SPEED, *LONG, "all"]))
+    names = parser.parse_args().names or SPEED
+    if unknown := set(names) - {*SPEED, *LONG, "all"}:
+        parser.error(f"there is no benchmark called {', '.join(sorted(unknown))}")
+    # Several of our processes share a GPU, and each would reserve most of its memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    versions = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
+    devices = f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
+    print(f"{platform.machine()}, {joblib.cpu_count()} cores; devices: {devices}")
+    present = (f"{name} {versions[name]}" for name in LIBRARIES if name in versions)
+    print(f"Python {platform.python_version()}, {', '.join(present)}")
+    broken = []
+    for name in SPEED + LONG if "all" in names else names:
+        print(f"\n## {name}\n", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+            broken.append(name)
+    if broken:
+        sys.exit(f"These broke, or disagreed with a peer: {', '.join(broken)}")
+
+
+if __name__ == "__main__":
+    main()
