@@ -18,7 +18,6 @@ from numpyro.infer import MCMC, NUTS
 
 import sbival
 from benchmarks.measuring import header, installed, judged, median_seconds, row, seconds
-from sbival import demo
 from sbival.demo import EFFECTS, SAMPLER_SETTINGS, SIGMA, non_centred
 
 NUM_SIMULATIONS = 1000
@@ -29,10 +28,11 @@ PROCESSES = 3
 def command_seconds():
     """`sbival run` in a new process with an empty compilation cache, and then again."""
     with tempfile.TemporaryDirectory() as folder:
-        data = pathlib.Path(folder, "data.json")
+        model, data = pathlib.Path(folder, "model.py"), pathlib.Path(folder, "data.json")
+        model.write_text("from sbival.demo import non_centred")
         data.write_text(json.dumps({"sigma": SIGMA.tolist(), "y": EFFECTS.tolist()}))
         options = SAMPLER_SETTINGS | {"num_simulations": NUM_SIMULATIONS, "data": data}
-        command = [sys.executable, "-m", "sbival", "run", f"{demo.__file__}:non_centred"]
+        command = [sys.executable, "-m", "sbival", "run", f"{model}:non_centred"]
         command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
 

@@ -17,7 +17,7 @@ SHORTEST = 8
 """A shorter chain says nothing of its own autocorrelation."""
 _QUANTILES = (0.1, 0.5, 0.9)
 _STUCK_SHARE = 0.9
-_NUMBERS_AT_ONCE = 2**20
+_NUMBERS_AT_ONCE = 2**16
 
 Chains = Float[np.ndarray, "fit column chain step"]
 
@@ -37,29 +37,25 @@ def as_chains(draws: PyTree, num_chains: int) -> Chains:
     return np.ascontiguousarray(columns).reshape(*columns.shape[:2], num_chains, -1)
 
 
-def _variogram(chains: Chains) -> tuple[Float[np.ndarray, "... lag"], Float[np.ndarray, "... 1"]]:
-    """The two terms of the autocorrelation, 1 - first / second, over all chains of a fit."""
-    length = chains.shape[-1]
-    means = chains.mean(-1, keepdims=True)
+def _integrated_time(chains: Chains, pooled: tuple[int, ...]) -> np.ndarray:
+    """Geyer's initial monotone sequence estimate; 1 where nothing varies.
+
+    It is of indicators [fit, column, quantile], less the `pooled` axes, over which it averages.
+    """
+    ordered = np.sort(chains.reshape(*chains.shape[:2], math.prod(chains.shape[2:])))
+    cuts = ordered[..., [int(q * ordered.shape[-1]) for q in _QUANTILES], None, None]
+    indicators = (chains[:, :, None] <= cuts).astype(np.float32)
+    length, means = chains.shape[-1], indicators.mean(-1, keepdims=True)
     size = fft.next_fast_len(2 * length, real=True)
-    power = (np.abs(fft.rfft(chains - means, size)) ** 2).mean(-2)
+    spectrum = fft.rfft(indicators - means, size)
+    power = (spectrum.real**2 + spectrum.imag**2).mean((*pooled, -2))
     covariance = fft.irfft(power, size)[..., :length] / np.arange(length, 0, -1)
-    between = means.var(-2, ddof=1) if chains.shape[-2] > 1 else 0
-    return covariance[..., :1] - covariance, covariance[..., :1] + between
-
-
-def _integrated_time(rise: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Geyer's initial monotone sequence estimate; 1 where nothing varies."""
+    between = means.var(-2, ddof=1).mean(pooled) if chains.shape[-2] > 1 else 0
+    rise, variance = covariance[..., :1] - covariance, covariance[..., :1] + between
     correlation = np.where(variance > 0, 1 - rise / np.where(variance > 0, variance, 1), 0)
-    even = correlation.shape[-1] // 2 * 2
+    even = length // 2 * 2
     pairs = correlation[..., 0:even:2] + correlation[..., 1:even:2]
     return np.maximum(2 * np.minimum.accumulate(pairs.clip(0), axis=-1).sum(-1) - 1, 1)
-
-
-def _indicators(chains: Chains) -> Float[np.ndarray, "fit indicator chain step"]:
-    ordered = np.sort(chains.reshape(*chains.shape[:2], math.prod(chains.shape[2:])))
-    cuts = [ordered[..., int(q * ordered.shape[-1]), None, None] for q in _QUANTILES]
-    return np.concatenate([chains <= cut for cut in cuts], axis=1, dtype=np.float32)
 
 
 def _repeat_share(chains: Chains) -> Float[np.ndarray, "fit chain"]:
@@ -72,12 +68,11 @@ def _repeat_share(chains: Chains) -> Float[np.ndarray, "fit chain"]:
 
 def autocorrelation_time(chains: Chains) -> float:
     """Steps per independent draw for the slowest column, pooled over the fits."""
-    rise = variance = np.zeros(())
-    for fit in chains:
-        fit_rise, fit_variance = _variogram(_indicators(fit[None]))
-        rise, variance = rise + fit_rise, variance + fit_variance
+    step = max(1, _NUMBERS_AT_ONCE // chains[:, 0].size)
+    some_columns = (chains[:, first : first + step] for first in range(0, chains.shape[1], step))
+    time = max(_integrated_time(each, pooled=(0,)).max() for each in some_columns)
     waiting = 1 / max(1 - float(_repeat_share(chains).mean()), 1 / chains.shape[-1])
-    return max(float(_integrated_time(rise, variance).max()), waiting)
+    return max(float(time), waiting)
 
 
 def time_of_independent_draws(chains: Chains) -> float:
@@ -118,8 +113,7 @@ def fit_diagnostics(
         finite = finite_rows(chains, len(block))
         block, chains = block[finite], chains[finite]
         # One fit is too short to tell the quantiles apart, so each column's are pooled.
-        terms = (np.split(term, len(_QUANTILES), 1) for term in _variogram(_indicators(chains)))
-        time = _integrated_time(*map(np.add.reduce, terms)).max(1)
+        time = _integrated_time(chains, pooled=(2,)).max(1)
         repeats = _repeat_share(chains)
         total = num_chains * chains.shape[-1]
         ess[block] = np.minimum(total / time, np.maximum(1, total * (1 - repeats.mean(1))))

@@ -11,7 +11,7 @@ import numpy as np
 from sbival.columns import join_rows, named_leaves, power_of_two_below
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.examiner import Examiner
-from sbival.diagnostics.ranker import LARGEST_BLOCK
+from sbival.diagnostics.ranker import FIRST_BLOCK
 from sbival.diagnostics.report import Report
 from sbival.simulation.runner import Runner, checked_plan
 from sbival.simulation.simulator import Simulator
@@ -117,12 +117,12 @@ def validate(
 
 def planned_looks(total: int) -> list[int]:
     """The numbers of simulations, short of all, at which `stop_early` judges."""
-    return [LARGEST_BLOCK << k for k in range(math.ceil(math.log2(total / LARGEST_BLOCK)))]
+    return [FIRST_BLOCK << k for k in range(math.ceil(math.log2(total / FIRST_BLOCK)))]
 
 
 def _part_length(row_bytes: dict[str, int]) -> int:
     most = _LONGEST_PART if row_bytes["draws"] else _EXTERNAL_PART
-    return max(LARGEST_BLOCK, power_of_two_below(_PART_BYTES / sum(row_bytes.values()), most))
+    return max(FIRST_BLOCK, power_of_two_below(_PART_BYTES / sum(row_bytes.values()), most))
 
 
 def _spans(total: int, looks: list[int], longest: int) -> Iterator[tuple[int, int]]:

@@ -23,8 +23,9 @@ from sbival.kernels.blocks import own_precision
 from sbival.kernels.joint import JOINT_NAMES, summarise_block
 from sbival.types import Failure, PyTree, Run, Stage
 
-LARGEST_BLOCK = 32
-"""Runs may come in parts whose lengths are multiples of this, with the same ranks as a whole."""
+FIRST_BLOCK = 32
+"""A run may come in parts that end at this times a power of two, with the same ranks as a whole."""
+_LARGEST_BLOCK = 64
 _BLOCK_BYTES = 4 * 2**20
 _ROUNDING_STEPS = 8
 
@@ -67,15 +68,18 @@ class Ranker:
     def add(self, run: Run, start: int, usable: Bool[np.ndarray, " N"]) -> None:
         """Rank the usable rows of a run whose first row is simulation `start`."""
         per_row = size_in_bytes(take_rows((run.draws, run.data), slice(1)))
-        size = power_of_two_below(_BLOCK_BYTES / max(1, per_row), LARGEST_BLOCK)
-        for first in range(0, run.num_simulations, size):
-            rows = np.arange(first, first + size)
-            good = (rows < len(usable)) & usable[rows.clip(max=len(usable) - 1)]
+        size = power_of_two_below(_BLOCK_BYTES / max(1, per_row), _LARGEST_BLOCK)
+        first = 0
+        while first < len(usable):
+            # The scout learns most from the first simulations, so their blocks are part empty.
+            length = power_of_two_below(max(FIRST_BLOCK, (start + first) / 2), size)
+            good = np.zeros(size, bool)
+            good[: min(length, len(usable) - first)] = usable[first : first + length]
             if good.any():
-                draws, truth, data = take_rows(
-                    (run.draws, run.truth, run.data), np.where(good, rows, rows[good][0])
-                )
-                self._add_block(draws, truth, data, good, start + first)
+                rows = slice(first, first + size) if good.all() else first + _filled(good)
+                block = take_rows((run.draws, run.truth, run.data), rows)
+                self._add_block(block, good, start + first)
+            first += length
 
     def _fail(self, good: np.ndarray, tree: PyTree, start: int, stage: Stage, what: str) -> None:
         """Take the rows with a non-finite value out of `good`."""
@@ -86,17 +90,15 @@ class Ranker:
             )
             good[row] = False
 
-    def _add_block(
-        self, draws: PyTree, truth: PyTree, data: PyTree, good: np.ndarray, start: int
-    ) -> None:
-        self._fail(good, truth, start, "prior", "truth")
-        self._fail(good, data, start, "prior", "data")
-        self._fail(good, draws, start, "sampler", "draws")
-        if not good.any():
-            return
-        if not good.all():
-            rows = np.where(good, np.arange(len(good)), good.argmax())
-            draws, truth, data = take_rows((draws, truth, data), rows)
+    def _add_block(self, block: PyTree, good: Bool[np.ndarray, " B"], start: int) -> None:
+        draws, truth, data = block
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(block)):
+            self._fail(good, truth, start, "prior", "truth")
+            self._fail(good, data, start, "prior", "data")
+            self._fail(good, draws, start, "sampler", "draws")
+            if not good.any():
+                return
+            draws, truth, data = take_rows(block, _filled(good))
         random = np.random.default_rng([*self._seed, start])
         self._num_ranks = jax.tree.leaves(draws)[0].shape[1] + 1
         position = random.integers(self._num_ranks, size=len(good), dtype=np.int32)
@@ -200,6 +202,11 @@ class Ranker:
             constant=tuple(c.name for c, keep in marked if not keep and c.kind != "joint"),
             correlation_gap=self._scout.correlation_gap,
         )
+
+
+def _filled(good: Bool[np.ndarray, " B"]) -> Int[np.ndarray, " B"]:
+    """Each good row's number, and the first good row's in place of the others."""
+    return np.where(good, np.arange(len(good)), good.argmax())
 
 
 def _resolution(dtype: np.dtype) -> float:

@@ -11,8 +11,9 @@ from jaxtyping import Float
 from sbival.diagnostics.features import DataModel, Scaling
 from sbival.kernels.joint import Guides
 
-_FIRST_LESSON = 32
-_LAST_LESSON = 1024
+_LESSONS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+"""The numbers of simulations at which the guides are renewed."""
+_LESSONS_ON_PRIOR = (32, 64, 128, 256, 512, 1024)
 _MOST_PAIRED = 128
 """Wrong correlations are looked for among this many parameters; Mahalanobis sees the rest."""
 
@@ -32,7 +33,7 @@ class Scout:
         )
         self.correlation_gap = 0.0
         """Between the truths' and the draws' correlations, at its largest, beyond chance."""
-        self._seen, self._next_lesson = 0, _FIRST_LESSON
+        self._seen = 0
         self._truths: list[np.ndarray] = []
         self._residual_sum = np.zeros(size)
         self._residual_products, self._correlation_sum = np.zeros((2, paired, paired))
@@ -56,11 +57,11 @@ class Scout:
         data: tuple[Float[np.ndarray, "B P"], Float[np.ndarray, " P"]] | None,
     ) -> None:
         """Take in the usable simulations of a block that has been ranked."""
-        if self._next_lesson > _LAST_LESSON:
+        if self._seen >= _LESSONS[-1]:
             if data is not None and self._model is not None:
                 self._later_features.append(self._model.features(data[0]))
             return
-        lessons_before = self._seen // _FIRST_LESSON
+        before = self._seen
         self._seen += len(truth)
         self._truths.append(truth)
         if data is not None:
@@ -70,11 +71,10 @@ class Scout:
         self._residual_sum += residual.sum(0)
         self._residual_products += paired.T @ paired
         self._correlation_sum += correlation_sum
-        if self._seen // _FIRST_LESSON > lessons_before:
+        if _any_between(_LESSONS, before, self._seen):
             self._learn_errors()
-        if self._seen >= self._next_lesson:
+        if _any_between(_LESSONS_ON_PRIOR, before, self._seen):
             self._learn_prior()
-            self._next_lesson *= 2
 
     def _learn_errors(self) -> None:
         bias = self._residual_sum / self._seen
@@ -107,9 +107,13 @@ class Scout:
             return None
         first = np.concatenate(self._data)
         model = self._model
-        if model is None or self._next_lesson <= _LAST_LESSON:
+        if model is None or self._seen < _LESSONS[-1]:
             model = DataModel(first, self._weights)
         return np.concatenate([model.features(first), *self._later_features])
+
+
+def _any_between(lessons: tuple[int, ...], before: int, after: int) -> bool:
+    return any(before < lesson <= after for lesson in lessons)
 
 
 def _as_correlation(covariance: Float[np.ndarray, "D D"]) -> Float[np.ndarray, "D D"]:

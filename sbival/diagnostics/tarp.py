@@ -5,13 +5,13 @@ from typing import Any, TypedDict
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Real
+from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from sbival import inputs
 from sbival.diagnostics.ranks import refuse_unranked
 from sbival.kernels.blocks import map_blocks, on_host
 from sbival.kernels.ranks import break_ties
-from sbival.kernels.tarp import Metric, count_covered, locate_truth, pooled_moments
+from sbival.kernels.tarp import Metric, locate_truth, pooled_moments
 from sbival.nulls import ecdf
 from sbival.types import Seed
 
@@ -70,22 +70,21 @@ def tarp_coverage(
         raise ValueError(f"metric is {metric!r}; use 'euclidean', 'manhattan' or a function.")
     level, alpha = inputs.fraction("level", level), _checked_alphas(alphas)
     total, num_draws, size = arrays[0].shape
-    scale = _pooled_sd(*arrays[:2]) if standardize else np.ones(size, np.float32)
-    scale = scale.__array_namespace__().broadcast_to(scale, (total, size))
+    weights = 1 / _pooled_sd(*arrays[:2]) if standardize else np.ones(size, np.float32)
     below, tied, between = map_blocks(
-        functools.partial(locate_truth, metric=metric), *arrays, scale
+        functools.partial(locate_truth, weights=weights, metric=metric), *arrays
     )
     refuse_unranked(below, "NaN or infinity in the draws, the truth, the reference or a distance")
 
-    # A position that is whole but for rounding must count as whole, for it decides ties.
-    covered = count_covered(below, between, alpha * (num_draws - 1) * (1 + 1e-7), num_draws)
     cuts = ecdf.cut_points(num_draws + 1)
     ranks = break_ties(inputs.as_key(key), below, tied)
     results = on_host(
         functools.partial(_curves, num_ranks=num_draws + 1),
         (1 + len(cuts) + len(alpha),),
         ranks,
-        covered,
+        below,
+        between,
+        alpha,
     )
     coverage = results[1 + len(cuts) :]
     lower, upper = ecdf.simultaneous_band(total, num_draws + 1, level)
@@ -101,8 +100,19 @@ def tarp_coverage(
     )
 
 
-def _curves(ranks: np.ndarray, covered: np.ndarray, *, num_ranks: int) -> np.ndarray:
+def _curves(
+    ranks: Int[np.ndarray, " N"],
+    below: Int[np.ndarray, " N"],
+    between: Float[np.ndarray, " N"],
+    alpha: Float[np.ndarray, " A"],
+    *,
+    num_ranks: int,
+) -> np.ndarray:
     """The p-value, the rank curve and the textbook curve, end to end."""
+    # The true distance's place among the sorted draws, 0 to S - 1; beyond the last it has none.
+    places = np.sort((below - 1 + between.astype(float))[below < num_ranks - 1])
+    # A position that is whole but for rounding must count as whole, for it decides ties.
+    covered = places.searchsorted(alpha.astype(float) * (num_ranks - 2) * (1 + 1e-7), "right")
     counts = ecdf.rank_counts(ranks.clip(0)[:, None], num_ranks)
     curves = np.concatenate([ecdf.counts_below(counts)[0], covered]) / len(ranks)
     return np.concatenate([ecdf.ecdf_p_value(counts), curves]) + (np.nan if ranks.min() < 0 else 0)

@@ -1,17 +1,18 @@
 """Feeding arrays to kernels in blocks, in the precision that they came in."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from sbival.columns import join_rows, take_rows
 from sbival.inputs import is_traced
 from sbival.types import PyTree
 
 _BLOCK_BYTES = 4 * 2**20
+_ALIGNMENT = 64
 
 
 def own_precision(tree: PyTree) -> contextlib.AbstractContextManager:
@@ -30,21 +31,38 @@ def map_blocks(kernel: Callable[..., PyTree], draws: Any, *others: Any) -> PyTre
     with jax.core.eval_context(), own_precision((draws, others)):
         if isinstance(draws, jax.Array):
             return jax.device_get(kernel(draws, *others))
-        arrays = [np.asarray(array) for array in (draws, *others)]
-        count = len(draws)
-        rows = min(count, max(1, _BLOCK_BYTES // draws[0].nbytes))
-        parts = []
-        for start in range(0, count, rows):
-            # The last block overlaps the one before it, so that one shape is compiled.
-            first = min(start, count - rows)
-            block = [_native(array[first : first + rows]) for array in arrays]
-            result = jax.device_get(kernel(*block))
-            parts.append(take_rows(result, slice(start - first, None)))
-        return join_rows(parts)
+        return _streamed(kernel, [np.asarray(array) for array in (draws, *others)])
 
 
-def _native(block: np.ndarray) -> np.ndarray:
-    return block.astype(block.dtype.newbyteorder("="), copy=False)
+def _streamed(kernel: Callable[..., PyTree], arrays: list[np.ndarray]) -> PyTree:
+    """Two sets of buffers take turns: one is filled while the kernel reads the other."""
+    count = len(arrays[0])
+    rows = min(count, max(1, _BLOCK_BYTES // arrays[0][0].nbytes))
+    turns = [[_aligned_like(array[:rows]) for array in arrays] for _ in range(2)]
+    whole: PyTree = None
+
+    def launch(first: int, buffers: list[np.ndarray]) -> tuple[int, PyTree]:
+        for buffer, array in zip(buffers, arrays, strict=True):
+            buffer[:] = array[first : first + rows]
+        return first, kernel(*buffers)
+
+    # The last block overlaps the one before it, so that one shape is compiled.
+    firsts = [*range(0, count - rows, rows), count - rows]
+    launched = itertools.chain(map(launch, firsts, itertools.cycle(turns)), [(count, None)])
+    for (first, result), _ in itertools.pairwise(launched):
+        if first == 0:
+            whole = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), result)
+        for leaf, part in zip(*map(jax.tree.leaves, (whole, result)), strict=True):
+            leaf[first : first + rows] = part
+    return whole
+
+
+def _aligned_like(block: np.ndarray) -> np.ndarray:
+    """An empty array that a CPU kernel can read in place."""
+    space = np.empty(block.nbytes + _ALIGNMENT, np.uint8)
+    start = -space.ctypes.data % _ALIGNMENT
+    native = block.dtype.newbyteorder("=")
+    return space[start : start + block.nbytes].view(native).reshape(block.shape)
 
 
 def on_host(function: Callable[..., np.ndarray], shape: tuple[int, ...], *args: Any) -> Any:

@@ -14,6 +14,8 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from sbival.kernels.ranks import count_below_and_tied
+
 JOINT_NAMES = ("tarp", "tarp_data", "mahalanobis", "joint_bias", "shrinkage", "correlation")
 _EXACT = jax.lax.Precision.HIGHEST
 
@@ -40,31 +42,27 @@ class BlockSummary(NamedTuple):
     correlation_sum: Float[Array, "paired paired"]
 
 
-def _squared_mahalanobis(z: Float[Array, "K D"]) -> Float[Array, " K"]:
+def _squared_mahalanobis(
+    z: Float[Array, "D K"], products: Float[Array, "paired paired"]
+) -> Float[Array, " K"]:
     """Under the candidates' own correlation matrix, shrunk more the fewer of them there are."""
-    count, size = z.shape
+    size, count = z.shape
     shrink = (size / (size + count)) ** 2 + 1e-4
     if size < count:
-        matrix = (1 - shrink) * jnp.matmul(z.T, z, precision=_EXACT) / count
-        factor = jnp.linalg.cholesky(matrix + shrink * jnp.eye(size, dtype=z.dtype))
-        return jnp.square(solve_triangular(factor, z.T, lower=True)).sum(0)
+        matrix = products if len(products) == size else jnp.matmul(z, z.T, precision=_EXACT) / count
+        factor = jnp.linalg.cholesky((1 - shrink) * matrix + shrink * jnp.eye(size, dtype=z.dtype))
+        return jnp.square(solve_triangular(factor, z, lower=True)).sum(0)
     # With more parameters than candidates every leverage nears 1, and a K by K form is cheaper:
     # this is the distance up to an increasing map. The constant lifts the centring's null vector.
     identity = jnp.eye(count, dtype=z.dtype)
-    gram = (1 - shrink) * jnp.matmul(z, z.T, precision=_EXACT) / count + 1 / count
+    gram = (1 - shrink) * jnp.matmul(z.T, z, precision=_EXACT) / count + 1 / count
     factor = jnp.linalg.cholesky(gram + shrink * identity)
     return -jnp.square(solve_triangular(factor, identity, lower=True)).sum(0)
 
 
-def _varies(values: Float[Array, "K C"], resolution: Float[Array, " C"]) -> Bool[Array, " C"]:
-    """False where the candidates differ by rounding alone, like the diagonal of a correlation."""
-    low, high = values.min(0), values.max(0)
-    return (high > low) & ~(high - low < resolution * jnp.minimum(jnp.abs(low), jnp.abs(high)))
-
-
 def _summarise(
-    params: Float[Array, "K D"],
-    extras: Float[Array, "K E"],
+    params: Float[Array, "D K"],
+    extras: Float[Array, "E K"],
     position: Int[Array, ""],
     tie_breakers: Float[Array, " columns"],
     random_reference: Float[Array, " D"],
@@ -73,53 +71,54 @@ def _summarise(
     resolution: Float[Array, " D+E"],
     guides: Guides,
 ) -> BlockSummary:
-    count, size = params.shape
-    given = jnp.concatenate([params, extras], axis=1)
-    varies = _varies(given, resolution)
+    size, count = params.shape
+    given = jnp.concatenate([params, extras])
+    low, high = given.min(1), given.max(1)
+    # Candidates may differ by rounding alone, like the diagonal of a correlation matrix.
+    varies = (high > low) & ~(high - low < resolution * jnp.minimum(jnp.abs(low), jnp.abs(high)))
     # Scaling by the range first keeps squares finite, and small steps at a large offset exact.
-    low = params.min(0)
-    span = jnp.where(varies[:size], params.max(0) - low, 1)
-    unit = jnp.where(varies[:size], (params - low) / span, 0)
-    unit_mean = unit.mean(0)
-    unit_sd = jnp.where(varies[:size], unit.std(0), 1)
-    z = (unit - unit_mean) / unit_sd
+    low, span = low[:size], jnp.where(varies, high - low, 1)[:size]
+    unit = jnp.where(varies[:size, None], (params - low[:, None]) / span[:, None], 0)
+    unit_mean = unit.mean(1)
+    unit_sd = jnp.where(varies[:size], unit.std(1), 1)
+    z = (unit - unit_mean[:, None]) / unit_sd[:, None]
     pooled_mean = low + span * unit_mean
 
     offset = jnp.where(guides.learned, (pooled_mean - guides.centre) / guides.scale, 0)
     stretch = jnp.where(guides.learned, span * unit_sd / guides.scale, 1)
     offset, stretch = offset.clip(-1e6, 1e6), stretch.clip(0, 1e6)
-    step = z * stretch
-    paired = z[:, : len(guides.correlation)]
+    step = z * stretch[:, None]
+    paired = z[: len(guides.correlation)]
+    products = jnp.matmul(paired, paired.T, precision=_EXACT) / count
     joint = jnp.stack(
         [
             # Squared distances, less the part that all candidates share.
-            (step * (step + 2 * (offset - random_reference))).sum(1),
-            (step * (step + 2 * (offset - data_reference))).sum(1),
-            _squared_mahalanobis(z),
-            (z * guides.bias).sum(1),
-            (z * jnp.arcsinh(offset)).sum(1),
-            ((paired @ guides.correlation) * paired).sum(1),
-        ],
-        axis=1,
+            (step * (step + 2 * (offset - random_reference)[:, None])).sum(0),
+            (step * (step + 2 * (offset - data_reference)[:, None])).sum(0),
+            _squared_mahalanobis(z, products),
+            (z * guides.bias[:, None]).sum(0),
+            (z * jnp.arcsinh(offset)[:, None]).sum(0),
+            ((guides.correlation @ paired) * paired).sum(0),
+        ]
     )
 
-    values = jnp.concatenate([given, joint], axis=1)
-    varies = jnp.concatenate([varies, joint.max(0) > joint.min(0)])
-    true = values[position]
-    below = jnp.where(varies, (values < true).sum(0), 0)
-    level = jnp.where(varies, (values == true).sum(0), count)
+    values = jnp.concatenate([given, joint])
+    below, level = count_below_and_tied(values, values[:, position])
+    varies = jnp.concatenate([varies, (below >= 0)[len(given) :] & (level < count)[len(given) :]])
+    below, level = jnp.where(varies, below, 0), jnp.where(varies, level, count)
     ranks = below + jnp.minimum((tie_breakers * level).astype(below.dtype), level - 1)
 
-    is_draw = (jnp.arange(count) != position)[:, None]
-    draw_mean = jnp.mean(unit, 0, where=is_draw)
+    is_draw = jnp.arange(count) != position
+    draw_mean = (unit * is_draw).sum(1) / (count - 1)
+    squares = (jnp.square(unit - draw_mean[:, None]) * is_draw).sum(1)
     return BlockSummary(
         ranks=ranks.astype(jnp.int32),
         varies=varies,
         pooled_mean=pooled_mean,
         mean=low + span * draw_mean,
-        sd=span * jnp.std(unit, 0, where=is_draw, ddof=int(count > 2)),
-        residual=z[position],
-        correlation_sum=jnp.where(usable, paired.T @ paired / count, 0),
+        sd=span * jnp.sqrt(squares / max(1, count - 2)),
+        residual=z[:, position],
+        correlation_sum=jnp.where(usable, products, 0),
     )
 
 
@@ -140,6 +139,7 @@ def summarise_block(
     References are in the units of the guides' centre and scale. `resolution` is each column's
     relative rounding error.
     """
-    rows = (params, extras, position, tie_breakers, random_reference, data_reference, usable)
+    # With the candidates last, a CPU reduces over them about twice as fast.
+    rows = (params.mT, extras.mT, position, tie_breakers, random_reference, data_reference, usable)
     summary = jax.vmap(functools.partial(_summarise, resolution=resolution, guides=guides))(*rows)
     return summary._replace(correlation_sum=summary.correlation_sum.sum(0))

@@ -1,9 +1,37 @@
 """Counting draws below the truth, and ranks into bins."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, Real, Shaped
+
+_FOLDS = 8
+_FEWEST_FOLDED = 256
+_MOST_UNFOLDED_COLUMNS = 5
+
+
+def _sum_over_draws(*counts: Int[Array, "N S *D"]) -> tuple[Int[Array, "N *D"], ...]:
+    """One reduction over all counts reads the draws once; separate sums are many times slower."""
+    return lax.reduce(
+        tuple(count.astype(jnp.int32) for count in counts),
+        (jnp.int32(0),) * len(counts),
+        lambda left, right: tuple(a + b for a, b in zip(left, right, strict=True)),
+        (1,),
+    )
+
+
+def _count_folded(
+    draws: Shaped[Array, "N S *D"], truth: Shaped[Array, "N 1 *D"]
+) -> tuple[Int[Array, "N *D"], ...]:
+    """XLA reduces across long rows slowly, so slices are added first, with a count in each byte."""
+    packed = sum(
+        jnp.where(part < truth, 1, jnp.where(part == truth, 1 << 8, (part > truth) * (1 << 16)))
+        for part in jnp.split(draws, _FOLDS, axis=1)
+    )
+    packed = lax.optimization_barrier(jnp.asarray(packed, jnp.int32))
+    return _sum_over_draws(packed & 255, packed >> 8 & 255, packed >> 16)
 
 
 @jax.jit
@@ -11,16 +39,15 @@ def count_below_and_tied(
     draws: Shaped[Array, "N S *D"], truth: Shaped[Array, "N *D"]
 ) -> tuple[Int[Array, "N *D"], Int[Array, "N *D"]]:
     """Draws below the truth, and draws equal to it. The first is -1 where a NaN took part."""
-    truth = truth[:, None]
-    flags = (draws < truth, draws == truth, draws > truth)
-    # One reduction over all counts reads the draws once; separate sums are many times slower.
-    below, tied, above = lax.reduce(
-        tuple(flag.astype(jnp.int32) for flag in flags),
-        (jnp.int32(0),) * 3,
-        lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]),
-        (1,),
-    )
-    return jnp.where(below + tied + above == draws.shape[1], below, -1), tied
+    truth, num_draws = truth[:, None], draws.shape[1]
+    fold = num_draws >= _FEWEST_FOLDED and math.prod(truth.shape[2:]) > _MOST_UNFOLDED_COLUMNS
+    folded = num_draws // _FOLDS * _FOLDS if fold else 0
+    rest = draws[:, folded:]
+    counts = _sum_over_draws(rest < truth, rest == truth, rest > truth)
+    if fold:
+        counts = jax.tree.map(jnp.add, counts, _count_folded(draws[:, :folded], truth))
+    below, tied, above = counts
+    return jnp.where(below + tied + above == num_draws, below, -1), tied
 
 
 @jax.jit

@@ -18,6 +18,7 @@ _LEAST_EXACT = 1e-10
 """Below this gamma the FFT's rounding would show, and the union bound takes over."""
 _TIE = 1 + 1e-9
 _STATES_AT_ONCE = 2**18
+_CUTS_AT_ONCE = 64
 
 
 class _Tables(NamedTuple):
@@ -53,19 +54,25 @@ def _tables(total: int, num_ranks: int) -> _Tables:
     reach = 3.3 * math.sqrt(total) + 8.5 * math.sqrt(rate.max()) + 25
     window = fft.next_fast_len(2 * math.ceil(reach), real=True)
     first = np.round(total * share[:, 0]).astype(int) - window // 2
-    counts = first[:, None] + np.arange(window)
-    possible = (counts >= 0) & (counts <= total)
-    counts = counts.clip(0, total)
     log_factorial = special.gammaln(np.arange(total + 1) + 1.0)
-    rest = total - counts
-    log_rest = rest * np.log1p(-share) - log_factorial[rest] + log_factorial[total]
-    mass = possible * np.exp(log_rest + counts * np.log(share) - log_factorial[counts])
-    mass /= mass.sum(1, keepdims=True)
-    tails = 2 * np.minimum(mass.cumsum(1), mass[:, ::-1].cumsum(1)[:, ::-1])
-    chance_to_end = possible * np.exp(log_rest - counts * math.log(total) + total * share)
     angle = 2j * np.pi * fft.rfftfreq(window)
     shift = np.diff(first, prepend=0)[:, None]
-    return _Tables(first, tails, chance_to_end, np.exp(rate * np.expm1(-angle) + angle * shift))
+    tails, chance_to_end = np.empty((2, len(first), window))
+    steps = np.empty((len(first), len(angle)), complex)
+    for start in range(0, len(first), _CUTS_AT_ONCE):
+        cuts = slice(start, start + _CUTS_AT_ONCE)
+        counts = first[cuts, None] + np.arange(window)
+        possible = (counts >= 0) & (counts <= total)
+        counts = counts.clip(0, total)
+        rest = total - counts
+        log_rest = rest * np.log1p(-share[cuts]) - log_factorial[rest] + log_factorial[total]
+        mass = possible * np.exp(log_rest + counts * np.log(share[cuts]) - log_factorial[counts])
+        mass /= mass.sum(1, keepdims=True)
+        tails[cuts] = 2 * np.minimum(mass.cumsum(1), mass[:, ::-1].cumsum(1)[:, ::-1])
+        log_to_end = log_rest - counts * math.log(total) + total * share[cuts]
+        chance_to_end[cuts] = possible * np.exp(log_to_end)
+        steps[cuts] = np.exp(rate[cuts] * np.expm1(-angle) + angle * shift[cuts])
+    return _Tables(first, tails, chance_to_end, steps)
 
 
 def gamma_statistic(counts: Int[np.ndarray, "Q K"]) -> Float[np.ndarray, " Q"]:

@@ -13,6 +13,7 @@ from scipy import fft, special
 
 _STEPS_PER_UNIT = 16
 _LEAST_EXACT = 1e-9
+_NEGLIGIBLE = 1e-20
 
 
 @functools.lru_cache(maxsize=8)
@@ -42,7 +43,11 @@ def upper_tail(
     window = fft.next_fast_len(int(18 * sd * math.sqrt(total) + 24 * np.ptp(scores)), real=True)
     first = round(total * mean) - window // 2
     one = np.bincount(scores % window, chances, window)
-    mass = np.roll(fft.irfft(fft.rfft(one) ** total, window), -first)
+    spectrum = fft.rfft(one)
+    # Nearly every term vanishes at so high a power, and complex powers are slow.
+    lasting = np.abs(spectrum) > _NEGLIGIBLE ** (1 / total)
+    spectrum = np.power(spectrum, total, where=lasting, out=np.zeros_like(spectrum))
+    mass = np.roll(fft.irfft(spectrum, window), -first)
     tail = mass[::-1].cumsum()[::-1][(sums - first).clip(0, window - 1)]
     far = tail < _LEAST_EXACT
     if far.any():

@@ -30,6 +30,16 @@ def test_ranks_equal_numpy_for_any_shape_and_type(seed):
     assert (np.abs(randomised - ranks.values) <= (draws == truth[:, None]).sum(1) / 2).all()
 
 
+@pytest.mark.parametrize("num_draws", [256, 2051])
+def test_many_draws_of_many_parameters_keep_their_ties_and_nans(num_draws):
+    pooled = np.random.default_rng(0).integers(0, 3, (5, num_draws + 1, 7)).astype(np.float32)
+    draws, truth = pooled[:, 1:], pooled[:, 0]
+    np.testing.assert_array_equal(ranks_of(draws, truth).values, by_numpy(draws, truth))
+    draws[1, 0, 6] = draws[3, -1, 0] = np.nan
+    with pytest.raises(ValueError, match="Simulations 1, 3 have NaN"):
+        ranks_of(draws, truth)
+
+
 def test_ties():
     draws, truth = np.zeros((1000, 3, 1)), np.zeros((1000, 1))
     assert (np.asarray(ranks_of(draws, truth)) == 1.5).all()
@@ -40,7 +50,7 @@ def test_ties():
 
 
 def test_a_float64_memory_map_keeps_its_precision_and_stays_on_disk(tmp_path):
-    draws, truth, _ = helpers.arrays(0, total=10_001, size=4)
+    draws, truth, _ = helpers.arrays(0, total=20_001, size=4)
     np.save(tmp_path / "draws.npy", 1e9 + draws)
     mapped = np.load(tmp_path / "draws.npy", mmap_mode="r")
     ranks_of(mapped, 1e9 + truth)

@@ -32,6 +32,12 @@ def test_coverage_equals_the_textbook(size, metric, order):
     assert result["tarp_error"] == np.abs(result["coverage"] - result["alpha"]).max()
 
 
+def test_a_metric_may_be_negative():
+    arrays = example(0, num_draws=20)
+    shifted = tarp_coverage(*arrays, metric=lambda a, b: jnp.abs(a - b).sum() - 2)
+    np.testing.assert_allclose(shifted["coverage"], textbook(*arrays, order=1), atol=1e-12)
+
+
 def test_coverage_with_ties_and_at_a_large_offset():
     draws, truth, references = (np.round(2 * x) for x in example(0, num_draws=21))
     result = tarp_coverage(draws + 1e12, truth + 1e12, references + 1e12)
