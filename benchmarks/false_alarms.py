@@ -7,6 +7,7 @@ from scipy import stats
 
 import sbival
 from benchmarks.families import FAMILIES
+from benchmarks.measuring import header, row
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.examiner import Examiner
 from sbival.validation import EARLY_SHARE, planned_looks
@@ -41,10 +42,10 @@ def main():
     repeats = parser.parse_args().repeats
     limit = stats.binom.ppf(0.975, repeats, LEVEL) / repeats
     print(f"N = {NUM_SIMULATIONS}, level {LEVEL}, {repeats} repeats: at most {limit:.3f}\n")
-    print("| Family | False alarms | With `stop_early` |\n|---|---|---|")
+    header("Family", "False alarms", "With `stop_early`")
     for name, family in FAMILIES.items():
         plain, early = np.mean([alarms(family, seed) for seed in range(repeats)], axis=0)
-        print(f"| {name} | {plain:.3f} | {early:.3f} |", flush=True)
+        row(name, f"{plain:.3f}", f"{early:.3f}")
 
 
 if __name__ == "__main__":

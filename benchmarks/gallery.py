@@ -13,6 +13,7 @@ from numpyro.infer.autoguide import AutoNormal
 
 import sbival
 from benchmarks import models
+from benchmarks.measuring import header, row
 from sbival import demo
 
 FOLLOW_UP = 1.5
@@ -84,14 +85,13 @@ def main():
     options = parser.parse_args()
     sbival.tune_jax()
     print(f"N = {options.num_simulations}, JAX {jax.__version__}\n")
-    print("| Model | Expected | Verdict | p | Thinning | Failed fits | Seconds | Diagnosis |")
-    print("|---" * 8 + "|")
+    header("Model", "Expected", "Verdict", "p", "Thinning", "Failed fits", "Seconds", "Diagnosis")
     for name, (make, expected) in CASES.items():
         if options.only not in name:
             continue
         start = time.perf_counter()
         report = sbival.validate(*make(), num_simulations=options.num_simulations)
-        cells = [
+        row(
             name,
             expected,
             report.verdict,
@@ -100,8 +100,7 @@ def main():
             len(report.failed),
             f"{time.perf_counter() - start:.0f}",
             " ".join(finding.text for finding in report.diagnosis[:2]),
-        ]
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """Time and peak memory to a verdict on a closed-form posterior (S = 99, D = 10), by N."""
 
-import multiprocessing
 import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 
 import sbival
+from benchmarks.measuring import header, in_new_process, judged, row
 
 SIZES = (100_000, 300_000, 1_000_000)
 
@@ -33,14 +32,11 @@ def measure(total):
 
 
 def main():
-    print("| N | Verdict | p | Seconds | Per 100,000 | Peak GB |\n|---|---|---|---|---|---|")
+    header("N", "Verdict", "p", "Seconds", "Per 100,000", "Peak GB (target 2)")
     for total in SIZES:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            verdict, p_value, seconds, peak = process.submit(measure, total).result()
-        timing = f"{seconds:.0f} | {seconds * 1e5 / total:.1f}"
-        print(
-            f"| {total:,} | {verdict} | {p_value:.2g} | {timing} | {peak / 1e9:.2f} |", flush=True
-        )
+        verdict, p_value, seconds, peak = in_new_process(measure, total)
+        timing = f"{seconds:.0f}", f"{seconds * 1e5 / total:.1f}"
+        row(f"{total:,}", verdict, f"{p_value:.2g}", *timing, judged(peak / 1e9, most=2))
 
 
 if __name__ == "__main__":

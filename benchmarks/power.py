@@ -4,12 +4,12 @@ import argparse
 import collections
 
 import numpy as np
-import tarp
 from scipy import stats
 
 import sbival
 from benchmarks.families import FAMILIES, NUM_DRAWS
 from benchmarks.faults import CASES
+from benchmarks.measuring import header, installed, row
 
 NUM_SIMULATIONS = 300
 LEVEL = 0.05
@@ -22,6 +22,8 @@ def marginal_chi_square(draws, truth, seed):
 
 def tarp_package(draws, truth, seed):
     """The package gives a curve and no test, so its largest gap goes to Kolmogorov's."""
+    import tarp
+
     coverage, alpha = tarp.get_tarp_coverage(draws.swapaxes(0, 1), truth, norm=True, seed=seed)
     return stats.kstwo.sf(np.abs(coverage - alpha).max(), len(truth))
 
@@ -42,10 +44,10 @@ def sbi_checks(draws, truth, seed):
     return 2 * min(marginal, sbi_tarp.check_tarp(*curve, len(truth))[1])
 
 
-PEERS = {"chi-square": marginal_chi_square, "tarp": tarp_package, "sbi": sbi_checks}
+PACKAGES = {"tarp": tarp_package, "sbi": sbi_checks}
 
 
-def measure(number, family, fault, size, repeats):
+def measure(number, family, fault, size, peers, repeats):
     """Detections by each method, and the first diagnosis of each of ours."""
     detected, diagnoses = collections.Counter(), collections.Counter()
     for seed in range(repeats):
@@ -57,7 +59,7 @@ def measure(number, family, fault, size, repeats):
         detected["sbival"] += not report.passed
         detected["no log-lik"] += not sbival.check(draws, truth, **options).passed
         diagnoses.update(finding.kind for finding in report.diagnosis[:1])
-        for name, peer in PEERS.items():
+        for name, peer in peers.items():
             detected[name] += bool(peer(draws, truth, seed) <= LEVEL)
     return {name: count / repeats for name, count in detected.items()}, diagnoses
 
@@ -70,25 +72,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=100)
     repeats = parser.parse_args().repeats
-    methods = ["sbival", "no log-lik", *PEERS]
+    peers = {"chi-square": marginal_chi_square}
+    peers |= {name: peer for name, peer in PACKAGES.items() if installed(name)}
+    methods = ["sbival", "no log-lik", *peers]
     print(f"N = {NUM_SIMULATIONS}, S = {NUM_DRAWS}, level {LEVEL}, {repeats} repeats\n")
-    print(f"| Family | Fault | Size | {' | '.join(methods)} | Usual diagnosis |")
-    print("|---" * (4 + len(methods)) + "|")
+    header("Family", "Fault", "Size", *methods, "Usual diagnosis")
     controls = [(name, right_posterior, None, None) for name in ("Gaussian", "discrete")]
     all_rates, named, scored = [], 0, 0
     for number, (name, fault, size, kind) in enumerate(CASES + controls):
-        rates, diagnoses = measure(number, FAMILIES[name], fault, size, repeats)
+        rates, diagnoses = measure(number, FAMILIES[name], fault, size, peers, repeats)
         usual = "".join(f"{k} ({n}/{diagnoses.total()})" for k, n in diagnoses.most_common(1))
         cells = [name, fault.__name__.replace("_", " "), str(size or "")]
-        cells += [*(f"{rates[method]:.2f}" for method in methods), usual]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        row(*cells, *(f"{rates[method]:.2f}" for method in methods), usual)
         if fault is not right_posterior:
             all_rates.append([rates[method] for method in methods])
         if kind:
             named, scored = named + diagnoses[kind], scored + diagnoses.total()
     means = np.mean(all_rates, axis=0)
-    print(f"| | **Mean over faults** | | {' | '.join(f'{mean:.2f}' for mean in means)} | |\n")
-    print(f"sbival {means[0]:.3f} (target 0.9), peers {means[2:].mean():.3f} (wanted near 0.3)")
+    row("", "**Mean over faults**", "", *(f"{mean:.2f}" for mean in means), "")
+    print(f"\nsbival {means[0]:.3f} (target 0.9), peers {means[2:].mean():.3f} (wanted near 0.3)")
     print(f"sbival's lowest rate: {min(rates[0] for rates in all_rates):.2f}")
     print(f"Bias, narrowness or width named first in {named} of {scored} detections (target 90%)")
 

@@ -1,26 +1,11 @@
 """Predictive metrics beside the fastest peer, from NumPy input, after a first call."""
 
-import timeit
-import tracemalloc
-
 import numpy as np
 import scoringrules
 from sklearn import calibration, metrics
 
+from benchmarks.measuring import header, judged, median_seconds, numpy_peak, row
 from sbival import predictive
-
-
-def seconds(work, repeats):
-    return min(timeit.repeat(work, number=1, repeat=repeats))
-
-
-def peak_megabytes(work):
-    """Of NumPy's arrays. The kernels add one block of fixed size."""
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def sklearn_ece(probs, labels):
@@ -100,20 +85,19 @@ def cases(scale):
 
 
 def main():
-    print("| Work | sbival, ms | Fastest peer | Its ms | Ratio | MB at N/10, N |")
-    print("|---" * 6 + "|")
+    header("Work", "ms", "Fastest peer", "Its ms", "Ratio (target)", "MB at N/10, N")
     for (name, (ours, peers, tolerance)), (small, *_) in zip(
         cases(10).items(), cases(1).values(), strict=True
     ):
         for peer in peers.values():
             np.testing.assert_allclose(ours(), peer(), rtol=tolerance)
-        repeats = 1 if "Bootstrap" in name else 5
-        theirs, fastest = min((seconds(peer, repeats), label) for label, peer in peers.items())
-        own = seconds(ours, 5)
+        target, repeats = (10, 3) if "Bootstrap" in name else (1, 15)
+        time = median_seconds(peers | {"ours": ours}, repeats)
+        own, fastest = time["ours"], min(peers, key=time.get)
         small()
-        memory = f"{peak_megabytes(small):.1f}, {peak_megabytes(ours):.1f}"
-        timing = f"{1e3 * own:.1f} | {fastest} | {1e3 * theirs:.1f} | {theirs / own:.1f}"
-        print(f"| {name} | {timing} | {memory} |")
+        memory = ", ".join(f"{numpy_peak(work) / 1e6:.1f}" for work in (small, ours))
+        ratio = f"{judged(time[fastest] / own, least=target)} ({target})"
+        row(name, f"{1e3 * own:.1f}", fastest, f"{1e3 * time[fastest]:.1f}", ratio, memory)
 
 
 if __name__ == "__main__":

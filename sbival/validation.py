@@ -5,18 +5,17 @@ import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 
-import jax
-import numpy as np
-
-from sbival.columns import join_rows, named_leaves, power_of_two_below
+from sbival.columns import named_leaves, power_of_two_below
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.examiner import Examiner
 from sbival.diagnostics.ranker import FIRST_BLOCK
 from sbival.diagnostics.report import Report
-from sbival.simulation.runner import Runner, checked_plan
+from sbival.simulation.gathering import joined_runs
+from sbival.simulation.plan import checked_plan
+from sbival.simulation.runner import Runner
+from sbival.simulation.screening import Rule
 from sbival.simulation.simulator import Simulator
-from sbival.simulation.source import Rule
-from sbival.types import Interrupted, Path, PyTree, Quantity, Run, Sampler, Seed
+from sbival.types import Interrupted, Path, Quantity, Run, Sampler, Seed
 
 EARLY_SHARE = 0.2
 """The part of the level that the early looks divide among them."""
@@ -56,6 +55,7 @@ def validate(
         keep_draws: If False, draws and data are dropped once ranked, which bounds the memory.
 
     Example:
+        >>> import jax
         >>> simulator = Simulator(
         ...     jax.random.normal, lambda key, theta: theta + jax.random.normal(key)
         ... )
@@ -87,10 +87,10 @@ def validate(
     total = plan.num_simulations
     looks = planned_looks(total) if stop_early else []
     with Runner(plan, progress=progress, checkpoint=checkpoint, executor=executor) as runner:
-        examiner = Examiner(criteria, runner.log_likelihood)
+        examiner = Examiner(criteria, runner.gatherer.log_likelihood)
         truth, data = runner.job.source.shapes
-        examiner.rehearse(runner.checked_part(named_leaves(truth)), data)
-        runner.meanwhile = lambda: examiner.warm_up(runner.blank_run())
+        examiner.rehearse(runner.gatherer.checked_part(named_leaves(truth)), data)
+        runner.meanwhile = lambda: examiner.warm_up(runner.gatherer.blank_run())
         longest = total if keep_draws else _part_length(runner.known_bytes)
         # Joining the parts of a run copies them.
         runner.kept = 2 * total if looks and keep_draws else min(total, longest)
@@ -109,8 +109,8 @@ def validate(
         except KeyboardInterrupt as interrupt:
             if (last := getattr(interrupt, "run", None)) is not None:
                 parts.append(last if keep_draws else _without_draws(last))
-            raise Interrupted(_joined(parts) if parts else None) from None
-    run = _joined(parts)
+            raise Interrupted(joined_runs(parts) if parts else None) from None
+    run = joined_runs(parts)
     run = dataclasses.replace(run, settings={**run.settings, "stop_early": stop_early})
     return examiner.report(run, share=share, stopped=stopped)
 
@@ -132,33 +132,3 @@ def _spans(total: int, looks: list[int], longest: int) -> Iterator[tuple[int, in
 
 def _without_draws(run: Run) -> Run:
     return dataclasses.replace(run, draws=None, data=None)
-
-
-def _joined(parts: list[Run]) -> Run:
-    """Consecutive parts as one run."""
-    lengths = [part.num_simulations for part in parts]
-    placed = list(zip(parts, np.cumsum([0, *lengths]).tolist(), strict=False))
-
-    def joined(field: str) -> PyTree:
-        """A part in which nothing was fitted has no draws or info, and gets blanks."""
-        trees = [getattr(part, field) for part in parts]
-        model = max(trees, key=lambda tree: len(jax.tree.leaves(tree)))
-
-        def blank(length: int) -> PyTree:
-            return jax.tree.map(
-                lambda x: np.full(
-                    (length, *x.shape[1:]), np.nan if x.dtype.kind == "f" else 0, x.dtype
-                ),
-                model,
-            )
-
-        return join_rows(
-            [t if jax.tree.leaves(t) else blank(n) for t, n in zip(trees, lengths, strict=True)]
-        )
-
-    return dataclasses.replace(
-        parts[-1],
-        **{field: joined(field) for field in ("truth", "data", "draws", "info")},
-        failures={start + i: why for part, start in placed for i, why in part.failures.items()},
-        rejected=np.concatenate([start + part.rejected for part, start in placed]),
-    )

@@ -16,13 +16,15 @@ from sbival.types import Sampler
 _BUILT_IN = ("nuts", "hmc", "barker", "svi")
 
 
-def _load(reference: str) -> tuple[ModuleType, str]:
+def _load(reference: str, loaded: ModuleType | None = None) -> tuple[ModuleType, str]:
     """Import the file as a script would be run, with its folder on the path, but not as main."""
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name:
         raise ValueError(f"{reference!r} must name a Python file and a name in it: model.py:model.")
     if not (path := pathlib.Path(file).resolve()).is_file():
         raise ValueError(f"{file}: there is no such file.")
+    if loaded and loaded.__file__ == str(path):
+        return loaded, name
     spec: Any = importlib.util.spec_from_file_location(f"sbival_target_{path.stem}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
@@ -81,7 +83,7 @@ def load_target(
 
         return simulator, preset_sampler(simulator, sampler, options)
     if ":" in sampler:
-        module, sampler = _load(sampler)
+        module, sampler = _load(sampler, module)
     others = f", or choose from {listed(_BUILT_IN)}" if of_numpyro else ""
     remedy = f" Give --sampler the name of a function sampler(key, data){others}."
     return simulator, _member(module, sampler, remedy)

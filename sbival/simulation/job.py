@@ -9,33 +9,19 @@ from typing import Any
 import cloudpickle
 import jax
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Int
 
 from sbival import tuning
 from sbival.columns import finite_rows, named_leaves, non_finite_leaves, take_rows
 from sbival.host import External
 from sbival.simulation.fitters import CompiledFitter, Fitted, HostFitter
 from sbival.simulation.matching import Match
+from sbival.simulation.plan import Plan
 from sbival.simulation.samplers import inner_function
-from sbival.simulation.simulator import Simulator
-from sbival.simulation.source import CompiledSource, HostSource, Rule
-from sbival.types import Failure, Piece, PyTree, Sampler
+from sbival.simulation.source import CompiledSource, HostSource
+from sbival.types import Failure, Piece
 
 Outcome = tuple[Piece, Match | None]
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """All that a process needs to do any part of a run."""
-
-    simulator: Simulator
-    sampler: Sampler
-    words: UInt32[np.ndarray, "2"]
-    reject: Rule | None
-    batch_size: int | None
-    num_simulations: int
-    x64: bool
-    shapes: PyTree = None
 
 
 class Job:

@@ -41,9 +41,7 @@ class MarkovChain:
 
     def __call__(self, key: Any, data: PyTree) -> Fit:
         """One fit, as an ordinary sampler. With no pilot to ask, the thinning defaults to 10."""
-        result = self.run(key, data, self.thinning or _THINNING_WITHOUT_PILOT)
-        fit = result if isinstance(result, Fit) else Fit(result)
-        return dataclasses.replace(fit, num_chains=self.num_chains)
+        return call_sampler(self, key, data, self.thinning or _THINNING_WITHOUT_PILOT)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

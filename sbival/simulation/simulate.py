@@ -9,11 +9,12 @@ import numpy as np
 from sbival import inputs
 from sbival.columns import take_rows
 from sbival.simulation.fitters import HostFitter
-from sbival.simulation.runner import Runner, checked_plan
+from sbival.simulation.plan import checked_plan
+from sbival.simulation.runner import Runner
 from sbival.simulation.samplers import call_sampler
+from sbival.simulation.screening import Rule
 from sbival.simulation.seeds import Role, key_for
 from sbival.simulation.simulator import Simulator
-from sbival.simulation.source import Rule
 from sbival.types import Fit, Path, PyTree, Run, Sampler, Seed
 
 

@@ -1,4 +1,4 @@
-"""Simulating truths and data, and screening the data before any fit.
+"""Simulating truths and data.
 
 Simulation is compiled apart from the sampler, in blocks of its own size, so not even rounding lets
 the width or the sampler change a truth.
@@ -17,10 +17,7 @@ from jaxtyping import Bool, Int, UInt32
 
 from sbival import inputs
 from sbival.columns import (
-    finite_rows,
     join_rows,
-    named_leaves,
-    non_finite_leaves,
     power_of_two_below,
     size_in_bytes,
     stack_rows,
@@ -28,16 +25,15 @@ from sbival.columns import (
 )
 from sbival.host import External, pointing_to_external
 from sbival.programs import Program
+from sbival.simulation import screening
+from sbival.simulation.screening import Rule, is_rejected
 from sbival.simulation.seeds import Role, key_for, seed_for
 from sbival.simulation.simulator import Simulator
 from sbival.types import Failure, PyTree
 
-Rule = Callable[[PyTree], Any]
 FAILURES_BEFORE_STOPPING = 8
 _LARGEST_BLOCK = 32
 _BLOCK_BYTES = 16 * 2**20
-_ABSURD = {4: 1e6, 8: 1e13}
-"""By item size: data this many times the usual have lost the usual's digits to rounding."""
 _INDEX = jax.ShapeDtypeStruct((), np.int32)
 
 
@@ -62,28 +58,6 @@ def _shapes_of(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 
 
-def _verdict_of(rule: Rule, data: PyTree) -> Any:
-    rejected = rule(data)
-    if np.shape(rejected) != ():
-        raise ValueError(
-            f"reject returned shape {np.shape(rejected)}, but must return one bool. Add .any()."
-        )
-    return rejected
-
-
-def _screen(
-    index: np.ndarray, truth: PyTree, data: PyTree, rejected: np.ndarray
-) -> dict[int, Failure]:
-    """The prior's failures among the rows that the user's rule has not rejected."""
-    failures = {}
-    for tree, what, root in ((data, "simulated data", "data"), (truth, "parameters", "theta")):
-        for row in np.flatnonzero(~finite_rows(tree, len(index)) & ~rejected):
-            names = non_finite_leaves(tree, int(row), root)
-            message = f"NaN or infinity in the {what} ({names}); narrow the prior, or use reject=."
-            failures[int(index[row])] = Failure("prior", message)
-    return failures
-
-
 class CompiledSource:
     """For a simulator that JAX can trace."""
 
@@ -98,7 +72,7 @@ class CompiledSource:
             rejected = False
             if rule is not None and not isinstance(rule, External):
                 with pointing_to_external("the reject rule"):
-                    rejected = _verdict_of(rule, data)
+                    rejected = is_rejected(rule, data)
             return truth, data, jnp.asarray(rejected, bool), simulator._is_possible(truth, data)
 
         one = Program(simulate_one, words, _INDEX)
@@ -115,39 +89,20 @@ class CompiledSource:
 
     @functools.cached_property
     def _limits(self) -> dict[str, float]:
-        """For each leaf of the data, the size beyond which it is absurd."""
-        limits = {}
-        for name, sizes in _largest(self._draw(np.arange(self._size))[1]).items():
-            leaf = named_leaves(self.shapes[1], "data")[name]
-            finite = sizes[np.isfinite(sizes)]
-            usual = max(1.0, float(np.median(finite))) if len(finite) else 1.0
-            limits[name] = usual * _ABSURD[max(4, leaf.dtype.itemsize)]
-            if leaf.dtype.kind == "i" and leaf.dtype.itemsize >= 4:
-                limits[name] = min(limits[name], float(np.iinfo(leaf.dtype).max))
-        return limits
+        return screening.size_limits(self._draw(np.arange(self._size))[1])
 
     def _simulate_block(self, first: int) -> Simulated:
         index = np.arange(first, first + self._size)
         truth, data, rejected, possible = self._draw(index)
         if isinstance(self._rule, External):
-            verdicts = [_verdict_of(self._rule, take_rows(data, row)) for row in range(len(index))]
+            verdicts = [is_rejected(self._rule, take_rows(data, row)) for row in range(len(index))]
             rejected = np.array(verdicts, bool)
-        impossible = Failure(
-            "prior",
-            "the simulated data have no finite density, as when a tiny value rounds to 0; narrow "
-            "the prior, or use reject=.",
+        failures = (
+            dict.fromkeys(index[~possible & ~rejected].tolist(), screening.IMPOSSIBLE)
+            | screening.absurd(index, data, rejected, self._limits)
+            | screening.non_finite(index, truth, data, rejected)
         )
-        failures = dict.fromkeys(index[~possible & ~rejected].tolist(), impossible)
-        for name, sizes in _largest(data).items():
-            for row in np.flatnonzero((sizes >= self._limits[name]) & ~rejected):
-                failures[int(index[row])] = Failure(
-                    "prior",
-                    f"absurd simulated data ({name} reaches {sizes[row]:.2g}); narrow the prior, "
-                    "or use reject=.",
-                )
-        return Simulated(
-            index, truth, data, rejected, failures | _screen(index, truth, data, rejected)
-        )
+        return Simulated(index, truth, data, rejected, failures)
 
     def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
         """The simulations with these increasing indices."""
@@ -161,13 +116,6 @@ class CompiledSource:
             failures |= {i: failure for i, failure in block.failures.items() if i in wanted}
         truth, data, rejected = join_rows(parts)
         return Simulated(index, truth, data, rejected, failures)
-
-
-def _largest(data: PyTree) -> dict[str, np.ndarray]:
-    return {
-        name: np.abs(leaf.reshape(len(leaf), -1).astype(float)).max(1, initial=0)
-        for name, leaf in named_leaves(data, "data").items()
-    }
 
 
 class HostSource:
@@ -250,9 +198,13 @@ class HostSource:
             return Simulated(kept, None, None, np.zeros(0, bool), failures)
         truth, data = stack_rows(list(rows.values()))
         rule = self._rule or (lambda _: False)
-        rejected = np.array([_verdict_of(rule, own) for _, own in rows.values()], bool)
+        rejected = np.array([is_rejected(rule, own) for _, own in rows.values()], bool)
         return Simulated(
-            kept, truth, data, rejected, failures | _screen(kept, truth, data, rejected)
+            kept,
+            truth,
+            data,
+            rejected,
+            failures | screening.non_finite(kept, truth, data, rejected),
         )
 
 

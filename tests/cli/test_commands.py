@@ -146,3 +146,9 @@ def test_a_second_process_compiles_nothing(tmp_path):
     first = cached()
     assert first[1]
     assert cached() == first
+
+
+def test_a_file_that_holds_both_simulator_and_sampler_is_run_once(command):
+    status, out, err = command("run m.py:simulator --sampler m.py:narrow --num-simulations 100")
+    assert status == 1
+    assert (out + err).count("chatter") == 1

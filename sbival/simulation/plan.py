@@ -1,0 +1,53 @@
+"""The arguments of a run, checked."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jaxtyping import UInt32
+
+from sbival import inputs
+from sbival.simulation.screening import Rule
+from sbival.simulation.simulator import Simulator
+from sbival.types import PyTree, Sampler, Seed
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that a process needs to do any part of a run."""
+
+    simulator: Simulator
+    sampler: Sampler
+    words: UInt32[np.ndarray, "2"]
+    reject: Rule | None
+    batch_size: int | None
+    num_simulations: int
+    x64: bool
+    shapes: PyTree = None
+
+
+def checked_plan(
+    simulator: Simulator,
+    sampler: Sampler,
+    *,
+    seed: Seed,
+    num_simulations: int,
+    batch_size: int | None,
+    reject: Rule | None,
+) -> Plan:
+    """A plan from the user's arguments, or an error about them."""
+    if not isinstance(simulator, Simulator):
+        raise TypeError(
+            f"The simulator is a {type(simulator).__name__}. Make one with "
+            "sbival.from_numpyro(model, ...) or sbival.Simulator(prior, likelihood)."
+        )
+    inputs.function("sampler", sampler, "sampler(key, data), such as model.nuts()")
+    if getattr(sampler, "__name__", "") in ("nuts", "mcmc", "svi") and hasattr(sampler, "__self__"):
+        raise TypeError(f"model.{sampler.__name__} makes a sampler when called: add the ().")
+    if reject is not None:
+        inputs.function("reject", reject, "reject(data) -> bool")
+    total = inputs.whole_number("num_simulations", num_simulations)
+    simulator._check_size(total)
+    width = None if batch_size is None else inputs.whole_number("batch_size", batch_size)
+    x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
+    return Plan(simulator, sampler, inputs.seed_words(seed), reject, width, total, x64)
