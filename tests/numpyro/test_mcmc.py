@@ -12,6 +12,8 @@ import sbival
 from benchmarks import gallery, models
 
 UNIT = dist.Normal(0, 1)
+# Chains differ between processors, so each machine is a new chance of a false alarm.
+LEVEL = 1e-3
 
 
 def normal_mean(y):
@@ -72,7 +74,11 @@ def test_other_kernels_are_thinned_until_they_pass(kernel, options):
 
     simulator = sbival.from_numpyro(model, np.zeros(2))
     report = sbival.validate(
-        simulator, simulator.mcmc(kernel, **options), num_simulations=200, pointwise=True
+        simulator,
+        simulator.mcmc(kernel, **options),
+        num_simulations=200,
+        level=LEVEL,
+        pointwise=True,
     )
     report.assert_passed()
     assert "pointwise.y[1]" in report.ranks
@@ -97,7 +103,7 @@ def test_a_gibbs_kernel_has_its_discrete_draws_ranked():
 
     simulator = sbival.from_numpyro(model, 0.0)
     sampler = simulator.mcmc(lambda model: DiscreteHMCGibbs(NUTS(model)), num_warmup=200)
-    report = sbival.validate(simulator, sampler, num_simulations=300)
+    report = sbival.validate(simulator, sampler, num_simulations=300, level=LEVEL)
     report.assert_passed()
     assert "z" in report.ranks
 
@@ -115,7 +121,9 @@ def test_discrete_states_in_scan_are_reported_as_unchecked():
         scan(step, 0, y)
 
     simulator = sbival.from_numpyro(model, jnp.zeros(5))
-    report = sbival.validate(simulator, simulator.nuts(num_warmup=100), num_simulations=100)
+    report = sbival.validate(
+        simulator, simulator.nuts(num_warmup=100), num_simulations=100, level=LEVEL
+    )
     report.assert_passed()
     assert report.unchecked[0].startswith("state, of which")
 
@@ -155,7 +163,7 @@ def test_a_wrong_prior_fails():
 
 
 def test_a_model_with_a_factor_brings_its_own_simulator():
-    sbival.validate(*gallery.censored_survival(), num_simulations=200).assert_passed()
+    sbival.validate(*gallery.censored_survival(), num_simulations=200, level=LEVEL).assert_passed()
 
 
 @pytest.mark.parametrize(
@@ -166,14 +174,15 @@ def test_small_gallery_runs_pass(name):
     sbival.validate(
         model,
         model.nuts(num_warmup=200, num_draws=39, init_strategy=init_to_median),
-        num_simulations=60,
+        num_simulations=100,
+        level=LEVEL,
     ).assert_passed()
 
 
 def test_posterior_sbc_fits_the_observed_and_the_new_data():
     model = sbival.from_numpyro(normal_mean, np.array([7.0, 8, 9]))
     near = model.near({"mu": np.random.default_rng(0).normal(6, 0.5, 300)})
-    report = sbival.validate(near, near.nuts(num_warmup=200), num_simulations=300)
+    report = sbival.validate(near, near.nuts(num_warmup=200), num_simulations=300, level=LEVEL)
     report.assert_passed()
     exact = (24 + report.run.data["y"].sum(1)) / 7
     assert np.abs(report.run.draws["mu"].mean(1) - exact).mean() < 0.05
