@@ -50,10 +50,10 @@ def cases():
         lambda model: HMC(model, num_steps=8, trajectory_length=None), **SAMPLER_SETTINGS
     )
     return {
-        "closed form": (GAUSSIAN, closed_form, 32768),
-        "flow": (GAUSSIAN, coupling_flow(), 8192),
-        "SVI": (model, model.svi(AutoNormal, num_steps=1000), 2048),
-        "HMC, 8 steps": (model, fixed_steps, 1024),
+        "closed form": (GAUSSIAN, closed_form, 65536),
+        "flow": (GAUSSIAN, coupling_flow(), 16384),
+        "SVI": (model, model.svi(AutoNormal, num_steps=1000), 4096),
+        "HMC, 8 steps": (model, fixed_steps, 4096),
         "HMC, adapted steps": (model, model.mcmc(HMC, **SAMPLER_SETTINGS), 512),
         "NUTS": (model, model.nuts(**SAMPLER_SETTINGS), 512),
     }
@@ -70,31 +70,32 @@ def fits_a_second(simulator, sampler, total, widths, repeats):
     own = run(None, total)
     chosen = own.settings["batch_size"]
     widths = sorted({chosen, *(width for width in widths if 2 * width <= total)})
-    contenders = {}
+    contenders = {"tracing": lambda: run(1, 1)}
+    run(1, 1)
     for width in widths:
         other = run(width, width)
         np.testing.assert_equal(other.truth, jax.tree.map(lambda x, n=width: x[:n], own.truth))
-        contenders[width, 1] = lambda width=width: run(width, total)
-        contenders[width, 2] = lambda width=width: run(width, 2 * total)
+        contenders[width] = lambda width=width: run(width, total)
     time = median_seconds(contenders, repeats)
-    return {width: total / (time[width, 2] - time[width, 1]) for width in widths}, chosen
+    return {width: total / (time[width] - time["tracing"]) for width in widths}, chosen
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", default="", help="the samplers with this in their name")
     options = parser.parse_args()
     sbival.tune_jax()
     on_cpu = jax.default_backend() == "cpu"
     widths = CPU_WIDTHS if on_cpu else ACCELERATOR_WIDTHS
-    header("Fits a second, by width", *widths, "Own width", "Share of the best (target 0.8)")
+    header("Fits a second, by width", *widths, "At its own width", "Share of the best (target 0.8)")
     for name, (simulator, sampler, total) in cases().items():
         if options.only in name:
             total = total if on_cpu else 2 * widths[-1]
             rates, own = fits_a_second(simulator, sampler, total, widths, options.repeats)
             cells = (f"{rates[width]:,.0f}" if width in rates else "" for width in widths)
-            row(name, *cells, own, judged(rates[own] / max(rates.values()), least=0.8))
+            share = judged(rates[own] / max(rates.values()), least=0.8)
+            row(name, *cells, f"{rates[own]:,.0f} at {own}", share)
 
 
 if __name__ == "__main__":
