@@ -82,7 +82,7 @@ def fits_a_second(simulator, sampler, total, widths, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="the samplers with this in their name")
     options = parser.parse_args()
     sbival.tune_jax()
