@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FixedLocator
 
 from sbival.diagnostics.report import Report
 from sbival.plots.selection import chosen
@@ -51,8 +52,13 @@ def plot_contraction(
         (ax.xaxis, ax.set_xscale, contraction, _LINEAR_CONTRACTION),
         (ax.yaxis, ax.set_yscale, z_scores, _LINEAR_Z),
     ):
-        if (np.abs(values) > 2 * linear).any():
-            rescale("symlog", linthresh=linear, linscale=2)
+        farthest = np.abs(values).max(initial=0, where=np.isfinite(values))
+        if farthest > 2 * linear:
+            decades = np.floor(np.log10(farthest / linear))
+            rescale("symlog", linthresh=linear, linscale=max(2, decades / 2))
+            # A label for every decade would overlap in a narrow panel.
+            ends = linear * np.array([1, 10**decades])
+            axis.set_major_locator(FixedLocator(np.unique([*-ends, 0, *ends]).tolist()))
             axis.set_major_formatter("{x:g}")
     ax.update_datalim([(0, 0), (1, 0)])
     ax.autoscale_view()
