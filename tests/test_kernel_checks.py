@@ -7,7 +7,7 @@ from tests import helpers
 
 METHODS = ["two_sample", "rank", "geweke"]
 RATE = sbival.Simulator(
-    lambda key: jax.random.gamma(key, 3.0),
+    lambda key: jax.random.exponential(key, (3,)).sum(),  # Gamma(3), but quick to compile.
     lambda key, rate: jax.random.exponential(key, (2,)) / rate,
     log_likelihood=lambda rate, y: 2 * jnp.log(rate) - rate * y.sum(),
 )

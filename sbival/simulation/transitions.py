@@ -81,6 +81,9 @@ def run_chains(
         return Chains(kept, tested(*simulator._draw(keys[4], keys[5], index + total)), moved)
 
     def all_chains(words: jax.Array) -> Chains:
-        return lax.map(lambda i: one_chain(words, i), jnp.arange(total), batch_size=_WIDTH)
+        # A last, smaller batch would compile the chain a second time.
+        padded = jnp.arange(total + -total % _WIDTH) % total
+        chains = lax.map(lambda i: one_chain(words, i), padded, batch_size=_WIDTH)
+        return jax.tree.map(lambda leaf: leaf[:total], chains)
 
     return Program(all_chains, words)(words)
