@@ -26,6 +26,7 @@ def run_commands(transcript, capsys):
         assert all(f"\n{line.removesuffix('...')}" in f"\n{printed}" for line in shown), printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_the_examples_run_and_their_assertions_hold(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

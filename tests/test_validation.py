@@ -49,6 +49,7 @@ def test_a_stop_is_final_even_with_a_learned_quantity():
     assert (report.verdict, report.divergence) == ("fail", None)
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_the_level():
     model, fit = simulator(), sampler(num_draws=19)
     reports = [

@@ -51,6 +51,7 @@ def pieces(directory):
     return sorted(directory.glob("piece-*.npz"))
 
 
+@pytest.mark.slow
 def test_killed_at_random_moments_it_ends_with_the_same_ranks(tmp_path, request):
     def start(pause):
         command = [sys.executable, "-c", SLOW_RUN, str(tmp_path), str(pause)]

@@ -63,7 +63,7 @@ def test_no_plate_and_a_masked_nan_give_the_closed_form():
     [
         (lambda model: HMC(model, num_steps=3, trajectory_length=None), {"num_chains": 3}),
         (BarkerMH, {}),
-        (SA, {"num_warmup": 2000}),
+        pytest.param(SA, {"num_warmup": 2000}, marks=pytest.mark.slow),
         (AIES, {"num_chains": 6}),
     ],
     ids=["HMC", "BarkerMH", "SA", "AIES"],
@@ -108,6 +108,7 @@ def test_a_gibbs_kernel_has_its_discrete_draws_ranked():
     assert "z" in report.ranks
 
 
+@pytest.mark.slow
 def test_discrete_states_in_scan_are_reported_as_unchecked():
     def model(y):
         gap = sample("gap", dist.Normal(2, 0.3))
@@ -166,6 +167,7 @@ def test_a_model_with_a_factor_brings_its_own_simulator():
     sbival.validate(*gallery.censored_survival(), num_simulations=200, level=LEVEL).assert_passed()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["varying slopes, LKJ", "mixture, discrete latents", "autoregression, scan"]
 )

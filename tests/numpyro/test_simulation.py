@@ -188,6 +188,7 @@ def test_an_index_an_offset_or_a_shared_table_is_no_reuse():
         assert_standard_normal(data["y"] - truth["b"][:, None] * x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["negative binomial", "Gaussian process", "ODE, logistic growth", "masked panel, reparam"],

@@ -189,6 +189,7 @@ def test_the_report_agrees_across_forms_of_one_prediction():
             assert report[name] == pytest.approx(exact[name], rel=0.05, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", [dist.Poisson(3.0), dist.Cauchy(), dist.Gamma(2.0)], ids=type)
 def test_the_report_samples_what_has_no_closed_form(law):
     report = pred.calibration_metrics_report(law, law.sample(jax.random.key(5), (300,)))

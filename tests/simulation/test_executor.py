@@ -58,6 +58,7 @@ def test_a_worker_killed_mid_run_changes_nothing(client, tmp_path):
     assert (tmp_path / "killed").exists()
 
 
+@pytest.mark.slow
 def test_numpyro_with_its_pilot_on_a_process_pool():
     from sbival import demo
 
