@@ -47,7 +47,10 @@ def test_wrong_kernels_fail(method, model, step):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("model", "step"), [(RATE, metropolis(True)), (SUM, gibbs(0.5))])
+@pytest.mark.parametrize(
+    ("model", "step"),
+    [pytest.param(RATE, metropolis(True), marks=pytest.mark.slow), (SUM, gibbs(0.5))],
+)
 def test_right_kernels_keep_the_level(method, model, step):
     options = {"method": method, "num_simulations": 256, "num_steps": 10, "level": 0.1}
     reports = [sbival.check_kernel(model, step, seed=seed, **options) for seed in range(25)]

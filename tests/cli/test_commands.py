@@ -136,6 +136,7 @@ def test_a_mistake_gets_one_message_and_status_2(words, message, command):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the cache folder cannot be moved.")
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(tmp_path):
     def cached():
         words = [sys.executable, "-m", "sbival", "run", "m.py:simulator", "-n", "50", "--json"]

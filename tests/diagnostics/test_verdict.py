@@ -205,6 +205,7 @@ def test_the_learned_quantity_bounds_the_divergence():
     assert 0.3 < estimate < 0.5 + 3 * error  # The true KL divergence is bias^2 / 2.
 
 
+@pytest.mark.slow
 def test_the_learned_quantity_keeps_its_level():
     reports = [check_arrays(s, total=120, num_draws=9, options={"learn": True}) for s in range(30)]
     assert_rate_at_most([r.quantities["learned"].tests["bias"] <= 0.1 for r in reports], 0.1)

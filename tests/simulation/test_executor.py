@@ -30,6 +30,7 @@ def assert_same_as_local(model, fit, executor, **options):
     assert remote.p_value == local.p_value
 
 
+@pytest.mark.slow
 def test_each_worker_traces_once(client, tmp_path):
     def traced(key, y):
         with open(tmp_path / "traces", "a") as log:
