@@ -10,9 +10,19 @@ import sys
 import jax
 import joblib
 
-SPEED = ("fits", "widths", "kernels", "verdict", "predictive", "neural")
+SPEED = ("fits", "pymc_fits", "widths", "kernels", "verdict", "predictive", "neural")
 LONG = ("million", "gallery", "power", "blind_spots", "false_alarms", "observed")
-LIBRARIES = ("jax", "numpyro", "numpy", "simuk", "sbi", "tarp", "scikit-learn", "scoringrules")
+LIBRARIES = (
+    "jax",
+    "numpyro",
+    "numpy",
+    "pymc",
+    "simuk",
+    "sbi",
+    "tarp",
+    "scikit-learn",
+    "scoringrules",
+)
 
 
 def main():

@@ -13,7 +13,8 @@ from numpyro.infer.autoguide import AutoNormal
 
 import sbival
 from benchmarks import models
-from benchmarks.measuring import header, row
+from benchmarks.dependent_models import DEPENDENT, volatility
+from benchmarks.measuring import header, installed, row
 from sbival.cli import demo
 
 FOLLOW_UP = 1.5
@@ -22,6 +23,11 @@ FOLLOW_UP = 1.5
 def with_nuts(model, *args, **options):
     simulator = sbival.from_numpyro(model, *args)
     return simulator, simulator.nuts(**options)
+
+
+def with_pymc(build):
+    simulator = sbival.from_pymc(build())
+    return simulator, simulator.nuts()
 
 
 def censored_survival():
@@ -57,7 +63,8 @@ def mean_field():
 
 
 CASES = {
-    name: (functools.partial(with_nuts, *call), "pass") for name, call in models.GALLERY.items()
+    name: (functools.partial(with_nuts, *call), "pass")
+    for name, call in (models.GALLERY | DEPENDENT).items()
 }
 # From its default start, NUTS stays in the mode with swapped labels in a few fits, although that
 # mode has next to no mass. The verdict is right to fail it.
@@ -77,6 +84,21 @@ CASES |= {
     "Talts: mean-field VI": (mean_field, "fail"),
 }
 
+if installed("pymc") and installed("bambi"):
+    from benchmarks import pymc_models
+
+    for builders, verdict in ((pymc_models.RIGHT, "pass"), (pymc_models.WRONG, "fail")):
+        CASES |= {
+            f"PyMC: {n}": (functools.partial(with_pymc, f), verdict) for n, f in builders.items()
+        }
+# A fit takes a core for many seconds, so this runs only when it is asked for by name.
+SLOW = {
+    "stochastic volatility, 500 latents": (
+        functools.partial(with_nuts, volatility, np.zeros(500)),
+        "pass",
+    )
+}
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -86,7 +108,7 @@ def main():
     sbival.tune_jax()
     print(f"N = {options.num_simulations}, JAX {jax.__version__}\n")
     header("Model", "Expected", "Verdict", "p", "Thinning", "Failed fits", "Seconds", "Diagnosis")
-    for name, (make, expected) in CASES.items():
+    for name, (make, expected) in (CASES | (SLOW if options.only else {})).items():
         if options.only not in name:
             continue
         start = time.perf_counter()

@@ -4,6 +4,7 @@ from .adapters.bayesflow import bayesflow_sampler as bayesflow_sampler
 from .adapters.flowjax import flowjax_sampler as flowjax_sampler
 from .adapters.numpyro.model import from_numpyro as from_numpyro
 from .adapters.numpyro.samplers import numpyro_samplers as numpyro_samplers
+from .adapters.pymc.model import from_pymc as from_pymc
 from .adapters.sbi.sampler import sbi_sampler as sbi_sampler
 from .api.check import check as check
 from .api.check_kernel import check_kernel as check_kernel

@@ -82,6 +82,24 @@ def assert_normal(draws, mean, sd, atol=0.05):
     np.testing.assert_allclose([z.mean(), z.std()], [0, 1], atol=atol)
 
 
+def assert_same_distribution(simulated, by_hand):
+    """Compare arrays [N, ...] by name with a list of dicts: each entry, and each pair's relation.
+
+    An entry that is NaN by hand must be constant.
+    """
+    theirs = np.array([np.hstack([np.ravel(x) for x in row.values()]) for row in by_hand], float)
+    ours = np.hstack([simulated[name].reshape(len(by_hand), -1) for name in by_hand[0]])
+    hidden = np.isnan(theirs[0])
+    assert (ours[:, hidden] == ours[0, hidden]).all()
+    ours, theirs = ours[:, ~hidden], theirs[:, ~hidden]
+    assert stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > NO_CHANCE
+    ranks = stats.rankdata(np.vstack([ours, theirs]), axis=0) / len(ours) - 1
+    features = np.hstack([ranks, abs(ranks)]).reshape(2, len(ours), -1)
+    means, squares = (x.swapaxes(1, 2) @ x / len(ours) for x in (features, features**2))
+    error = np.sqrt((squares - means**2).sum(0).clip(0) / len(ours))
+    assert (abs(means[0] - means[1]) <= 6.5 * error + 1e-9).all()
+
+
 def assert_rate_at_most(events, rate):
     assert sum(events) <= stats.binom.ppf(0.999, len(events), rate), np.mean(events)
 

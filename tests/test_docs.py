@@ -12,7 +12,7 @@ from tests.helpers import library
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(python|console|\w+ title=\S+)\n(.*?)```", re.S)
-PEERS = ("sbi", "simuk", "bayesflow", "flowjax")
+PEERS = ("sbi", "simuk", "bayesflow", "flowjax", "pymc")
 BLOCKS = {page.name: BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
 
 

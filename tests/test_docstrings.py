@@ -15,7 +15,7 @@ import sbival
 from sbival import plots, predictive
 from tests.helpers import library
 
-LIBRARIES = re.compile(r"^(?:from|import) (sbi|bayesflow|flowjax)\b", re.M)
+LIBRARIES = re.compile(r"^(?:from|import) (sbi|bayesflow|flowjax|pymc)\b", re.M)
 RAISES_DIRECTLY = re.compile(r"^\s*raise\b|\binputs\.(whole_number|fraction|function)\(", re.M)
 
 
@@ -44,7 +44,7 @@ RETURNED = {
     f"{name}()": return_type(function)
     for name, function in EXPORTED.items()
     if name.removeprefix("sbival.")
-    in ("from_numpyro", "check_observed", "compare", "compare_draws")
+    in ("from_numpyro", "from_pymc", "check_observed", "compare", "compare_draws")
     or name.startswith("sbival.predictive.fit_")
 }
 CLASSES = {name: thing for name, thing in EXPORTED.items() if inspect.isclass(thing)} | RETURNED

@@ -41,7 +41,7 @@ def simulate(
     A fit with NaN, or one that raises, is recorded in `Run.failures`, and the run goes on.
 
     Args:
-        simulator: From `Simulator`, `from_numpyro` or `from_simulations`.
+        simulator: From `Simulator`, `from_numpyro`, `from_pymc` or `from_simulations`.
         sampler: sampler(key, data) returns the parameters with leaves [S, ...], or a `Fit`.
         num_simulations: N. For stored simulations, the default is all of them.
         seed: An int or a JAX key. Simulation i depends on it and on i alone.
@@ -142,5 +142,6 @@ def replay(simulator: Simulator, sampler: Sampler, index: int, *, seed: Seed = 0
     truth, data = take_rows((simulated.truth, simulated.data), 0)
     if not isinstance(job.fitter, CompiledFitter):
         return Replay(truth, data, job.fitter.fit(indices, simulated.data, thinning))
-    key = key_for(plan.words, index, Role.SAMPLER)
-    return Replay(truth, data, call_sampler(sampler, key, jax.device_put(data), thinning))
+    with plan.context.entered():
+        key = key_for(plan.words, index, Role.SAMPLER)
+        return Replay(truth, data, call_sampler(sampler, key, jax.device_put(data), thinning))

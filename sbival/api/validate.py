@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike
 
 from sbival.api.options import checked_executor, traced_job
 from sbival.core.columns import power_of_two_below
-from sbival.core.protocols import Sampler, Simulator
+from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.report import Report
 from sbival.core.types import LOG_Q_DRAWS, Interrupted, Path, PyTree, Quantity, Run, Seed
 from sbival.diagnostics import checking
@@ -70,7 +70,7 @@ def validate(
     posterior draw. The result is that of `simulate` followed by `check`.
 
     Args:
-        simulator: From `Simulator`, `from_numpyro` or `from_simulations`.
+        simulator: From `Simulator`, `from_numpyro`, `from_pymc` or `from_simulations`.
         sampler: sampler(key, data) returns the parameters with leaves [S, ...], or a `Fit`. Or a
             network, from `sbi_sampler`, `bayesflow_sampler` or `flowjax_sampler`.
         num_simulations: N. `required_simulations` says how many a given fault needs. For stored
@@ -79,7 +79,7 @@ def validate(
         level: The chance that a right inference fails, over all tests together.
         quantities: More to rank: name to f(params, data), which returns a scalar or an array.
         pointwise: f(params, data) returns each observation's log-likelihood, to be ranked one by
-            one. For a NumPyro model, pass True.
+            one. For a NumPyro or PyMC model, pass True.
         log_density: f(params, data) returns the sampler's own log q(params | data). It adds the
             expected coverage and the quantity "hpd". A network's sampler brings its own.
         learn: Train a network on half of the simulations to tell the truth from the draws, test
@@ -153,7 +153,7 @@ def validate(
     job = traced_job(plan, store)
     holds_density = isinstance(sampler, Network) and sampler.log_density is not None
     start = checking.init(criteria, job.log_likelihood, holds_density=holds_density)
-    checking.trace_quantities(start, *runs.judged_shapes(job))
+    checking.trace_quantities(start, *runs.judged_shapes(job), details_of(simulator).coordinates)
 
     notes: tuple[str, ...] = ()
     total = plan.num_simulations

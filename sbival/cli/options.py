@@ -74,14 +74,18 @@ def _add_size(add: Callable[..., Any]) -> None:
 
 
 def _add_run(commands: Any) -> None:
-    add = _command(commands, "run", "validate a NumPyro model, or a simulator with its sampler")
-    add("target", metavar="FILE.py:NAME", help="a NumPyro model, or an sbival.Simulator")
+    add = _command(commands, "run", "validate a model, or a simulator with its sampler")
+    add(
+        "target",
+        metavar="FILE.py:NAME",
+        help="a model of NumPyro, PyMC or Bambi, or an sbival.Simulator",
+    )
     add("--data", type=pathlib.Path, metavar="FILE", help="the model's arguments, as JSON or npz")
     add(
         "--sampler",
         metavar="NAME",
-        help="nuts (the default for NumPyro), hmc, barker or svi; a name in the same file (the "
-        "default for a Simulator is `sampler`); or FILE.py:NAME",
+        help="nuts (the default for a model); hmc, barker or svi for NumPyro; pymc for PyMC's own; "
+        "a name in the same file (the default for a Simulator is `sampler`); or FILE.py:NAME",
     )
     _add_size(add)
     add("--checkpoint", type=pathlib.Path, metavar="FOLDER", help="keep fits there, and resume")

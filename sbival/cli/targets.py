@@ -8,11 +8,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import sbival
+from sbival.core.environment import library_of
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, Simulator
 from sbival.io.readers.numpy_files import read_arguments
 
-_BUILT_IN = ("nuts", "hmc", "barker", "svi")
+_OF_NUMPYRO = ("nuts", "hmc", "barker", "svi")
+_OF_PYMC = ("nuts", "pymc")
 
 
 def _load(reference: str, loaded: ModuleType | None = None) -> tuple[ModuleType, str]:
@@ -36,7 +39,9 @@ def _member(module: ModuleType, name: str, remedy: str = "") -> Any:
         own = [
             key
             for key, value in vars(module).items()
-            if isinstance(value, Simulator) or getattr(value, "__module__", "") == module.__name__
+            if isinstance(value, Simulator)
+            or library_of(value)
+            or getattr(value, "__module__", "") == module.__name__
         ]
         raise ValueError(f"{module.__file__} has no {name!r}; it has: {listed(own)}.{remedy}")
     return getattr(module, name)
@@ -44,10 +49,12 @@ def _member(module: ModuleType, name: str, remedy: str = "") -> Any:
 
 def _from_function(model: Callable[..., Any], name: str, data: pathlib.Path | None) -> Simulator:
     from sbival.adapters.numpyro.model import from_numpyro
+    from sbival.adapters.numpyro.sites import result_of
 
     if not callable(model):
         raise TypeError(
-            f"{name} is a {type(model).__name__}, but must be a NumPyro model or a Simulator."
+            f"{name} is a {type(model).__name__}, but must be a NumPyro model or a Simulator, "
+            "or a model of PyMC or Bambi."
         )
     arguments = {} if data is None else read_arguments(data)
     try:
@@ -57,6 +64,8 @@ def _from_function(model: Callable[..., Any], name: str, data: pathlib.Path | No
             f"{name}{inspect.signature(model)} cannot be called with "
             f"{listed(arguments) or 'no arguments'}: {error}. --data FILE gives them by name."
         ) from None
+    if "pymc" in sys.modules and library_of(built := result_of(lambda: model(**arguments))):
+        return sbival.from_pymc(built)
     return from_numpyro(model, **arguments)
 
 
@@ -69,23 +78,31 @@ def load_target(
     """
     module, name = _load(target)
     simulator = _member(module, name)
-    if not isinstance(simulator, Simulator):
+    if library_of(simulator):
+        if data is not None:
+            raise ValueError(f"{name} is a PyMC model, which holds its own data. Leave out --data.")
+        simulator = sbival.from_pymc(simulator)
+    elif not isinstance(simulator, Simulator):
         simulator = _from_function(simulator, name, data)
     elif data is not None:
         raise ValueError(f"{name} is a Simulator, which makes its own data. Leave out --data.")
 
-    of_numpyro = hasattr(simulator, "nuts")
-    sampler = sampler or ("nuts" if of_numpyro else "sampler")
-    built_in = of_numpyro and sampler in _BUILT_IN
+    known = _OF_NUMPYRO if hasattr(simulator, "svi") else _OF_PYMC * hasattr(simulator, "nuts")
+    sampler = sampler or ("nuts" if known else "sampler")
+    built_in = sampler in known
     if options and (not built_in or sampler == "svi"):
         flags = listed("--" + option.replace("_", "-") for option in options)
-        raise ValueError(f"{flags} can set only nuts, hmc and barker, not {sampler}. Leave it out.")
+        raise ValueError(
+            f"{flags} can set only nuts, hmc, barker and pymc, not {sampler}. Leave it out."
+        )
+    if built_in and sampler == "pymc":
+        return simulator, simulator.sample(**options)  # type: ignore[attr-defined]
     if built_in:
         from sbival.adapters.numpyro.presets import preset_sampler
 
         return simulator, preset_sampler(simulator, sampler, options)
     if ":" in sampler:
         module, sampler = _load(sampler, module)
-    others = f", or choose from {listed(_BUILT_IN)}" if of_numpyro else ""
+    others = f", or choose from {listed(known)}" if known else ""
     remedy = f" Give --sampler the name of a function sampler(key, data){others}."
     return simulator, _member(module, sampler, remedy)

@@ -68,7 +68,7 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(value, types.FunctionType):
         yield from _variables(value)
     elif isinstance(value, types.MethodType):
-        yield from (("self", value.__self__), (value.__name__, value.__func__))
+        yield from (("self", value.__self__), (getattr(value, "__name__", "func"), value.__func__))
     elif isinstance(value, functools.partial):
         yield from (("func", value.func), *enumerate(value.args), *value.keywords.items())
     elif isinstance(value, dict):

@@ -1,6 +1,7 @@
 """Pytrees as named leaves and as columns of scalars."""
 
 import collections
+import itertools
 import math
 import zlib
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from sbival.core.types import PyTree
 
 TRUTH_CHECKSUM = "truth_checksum"
 """The setting that shows a run's rows to be still in the order in which they were simulated."""
+COORDINATES = "coordinates"
+"""The setting with the labels along each axis of those parameters that have any."""
 
 
 def named_leaves(tree: PyTree, root: str = "theta") -> dict[str, PyTree]:
@@ -37,9 +40,19 @@ def element_name(name: str, index: Sequence[int | str]) -> str:
     return f"{name}[{','.join(map(str, index))}]" if index else name
 
 
-def column_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """One name for each scalar of a leaf: `mu`, `theta[3]`, `L[1,0]`."""
-    return [element_name(name, index) for index in np.ndindex(shape)]
+def column_names(
+    name: str, shape: tuple[int, ...], labels: Sequence[Sequence[str]] = ()
+) -> list[str]:
+    """One name for each scalar of a leaf: `mu`, `theta[3]`, `L[1,0]`.
+
+    The `labels` of an axis stand for its positions, if they tell all of them apart.
+    """
+    given = [*labels, *[()] * len(shape)]
+    axes = [
+        own if len({*own}) == len(own) == n else range(n)
+        for n, own in zip(shape, given, strict=False)
+    ]
+    return [element_name(name, index) for index in itertools.product(*axes)]
 
 
 def as_columns(

@@ -11,6 +11,7 @@ from sbival import __version__
 _EXTRAS = {
     "tables": ("pandas", "pyarrow"),
     "arviz": ("xarray", "h5netcdf", "h5py"),
+    "pymc": ("pymc", "pytensor"),
     "sbi": ("sbi", "torch"),
     "bayesflow": ("bayesflow",),
     "flowjax": ("flowjax", "equinox"),
@@ -22,6 +23,12 @@ def versions() -> dict[str, str]:
     """The versions of everything that decides the numbers."""
     libraries = {name: importlib.metadata.version(name) for name in ("jax", "numpyro", "numpy")}
     return {"sbival": __version__, **libraries, "python": platform.python_version()}
+
+
+def library_of(model: Any) -> str | None:
+    """Whether it is a model of "pymc" or "bambi". Neither is imported for that."""
+    homes = {"pymc.model.core": "pymc", "bambi.models": "bambi"}
+    return next(filter(None, (homes.get(kind.__module__) for kind in type(model).__mro__)), None)
 
 
 def optional(name: str) -> Any:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sbival.core import jaxprs
+from sbival.core import jaxprs, lapack
 from sbival.core.closures import closed_over
 from sbival.core.types import PyTree
 
@@ -70,11 +70,8 @@ class Program:
 
     def function(self, *args: PyTree) -> PyTree:
         """The function as it was traced, for use inside another trace."""
-        results = self._evaluate(self._constants, jax.tree.leaves(args))
+        results = jaxprs.evaluate(self._closed, iter(self._constants), jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
-
-    def _evaluate(self, constants: list[Any], args: list[Any]) -> list[Any]:
-        return jaxprs.evaluate(self._closed, iter(constants), args)
 
     @functools.cached_property
     def _fingerprint(self) -> jaxprs.Fingerprint | None:
@@ -102,8 +99,12 @@ class Program:
                 self._executable = slot[0]
 
     def _compiled(self) -> Any:
+        on_cpu = default_device().platform == "cpu"
+        closed = lapack.in_small_batches(self._closed) if on_cpu else self._closed
+
         def program(constants: list[Any], args: list[Any]) -> list[Any]:
-            return self._evaluate(self._constants if self._embed else constants, args)
+            own = self._constants if self._embed else constants
+            return jaxprs.evaluate(closed, iter(own), args)
 
         jitted = jax.jit(program, keep_unused=True)
         return jitted.trace(self._constants, self._inputs).lower().compile()

@@ -1,7 +1,7 @@
 """What a simulator and a sampler must offer. Neither has to inherit from anything."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from sbival.core.types import PyTree, Quantity
@@ -33,10 +33,17 @@ class SimulatorDetails:
         truths: Parameters with leaves [n, ...] to use in turn, in place of draws from the prior.
         joint: joint(key, truth) -> (params, data) draws both in one pass, for a model in which
             a parameter may depend on an observation. `truth` is one of `truths`, or None.
+            It is `external` if the prior is.
         is_possible: is_possible(params, data) is False for data that rounding has put outside
             their own distribution's support. Those simulations are not fitted.
         complete_draws: complete_draws(draws, data) adds the parameters that follow from those
             which the sampler returned. Both dicts have leaves [S, ...].
+        has_data: False for a model that observes nothing, whose posterior is its prior.
+        faults: Sentences on what is wrong with the simulation itself. A failed verdict names them.
+        coordinates: For a parameter's name, the labels along each of its axes. An axis without
+            any has an empty list.
+        x64: Whether the run needs JAX's 64-bit mode, which it then has without affecting others.
+        is_thread_safe: Whether external parts may be called from several threads.
     """
 
     notes: tuple[str, ...] = ()
@@ -44,6 +51,11 @@ class SimulatorDetails:
     joint: Callable[[Any, PyTree], tuple[PyTree, PyTree]] | None = None
     is_possible: Callable[[PyTree, PyTree], Any] = lambda params, data: True
     complete_draws: Callable[[dict[str, Any], PyTree], dict[str, Any]] = lambda draws, data: draws
+    has_data: bool = True
+    faults: tuple[str, ...] = ()
+    coordinates: Mapping[str, list[list[str]]] = dataclasses.field(default_factory=dict)
+    x64: bool = False
+    is_thread_safe: bool = False
 
 
 def details_of(simulator: Simulator) -> SimulatorDetails:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.columns import TRUTH_CHECKSUM, checksum
+from sbival.core.columns import COORDINATES, TRUTH_CHECKSUM, checksum
 from sbival.core.external import External
 from sbival.core.types import PyTree, Quantity, Run
 from sbival.diagnostics import blocks, coverage, fits, learned, ranking, scoring, selection
@@ -141,10 +141,10 @@ def update(state: State, given: Run) -> State:
 
 def _selected(state: State, given: Run) -> tuple[Run, list[NamedQuantity]]:
     """The parameters and the quantities that are judged."""
-    run = selection.select(given, state.criteria, [own.name for own in state.quantities])
+    run, dropped = selection.select(given, state.criteria, [own.name for own in state.quantities])
     held = fits.holds_density(given)
     known = [own for own in state.quantities if own.function is not None or held]
-    return run, selection.judged_quantities(known, state.criteria, run is not given)
+    return run, selection.judged_quantities(known, state.criteria, dropped)
 
 
 def _log_likelihoods(block: Block) -> np.ndarray | None:
@@ -214,7 +214,7 @@ def _total(incidents: list[Incidents]) -> Incidents:
     return Incidents(failures, sum(own.impossible_draws for own in incidents), dict(at_edge))
 
 
-def trace_quantities(state: State, truth: PyTree, data: PyTree) -> None:
+def trace_quantities(state: State, truth: PyTree, data: PyTree, coordinates: Any) -> None:
     """Try the user's functions and names on one simulation's shapes, before a long run."""
 
     def batch(tree: PyTree, *leading: int) -> PyTree:
@@ -227,7 +227,9 @@ def trace_quantities(state: State, truth: PyTree, data: PyTree) -> None:
         ones = jax.tree.map(
             lambda x: np.ones(x.shape, x.dtype), (batch(truth, 1), batch(truth, 1, 1))
         )
-        _selected(state, Run(truth=ones[0], draws=ones[1], data=None))
+        _selected(
+            state, Run(truth=ones[0], draws=ones[1], data=None, settings={COORDINATES: coordinates})
+        )
 
 
 def precompile(state: State, placeholder: Run) -> None:

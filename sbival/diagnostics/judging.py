@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sbival.core import inputs
-from sbival.core.columns import TRUTH_CHECKSUM
+from sbival.core.columns import COORDINATES, TRUTH_CHECKSUM
 from sbival.core.contexts import one_blas_thread
 from sbival.core.coverage import MeanLogDensity
 from sbival.core.environment import versions
@@ -46,6 +46,8 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     curve = coverage.measure(table, quantities, criteria)
     quantities, findings = coverage.explained(curve, quantities, findings, criteria)
     decision, reason = verdict.decide(outcome, combined, findings, failures)
+    if decision == "fail" and run.settings.get("structure", {}).get("simulator_faults"):
+        reason = verdict.SIMULATOR_AT_FAULT
     found = case.scores.regions if case else ()
     if case and table and (observed := outcome.observations):
         in_float32 = any(own.precision == np.float32 for own in observed.rounding.values())
@@ -123,7 +125,7 @@ def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:
     of_run = {
         key: own
         for key, own in run.settings.items()
-        if key not in ("unchecked", "structure", TRUTH_CHECKSUM)
+        if key not in ("unchecked", "structure", COORDINATES, TRUTH_CHECKSUM)
     }
     chosen = {
         "only": criteria.only_names,

@@ -36,6 +36,8 @@ def notes(
             "fits: it maps draws back with a stale bound when a site's support depends on another "
             "site. Add any numpyro.deterministic site to the model, which makes NumPyro replay it."
         )
+    faults = run.settings.get("structure", {}).get("simulator_faults", ())
+    yield from (f for f in faults if not any(f in (own.remedy or "") for own in findings))
     remedies = " ".join(finding.remedy or "" for finding in findings)
     # More thinning does not cure chains that fail for another reason.
     misleads = remedies and not remedies.startswith("Raise the thinning")
@@ -87,7 +89,9 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
         )
         yield _REAL_DATA
         return
-    if table is not None and table.features is None:
+    if not run.settings.get("structure", {}).get("has_data", True):
+        yield "How the sampler does with data: the model has none."
+    elif table is not None and table.features is None:
         yield (
             "Whether the sampler uses its data: one that returns the prior would pass. Give "
             "data=, and log_likelihood= if you have it."

@@ -1,5 +1,6 @@
 """Choosing what is judged: `transform`, and then `only` and `exclude`."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from sbival.core.columns import (
+    COORDINATES,
     column_names,
     join_rows,
     named_leaves,
@@ -30,7 +32,8 @@ def matches(pattern: str, name: str) -> bool:
 
     Only * and ? are wildcards, since brackets are part of an element's name.
     """
-    wild = re.escape(re.sub(r",\s+", ",", pattern)).replace(r"\*", ".*").replace(r"\?", ".")
+    pattern, name = (re.sub(r",\s+", ",", text) for text in (pattern, name))
+    wild = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
     return re.fullmatch(rf"{wild}([.\[].*)?", name, re.DOTALL) is not None
 
 
@@ -61,21 +64,31 @@ def judged_quantities(
     ]
 
 
-def select(run: Run, criteria: Criteria, quantities: Sequence[str]) -> Run:
-    """The run with only the judged parameters. It is the same object if all are judged as given."""
+def select(run: Run, criteria: Criteria, quantities: Sequence[str]) -> tuple[Run, bool]:
+    """The run with only the judged parameters, and whether that leaves any of the given ones out.
+
+    It is the same object if all are judged as given. An array with coordinates becomes scalars
+    that are named by them.
+    """
+    labels, dropped = run.settings.get(COORDINATES, {}), criteria.transform is not None
     if criteria.transform is not None:
+        labels = {}
         truth = _transformed(jax.tree.map(lambda leaf: leaf[:, None], run.truth), criteria)
         truth = jax.tree.map(lambda leaf: leaf[:, 0], truth)
         run = dataclasses.replace(run, truth=truth, draws=_transformed(run.draws, criteria))
-    if criteria.only_names is None and not criteria.excluded_names:
-        return run
+    if criteria.only_names is None and not criteria.excluded_names and not labels:
+        return run, dropped
     truth, draws = named_leaves(run.truth), named_leaves(run.draws)
-    scalars = {name: column_names(name, leaf.shape[1:]) for name, leaf in truth.items()}
+    scalars = {
+        name: column_names(name, leaf.shape[1:], labels.get(name, ()))
+        for name, leaf in truth.items()
+    }
     _require_matches(criteria, scalars, quantities)
     kept = {}
     for leaf, names in scalars.items():
         chosen = [k for k, name in enumerate(names) if _is_judged(name, criteria)]
-        if len(chosen) == len(names):
+        dropped |= len(chosen) < len(names)
+        if len(chosen) == len(names) and leaf not in labels:
             kept[leaf] = truth[leaf], draws[leaf]
             continue
         for k in chosen:
@@ -87,9 +100,11 @@ def select(run: Run, criteria: Criteria, quantities: Sequence[str]) -> Run:
             "judge a function of them alone, pass it as transform=."
         )
     if kept.keys() == truth.keys():
-        return run
-    truth, draws = ({name: pair[side] for name, pair in kept.items()} for side in (0, 1))
-    return dataclasses.replace(run, truth=truth, draws=draws)
+        return run, dropped
+    # JAX sorts a plain dict, and coordinates have an order of their own.
+    tree = collections.OrderedDict if labels else dict
+    truth, draws = (tree((name, pair[side]) for name, pair in kept.items()) for side in (0, 1))
+    return dataclasses.replace(run, truth=truth, draws=draws), dropped
 
 
 def _is_judged(name: str, criteria: Criteria) -> bool:

@@ -14,6 +14,11 @@ from sbival.diagnostics.missing_fits import could_pass_with
 from sbival.diagnostics.rank_table import RankTable
 from sbival.diagnostics.uniformity import rank_evidence
 
+SIMULATOR_AT_FAULT = (
+    "the ranks are rejected, but a distribution's draws disagree with its density, so the fault "
+    "is in the model and need not be the sampler's."
+)
+
 
 def decide(
     outcome: Outcome,

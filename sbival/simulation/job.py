@@ -19,7 +19,7 @@ from sbival.simulation.fitters import CompiledFitter, Fitted, HostFitter
 from sbival.simulation.network_fitter import NetworkFitter
 from sbival.simulation.networks import Network
 from sbival.simulation.plan import Plan
-from sbival.simulation.samplers import inner_function
+from sbival.simulation.samplers import SiteSampler, inner_function
 from sbival.simulation.simulated import Simulated
 from sbival.simulation.source import CompiledSource, HostSource
 from sbival.simulation.stored import StoredSimulations, StoredSource
@@ -51,7 +51,9 @@ class Job:
     def is_external(self) -> bool:
         """Whether it runs code that may not be safe to call from several threads."""
         has_rule = isinstance(self.source, StoredSource) and self.plan.reject is not None
-        return isinstance(self.source, HostSource) or has_rule or self.fitter.program is None
+        is_safe = details_of(self.plan.simulator).is_thread_safe and self.plan.reject is None
+        on_host = isinstance(self.source, HostSource) and not is_safe
+        return on_host or has_rule or self.fitter.program is None
 
     @property
     def expected_structure(self) -> DrawStructure:
@@ -107,7 +109,9 @@ def trace(plan: Plan) -> Job:
             fitter = HostFitter(plan, source.shapes)
         else:
             fitter = CompiledFitter(plan, source.shapes)
-    return Job(plan, source, fitter, details_of(plan.simulator).notes)
+    function = inner_function(plan.sampler)
+    own_notes = function.notes if isinstance(function, SiteSampler) else ()
+    return Job(plan, source, fitter, (*own_notes, *details_of(plan.simulator).notes))
 
 
 def source_of(plan: Plan) -> Source:

@@ -9,6 +9,8 @@ from sbival.simulation.seeds import FIRST_PILOT
 from sbival.simulation.workers import FitStream
 from sbival.stats import chains
 
+_FAR_PAST_THE_CAP = 2
+
 
 def choose_thinning(
     sampler: MarkovChain, fit: FitStream, num_fits: int
@@ -47,7 +49,9 @@ def choose_thinning(
         if independent and wanted:
             break
         wanted = chains.thinning_for(thinning * time)
-        if thinning == sampler.max_thinning:
+        # A slow chain needs no trial at the cap, which would be the dearest one.
+        if thinning == sampler.max_thinning or wanted > _FAR_PAST_THE_CAP * sampler.max_thinning:
+            thinning = sampler.max_thinning
             break
         thinning = min(wanted, sampler.max_thinning)
     # Correlation too slight to be sure of is still worth thinning away.

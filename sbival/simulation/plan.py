@@ -2,12 +2,13 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 from jaxtyping import UInt32
 
 from sbival.core import inputs
 from sbival.core.contexts import JaxContext
-from sbival.core.protocols import Sampler, Simulator
+from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.types import PyTree, Seed
 from sbival.simulation.drawing import num_truths
 from sbival.simulation.screening import Rule
@@ -58,16 +59,16 @@ def checked_plan(
     if not isinstance(simulator, Simulator):
         raise TypeError(
             f"The simulator is a {type(simulator).__name__}. Make one with "
-            "sbival.from_numpyro(model, ...), sbival.Simulator(prior, likelihood) or "
-            "sbival.from_simulations(theta, x)."
+            "sbival.from_numpyro(model, ...), sbival.from_pymc(model), "
+            "sbival.Simulator(prior, likelihood) or sbival.from_simulations(theta, x)."
         )
     if (library := type(sampler).__module__.partition(".")[0]) in ("sbi", "bayesflow", "flowjax"):
         raise TypeError(
             f"The sampler is a {type(sampler).__name__}. Wrap it in sbival.{library}_sampler."
         )
     inputs.function("sampler", sampler, "sampler(key, data), such as model.nuts()")
-    if (name := getattr(sampler, "__name__", "")) in ("nuts", "mcmc", "svi") and hasattr(
-        sampler, "__self__"
+    if (name := getattr(sampler, "__name__", "")) in ("nuts", "mcmc", "svi", "sample") and hasattr(
+        getattr(sampler, "__self__", None), "nuts"
     ):
         raise TypeError(f"model.{name} makes a sampler when called: add the ().")
     if reject is not None:
@@ -83,7 +84,8 @@ def checked_plan(
         )
     width = None if batch_size is None else inputs.whole_number("batch_size", batch_size)
     words = inputs.seed_words(seed)
-    return Plan(simulator, sampler, words, reject, width, total, JaxContext.current())
+    with jax.enable_x64(details_of(simulator).x64 or jax.enable_x64.value):
+        return Plan(simulator, sampler, words, reject, width, total, JaxContext.current())
 
 
 def _require_fair_part(stored: StoredSimulations, total: int) -> None:

@@ -7,6 +7,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from sbival.core.types import FinishedFits
+from sbival.simulation.forecast import forecast
+
+_WORTH_SAYING = 60
 
 
 class Bar:
@@ -15,6 +18,7 @@ class Bar:
     def __init__(self, total: int, show: bool | None) -> None:
         console = Console(stderr=True)
         self._shown = (console.is_terminal or console.is_jupyter) if show is None else show
+        self._may_speak = show is not False
         self._progress = Progress(
             TextColumn("{task.description}"),
             BarColumn(),
@@ -27,7 +31,7 @@ class Bar:
             redirect_stdout=False,
         )
         self._task = self._progress.add_task("Compiling", total=total, rate="", failed=0)
-        self._failed = self._timed = 0
+        self._failed = self._timed = self.done = 0
         self._first: float | None = None
         if self._shown:
             self._progress.start()
@@ -35,6 +39,16 @@ class Bar:
     def describe(self, activity: str) -> None:
         """Say what is going on before the fits."""
         self._progress.update(self._task, description=activity)
+
+    def forecast(self, count: int, seconds: float) -> None:
+        """Say how long the rest will take. A log gets that too, if it is long."""
+        if self._shown or (self._may_speak and seconds > _WORTH_SAYING):
+            self.say(forecast(count, seconds))
+
+    def say(self, text: str) -> None:
+        """Print a line, unless the user asked for silence."""
+        if self._may_speak:
+            self._progress.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
     def counted(
         self, stream: Iterator[FinishedFits], within: tuple[int, int]
@@ -58,6 +72,7 @@ class Bar:
             self._advance(fits.indices.tolist(), fits, rate)
 
     def _advance(self, indices: list[int], fits: FinishedFits, rate: str) -> None:
+        self.done += len(indices)
         if self._shown:
             self._failed += sum(index in fits.failures for index in indices)
             self._progress.update(

@@ -8,9 +8,17 @@ import jax
 import numpy as np
 
 from sbival.core import inputs
-from sbival.core.columns import TRUTH_CHECKSUM, checksum, holds_nan, join_rows, named_leaves
+from sbival.core.columns import (
+    COORDINATES,
+    TRUTH_CHECKSUM,
+    checksum,
+    holds_nan,
+    join_rows,
+    named_leaves,
+)
 from sbival.core.environment import versions
 from sbival.core.formatting import listed
+from sbival.core.protocols import details_of
 from sbival.core.types import LOG_Q_TRUTH, Failure, PyTree, Run
 from sbival.simulation.assembly import Assembly
 from sbival.simulation.job import Job
@@ -43,9 +51,9 @@ def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str])
         settings[TRUTH_CHECKSUM] = checksum(truth)
     return Run(
         truth=truth,
-        data=jax.tree.unflatten(
-            jax.tree.structure(data_shapes), [data[name] for name in data_leaves]
-        ),
+        data=jax.tree.unflatten(jax.tree.structure(data_shapes), map(data.get, data_leaves))
+        if data_leaves
+        else None,
         draws=_as_params(job, draws) if draws else None,
         info=_transitions(info, draws, settings["sampler"]) | info,
         failures=dict(sorted(failures.items())),
@@ -61,7 +69,7 @@ def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str])
 def judged_shapes(job: Job) -> tuple[PyTree, PyTree]:
     """The shapes of one simulation's truth and data, as the job's runs will have them."""
     truth, data = job.source.shapes
-    return _as_params(job, named_leaves(truth)), data
+    return _as_params(job, named_leaves(truth)), data if jax.tree.leaves(data) else None
 
 
 def placeholder_run(job: Job) -> Run:
@@ -71,7 +79,10 @@ def placeholder_run(job: Job) -> Run:
     truth, data, draws = jax.tree.map(lambda x: np.ones((1, *x.shape), x.dtype), shapes)
     num_chains = job.expected_structure.num_chains
     thinned = isinstance(job.plan.sampler, MarkovChain)
-    return Run(truth=truth, data=data, draws=draws, num_chains=num_chains, thinned=thinned)
+    labels = {COORDINATES: details_of(job.plan.simulator).coordinates}
+    return Run(
+        truth=truth, data=data, draws=draws, num_chains=num_chains, thinned=thinned, settings=labels
+    )
 
 
 def _as_params(job: Job, leaves: dict[str, Any]) -> PyTree:
@@ -110,6 +121,11 @@ def _settings(job: Job) -> dict[str, Any]:
         "versions": dict(versions()),
         "structure": structure_of(plan, job.source.shapes),
         "unchecked": [unchecked] if missing else [],
+        **(
+            {COORDINATES: dict(labels)}
+            if (labels := details_of(plan.simulator).coordinates)
+            else {}
+        ),
     }
 
 

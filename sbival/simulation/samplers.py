@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sbival.core import inputs
+from sbival.core.external import External
 from sbival.core.protocols import Sampler
 from sbival.core.types import Fit, PyTree
 from sbival.simulation.networks import Network
@@ -72,7 +73,8 @@ class MarkovChain:
 class SiteSampler:
     """A sampler of a model's named sites, which may be those of another model than simulated.
 
-    `structure(simulator)` returns what the remedies may use, as JSON values.
+    `structure(simulator)` returns what the remedies may use, as JSON values. `notes` are sentences
+    for the report.
     """
 
     function: Callable[..., Fit] = dataclasses.field(repr=False)
@@ -80,9 +82,19 @@ class SiteSampler:
     structure: Callable[[Any], Mapping[str, Any]] = dataclasses.field(
         default=lambda _: {}, repr=False
     )
+    notes: tuple[str, ...] = ()
 
     def __call__(self, *args: Any) -> Fit:
         return self.function(*args)
+
+
+class ExternalSiteSampler(SiteSampler, External):
+    """The same, for a function that JAX cannot trace."""
+
+
+def scalar_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those options that a run can record among its settings."""
+    return {k: v for k, v in options.items() if isinstance(v, bool | int | float | str)}
 
 
 def inner_function(sampler: Sampler) -> Callable[..., Any]:

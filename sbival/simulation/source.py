@@ -40,8 +40,10 @@ _BLOCK_BYTES = 16 * 2**20
 _INDEX = jax.ShapeDtypeStruct((), np.int32)
 
 
-def _as_arrays(truth: PyTree, data: PyTree, convert: Callable[[Any], Any]) -> tuple[PyTree, PyTree]:
-    for what, tree in (("prior", truth), ("likelihood", data)):
+def _as_arrays(
+    truth: PyTree, data: PyTree, convert: Callable[[Any], Any], has_data: bool = True
+) -> tuple[PyTree, PyTree]:
+    for what, tree in (("prior", truth), ("likelihood", data))[: 1 + has_data]:
         if size_in_bytes(jax.tree.map(convert, tree)) == 0:
             raise ValueError(f"The {what} returned {tree!r}; it must return at least one number.")
     inputs.refuse_complex("The prior's output", truth)
@@ -57,7 +59,8 @@ class CompiledSource:
 
         def simulate_one(words: jax.Array, index: jax.Array) -> tuple:
             first, second = (key_for(words, index, role) for role in (Role.PRIOR, Role.LIKELIHOOD))
-            truth, data = _as_arrays(*draw_both(simulator, first, second, index), jnp.asarray)
+            drawn = draw_both(simulator, first, second, index)
+            truth, data = _as_arrays(*drawn, jnp.asarray, details_of(simulator).has_data)
             skipped: Any = False
             if rule is not None and not isinstance(rule, External):
                 with pointing_to_external("the reject rule"):
@@ -154,12 +157,7 @@ class HostSource:
         part = simulator.prior if role is Role.PRIOR else simulator.likelihood
         if isinstance(part, External):
             own_copy = () if role is Role.PRIOR else (jax.tree.map(np.array, params),)
-            try:
-                return part(seed_for(self._words, index, role), *own_copy)
-            except Exception:
-                if not catch:
-                    raise
-                return Failure("simulator", traceback.format_exc())
+            return _caught(lambda: part(seed_for(self._words, index, role), *own_copy), catch)
 
         def traced(words: jax.Array, index: jax.Array, params: PyTree) -> PyTree:
             key = key_for(words, index, role)
@@ -173,6 +171,12 @@ class HostSource:
         return self._programs[role](*args)
 
     def _one(self, index: int, *, catch: bool) -> tuple[PyTree, PyTree] | Failure:
+        if isinstance((details := details_of(self._simulator)).joint, External):
+            seed = seed_for(self._words, index, Role.LIKELIHOOD)
+            both = _caught(functools.partial(details.joint, seed, None), catch)
+            return (
+                both if isinstance(both, Failure) else _as_arrays(*both, _copied, details.has_data)
+            )
         truth = self._step(Role.PRIOR, index, None, catch)
         if isinstance(truth, Failure):
             return truth
@@ -208,6 +212,16 @@ class HostSource:
             skipped,
             failures | screening.non_finite(kept, truth, data, skipped),
         )
+
+
+def _caught(call: Callable[[], PyTree], catch: bool) -> PyTree:
+    """The result of external code, or a `Failure` with what it raised."""
+    try:
+        return call()
+    except Exception:
+        if not catch:
+            raise
+        return Failure("simulator", traceback.format_exc())
 
 
 def _copied(leaf: Any) -> np.ndarray:

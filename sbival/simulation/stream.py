@@ -18,13 +18,14 @@ from sbival.simulation.pilot import choose_thinning
 from sbival.simulation.progress import Bar
 from sbival.simulation.resuming import Checkpoint
 from sbival.simulation.runs import make_run
-from sbival.simulation.samplers import MarkovChain
+from sbival.simulation.samplers import MarkovChain, sampler_settings
 from sbival.simulation.seeds import FIRST_PILOT
 from sbival.simulation.source import FAILURES_BEFORE_STOPPING
 from sbival.simulation.workers import FitStream, Workers
 
 _PILOT_FITS = 16
 _EXTERNAL_PILOT_FITS = 4
+_TIMED_TASKS = 3
 
 
 def run_in_parts(
@@ -56,6 +57,7 @@ def run_in_parts(
                 job = resuming.resumed(job, checkpoint, described, workers.fit)
             else:
                 job = prepare(job, workers.fit, kept, bar.describe)
+            teller = _Teller(job, workers, bar)
             for start, stop in spans:
                 assembly = Assembly(start, stop)
                 if checkpoint:
@@ -67,7 +69,7 @@ def run_in_parts(
                 )
                 if checkpoint:
                     stream = resuming.saved(stream, job, checkpoint, described)
-                assembly.add_all(bar.timed(stream))
+                assembly.add_all(teller.watching(bar.timed(stream)))
                 job = dataclasses.replace(job, structure=assembly.structure or job.structure)
                 yield make_run(job, assembly, stop - start, damaged)
         except KeyboardInterrupt:
@@ -75,6 +77,27 @@ def run_in_parts(
             finished = np.flatnonzero(assembly.finished)
             partial = make_run(job, assembly, finished[-1] + 1, damaged) if len(finished) else None
             raise Interrupted(partial) from None
+
+
+class _Teller:
+    """Says once how long the run will take: after the pilot, or else after the first fits."""
+
+    def __init__(self, job: Job, workers: Workers, bar: Bar) -> None:
+        self._job, self._workers, self._bar, self._told = job, workers, bar, False
+
+    def watching(self, stream: Iterator[FinishedFits]) -> Iterator[FinishedFits]:
+        """Pass the stream on."""
+        self._tell(1)
+        for fits in stream:
+            yield fits
+            self._tell(_TIMED_TASKS * (self._workers.parallel or 1))
+
+    def _tell(self, enough: int) -> None:
+        job, timings, parallel = self._job, self._workers.timings, self._workers.parallel
+        left = job.plan.num_simulations - self._bar.done
+        if not self._told and parallel and left and timings.count() >= enough:
+            self._told, seconds = True, timings.at(job.thinning, sampler_settings(job.plan.sampler))
+            self._bar.forecast(left, left * seconds / parallel)
 
 
 def prepare(

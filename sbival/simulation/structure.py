@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from sbival.core.closures import closed_over
+from sbival.core.protocols import details_of
 from sbival.core.types import PyTree
 from sbival.simulation.networks import Network
 from sbival.simulation.plan import Plan
@@ -18,9 +19,12 @@ _NARROWEST_LAYER = 8
 def structure_of(plan: Plan, shapes: tuple[PyTree, PyTree]) -> dict[str, Any]:
     """As JSON values. `shapes` are those of one simulation's truth and data."""
     function = inner_function(plan.sampler)
+    details = details_of(plan.simulator)
+    found: dict[str, Any] = {"simulator_faults": list(details.faults)} if details.faults else {}
+    found |= {} if details.has_data else {"has_data": False}
     if isinstance(function, SiteSampler):
-        return {"network": False, **function.structure(plan.simulator)}
-    return {"network": isinstance(function, Network) or _has_hidden_layer(function, shapes)}
+        return found | {"network": False, **function.structure(plan.simulator)}
+    return found | {"network": isinstance(function, Network) or _has_hidden_layer(function, shapes)}
 
 
 def _has_hidden_layer(function: Any, shapes: tuple[PyTree, PyTree]) -> bool:

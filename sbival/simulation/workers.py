@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from sbival.core.types import FinishedFits
+from sbival.simulation.forecast import Timings
 from sbival.simulation.job import Job
 from sbival.simulation.shipping import ship
 
@@ -39,6 +40,7 @@ class Workers:
     """Runs a job on the user's executor, or on every core.
 
     `meanwhile` is called once, in this thread, while our own threads compile the sampler.
+    `parallel` is how many tasks run at once, or None if only the user's executor knows.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Workers:
     ) -> None:
         self._job, self._own = job, executor is None
         self._meanwhile = meanwhile if self._own and not job.is_external else None
+        self.timings, self.parallel = Timings(), 1 if executor is None else None
         self._work: Work = job.simulate_and_fit
         self._seconds = _LOCAL_TASK_SECONDS
         if executor is not None:
@@ -57,6 +60,7 @@ class Workers:
             executor, self._window, self._seconds = _InThisThread(), 1, 0.0
         else:
             threads = job.fitter.schedule.threads
+            self.parallel = threads
             executor, self._window = futures.ThreadPoolExecutor(threads, "sbival"), 2 * threads
         self._executor = executor
 
@@ -86,6 +90,7 @@ class Workers:
                 for future in finished:
                     fits, seconds = future.result()
                     if len(fits.fitted):
+                        self.timings.add(thinning, seconds / max(batch, len(fits.indices)))
                         enough = len(fits.indices) / batch * self._seconds / max(seconds, 1e-6)
                         batches = max(1, int(min(2 * batches, enough)))
                     yield fits

@@ -15,29 +15,27 @@ from numpyro.infer import MixedHMC
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
 
-from sbival.adapters.numpyro.model_call import Values
-from sbival.adapters.numpyro.sites import Model, Sites
+from sbival.adapters.numpyro.lengths import Lengths
+from sbival.adapters.numpyro.sites import Model, Values
 
 
 def run_chains(
-    make_kernel: Callable[[Model], MCMCKernel],
-    model: Model,
-    sites: Sites,
+    make_kernel: Callable[[], MCMCKernel],
     key: PRNGKeyArray,
-    *,
-    num_chains: int,
-    num_warmup: int,
-    num_kept: int,
+    lengths: Lengths,
     thinning: Any,
-    skipped: int,
+    *,
+    start: Callable[[PRNGKeyArray], Values] | None = None,
+    check_bounds_of: Model | None = None,
 ) -> tuple[Values, Values]:
     """Return draws [chains * kept, ...], with one chain after another, and the fit's info.
 
-    Each chain discards `skipped` more steps after its warm-up.
+    `start` gives a chain's first position, for a kernel that has no model to find one in.
     """
+    num_warmup, num_chains, num_kept, skipped, *_ = lengths
 
     def run(key: PRNGKeyArray) -> tuple[Values, Values]:
-        kernel = make_kernel(model)
+        kernel = make_kernel()
 
         def step(_: Any, carry: tuple) -> tuple:
             state = kernel.sample(carry[0], (), {})
@@ -49,10 +47,11 @@ def run_chains(
             return state, (getattr(state, kernel.sample_field), divergences)
 
         # Warm-up is the scan's first iteration, so that the kernel's step is compiled only once.
-        lengths = jnp.full(num_kept + 1, thinning).at[0].set(num_warmup + skipped)
-        first = kernel.init(key, num_warmup, None, model_args=(), model_kwargs={})
+        steps = jnp.full(num_kept + 1, thinning).at[0].set(num_warmup + skipped)
+        position = start(jax.random.fold_in(key, 1)) if start else None
+        first = kernel.init(key, num_warmup, position, model_args=(), model_kwargs={})
         history: Any
-        last, history = lax.scan(advance, first, lengths)
+        last, history = lax.scan(advance, first, steps)
         positions, divergences = jax.tree.map(lambda leaf: leaf[1:], history)
         if kernel.is_ensemble_kernel:
             positions = jax.tree.map(lambda leaf: _merged(leaf.swapaxes(0, 1)), positions)
@@ -64,13 +63,13 @@ def run_chains(
         if energies := [s.potential_energy for s in inner if hasattr(s, "potential_energy")]:
             # Under tracing, NumPyro does not raise when it finds no valid start.
             info["failed"] = ~jnp.isfinite(jnp.array(energies)).all()
-        if sites.has_computed_bounds and not sites.deterministic and not sites.discrete:
+        if (model := check_bounds_of) is not None:
             # A wrapping kernel is not checked, as its positions are partly constrained already.
             plain = inner[0] is last
             info["stale_bounds"] = jnp.bool_(plain and _has_stale_bounds(model, positions, draws))
         return draws, info
 
-    if make_kernel(model).is_ensemble_kernel:
+    if make_kernel().is_ensemble_kernel:
         return run(jax.random.split(key, num_chains))
     if num_chains == 1:
         return run(key)

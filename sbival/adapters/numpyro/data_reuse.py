@@ -1,11 +1,11 @@
 """Finding data that a model also uses in a prior or as a covariate.
 
-Simulated data reach the model only at its observed sites. Any other use of the data would keep the
-template's values, so the model that is validated would not be the user's. To find such uses, each
-array that the model is given or has captured is perturbed in turn, to see which sites change.
+Simulated data are set at the observed sites. Any other use of the data would keep the template's
+values, unless their array is replaced too. To find such uses, each array that the model is given or
+has captured is perturbed in turn, to see which sites change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +13,8 @@ import numpy as np
 from numpyro import handlers
 
 from sbival.adapters.numpyro import captured
-from sbival.adapters.numpyro.model_call import ModelCall, Values
-from sbival.adapters.numpyro.refusals import refusal
-from sbival.adapters.numpyro.sites import Trace, probe
+from sbival.adapters.numpyro.model_call import ModelCall
+from sbival.adapters.numpyro.sites import Trace, Values, probe
 
 _MOST_COLUMNS = 32
 
@@ -46,7 +45,7 @@ class DataSource(NamedTuple):
         return self.value
 
 
-class _Input(NamedTuple):
+class Input(NamedTuple):
     """An array, and the arguments and captured variables in which it is perturbed at once."""
 
     name: str
@@ -56,7 +55,37 @@ class _Input(NamedTuple):
 
     @property
     def is_argument(self) -> bool:
+        """Whether the model gets it as an argument, now or bound beforehand."""
         return bool(self.arguments) or any(held.is_argument for held in self.held)
+
+
+class Reuse(NamedTuple):
+    """An array that an observed site's data come from, and a site whose distribution it shapes."""
+
+    array: Input
+    elsewhere: str
+
+    def in_words(self) -> str:
+        """What the observed site does."""
+        return (
+            f"takes its data from {self.array.name!r}, which also shapes the distribution at "
+            f"{self.elsewhere!r}"
+        )
+
+
+def model_with(call: ModelCall, replaced: list[tuple[Input, Any]]) -> Callable[[], Any]:
+    """Return the model with other values for some inputs, as a function without arguments."""
+    leaves, structure = jax.tree.flatten(dict(call.arguments.arguments), captured.is_array)
+    holders = _holders(call)
+    for place, value in replaced:
+        for held in place.held:
+            holders = captured.replaced(holders, held.path, value)
+    variant, *objects = holders
+    leaves = [old if new is None else new for old, new in zip(leaves, objects, strict=True)]
+    for place, value in replaced:
+        for number in place.arguments:
+            leaves[number] = value
+    return call.with_arguments(jax.tree.unflatten(structure, leaves), variant)
 
 
 def _holders(call: ModelCall) -> tuple:
@@ -68,7 +97,7 @@ def _holders(call: ModelCall) -> tuple:
     return call.model, *(None if captured.is_array(leaf) else leaf for leaf in leaves)
 
 
-def _inputs(call: ModelCall) -> list[_Input]:
+def _inputs(call: ModelCall) -> list[Input]:
     """List the arrays to perturb.
 
     Each argument is an input of its own, as one array of zeros may be passed as both a covariate
@@ -77,14 +106,14 @@ def _inputs(call: ModelCall) -> list[_Input]:
     """
     paths = jax.tree_util.tree_flatten_with_path(dict(call.arguments.arguments), captured.is_array)
     found = [
-        _Input(jax.tree_util.keystr(path, simple=True, separator="."), leaf, (place,), ())
+        Input(jax.tree_util.keystr(path, simple=True, separator="."), leaf, (place,), ())
         for place, (path, leaf) in enumerate(paths[0])
         if captured.is_array(leaf)
     ]
     held = captured.arrays_in(_holders(call))
-    found += [_Input(each.name, each.value, (), (each,)) for each in held]
+    found += [Input(each.name, each.value, (), (each,)) for each in held]
     conditioned = {id(each.value) for each in held if each.is_conditioned}
-    groups: dict[tuple[int, int | None], _Input] = {}
+    groups: dict[tuple[int, int | None], Input] = {}
     for number, new in enumerate(found):
         alone = new.is_argument and id(new.value) not in conditioned
         key = (id(new.value), number if alone else None)
@@ -137,6 +166,16 @@ def _perturbations(leaf: Any) -> Iterator[Any]:
             )
 
 
+def _far_values(leaf: Any) -> Iterator[Any]:
+    """Yield the leaf far above and far below its values, for a use that has a threshold."""
+    values = np.asarray(leaf) if not hasattr(leaf, "columns") else np.zeros((), bool)
+    if values.dtype.kind == "f":
+        far = np.minimum(1e3 * (1 + abs(values)), np.finfo(values.dtype).max).astype(values.dtype)
+        yield from (_as_type_of(leaf, own) for own in (far, -far))
+    elif values.dtype.kind in "iu":
+        yield _as_type_of(leaf, np.full_like(values, min(1000, np.iinfo(values.dtype).max)))
+
+
 def _differ(first: Any, second: Any) -> bool:
     return np.shape(first) != np.shape(second) or not np.allclose(
         np.asarray(first, float), np.asarray(second, float), rtol=1e-6, atol=0, equal_nan=True
@@ -148,33 +187,23 @@ class _Perturber:
 
     def __init__(self, call: ModelCall, trace: Trace) -> None:
         self._call, self._trace = call, trace
-        arguments = dict(call.arguments.arguments)
-        self._leaves, self._structure = jax.tree.flatten(arguments, captured.is_array)
         self.template = {name: trace[name]["value"] for name in call.sites.observed}
 
-    def _run(self, place: _Input, value: Any, fixed: dict[str, Any]) -> Trace | None:
+    def _run(self, place: Input, value: Any, fixed: dict[str, Any]) -> Trace | None:
         try:
-            holders = _holders(self._call)
-            for held in place.held:
-                holders = captured.replaced(holders, held.path, value)
-            variant, *objects = holders
-            leaves = [
-                value if i in place.arguments else old if new is None else new
-                for i, (old, new) in enumerate(zip(self._leaves, objects, strict=True))
-            ]
-            model = self._call.with_arguments(jax.tree.unflatten(self._structure, leaves), variant)
+            model = model_with(self._call, [(place, value)])
             with np.errstate(all="ignore"):
                 trace = probe(handlers.substitute(model, data=fixed))
         except Exception:  # The model cannot run with this value, so nothing is learnt.
             return None
         return trace if trace.keys() == self._trace.keys() else None
 
-    def changed_observations(self, place: _Input, value: Any) -> list[str]:
+    def changed_observations(self, place: Input, value: Any) -> list[str]:
         """Return the observed sites whose values change."""
         trace = self._run(place, value, {})
         return [n for n, old in self.template.items() if trace and _differ(trace[n]["value"], old)]
 
-    def changed_distribution(self, place: _Input, value: Any) -> str | None:
+    def changed_distribution(self, place: Input, value: Any) -> str | None:
         """Return a site whose distribution changes although every site keeps its value."""
         samples = {name: site for name, site in self._trace.items() if site["type"] == "sample"}
         trace = self._run(place, value, {name: site["value"] for name, site in samples.items()})
@@ -185,6 +214,16 @@ class _Perturber:
         return None
 
 
+def shapes_through(call: ModelCall, trace: Trace, place: Input, entries: np.ndarray) -> bool:
+    """Whether those entries of the array that are true in `entries` shape any distribution."""
+    perturber, leaf = _Perturber(call, trace), place.value
+    for changed in (next(_perturbations(leaf)), *_far_values(leaf)):
+        partly = _as_type_of(leaf, np.where(entries, np.asarray(changed), np.asarray(leaf)))
+        if perturber.changed_distribution(place, partly):
+            return True
+    return False
+
+
 def _fresh_data(call: ModelCall, site: str) -> np.ndarray:
     try:
         return np.asarray(call.simulate(jax.random.key(0), {})[1][site])
@@ -192,14 +231,15 @@ def _fresh_data(call: ModelCall, site: str) -> np.ndarray:
         return np.zeros(())
 
 
-def find_uses(call: ModelCall, trace: Trace) -> tuple[list[DataSource], dict[str, tuple[str, str]]]:
+def find_uses(
+    call: ModelCall, trace: Trace, has_flat_sites: bool = False
+) -> tuple[list[DataSource], dict[str, list[Reuse]]]:
     """Find the arrays that hold the data, and the data that are also used elsewhere.
 
-    The second result maps an observed site to the name of its array, and to a site whose
-    distribution depends on that array.
+    The second result is by observed site. A model that `has_flat_sites` cannot be run forwards.
     """
     perturber, sources = _Perturber(call, trace), []
-    uses: dict[str, list[tuple[str, str | None]]] = {name: [] for name in perturber.template}
+    uses: dict[str, list[tuple[Input, str | None]]] = {name: [] for name in perturber.template}
     inputs = _inputs(call)
     sizes = {name: np.size(value) for name, value in perturber.template.items()}
     for place in inputs:
@@ -215,7 +255,9 @@ def find_uses(call: ModelCall, trace: Trace) -> tuple[list[DataSource], dict[str
         if not hasattr(leaf, "columns"):
             direct = next((n for n in moved if not _differ(leaf, perturber.template[n])), None)
         other = perturber.changed_distribution(place, whole)
-        if other is not None and direct is not None:
+        for far in _far_values(leaf):
+            other = other or perturber.changed_distribution(place, far)
+        if other is not None and direct is not None and not has_flat_sites:
             # Try again with simulated data. A model may use what all simulated data sets share,
             # such as a multinomial's total, and the perturbation changed that too.
             fresh = _fresh_data(call, direct)
@@ -229,28 +271,14 @@ def find_uses(call: ModelCall, trace: Trace) -> tuple[list[DataSource], dict[str
             ] or parts
         for names, elsewhere in parts:
             for name in names:
-                uses[name].append((place.name, elsewhere))
+                uses[name].append((place, elsewhere))
         if other is None:
             is_unique = sum(each.value is leaf for each in inputs) == 1
             sources.append(DataSource(leaf, place.arguments, direct, is_unique))
     # An index or an exposure may change both a site's values and a distribution. So data count
     # as reused only if no array changes the values alone.
     return sources, {
-        name: (found[-1][0], str(found[-1][1]))
+        name: [Reuse(array, str(elsewhere)) for array, elsewhere in found]
         for name, found in uses.items()
         if found and all(elsewhere is not None for _, elsewhere in found)
     }
-
-
-def find_sources(call: ModelCall, trace: Trace) -> list[DataSource]:
-    """Return the arrays that hold the data. Raise if the model also uses those data elsewhere."""
-    sources, reused = find_uses(call, trace)
-    for name, (array, elsewhere) in reused.items():
-        raise refusal(
-            name,
-            f"takes its data from {array!r}, which also shapes the distribution at {elsewhere!r}, "
-            "so the model is not generative",
-            "Use the value that numpyro.sample returns (with scan, for a time series), or pass "
-            "fixed numbers as an array of their own",
-        )
-    return sources

@@ -9,8 +9,8 @@ from numpyro.infer import HMC, HMCECS, SA, BarkerMH, HMCGibbs
 from numpyro.infer.mcmc import MCMCKernel
 
 from sbival.adapters.numpyro import compat
-from sbival.adapters.numpyro.model_call import ModelCall, Values
-from sbival.adapters.numpyro.sites import Model, Sites, depends_on
+from sbival.adapters.numpyro.model_call import ModelCall
+from sbival.adapters.numpyro.sites import Model, Sites, Values, depends_on
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree
 

@@ -1,91 +1,41 @@
 """`sbival.from_numpyro`: a NumPyro model as a simulator."""
 
-import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-from numpyro import handlers
 
-from sbival.adapters.numpyro import captured, data_reuse, refusals
-from sbival.adapters.numpyro.model_call import LogLikelihood, ModelCall, Values
+from sbival.adapters.numpyro.generative import GenerativeModel
+from sbival.adapters.numpyro.model_call import LogLikelihood
 from sbival.adapters.numpyro.samplers import Samplers
-from sbival.adapters.numpyro.sites import Model
+from sbival.adapters.numpyro.sites import Model, Values
+from sbival.core import inputs
 from sbival.core.formatting import listed
-from sbival.core.programs import TRACING
 from sbival.core.protocols import SimulatorDetails
 from sbival.core.types import PyTree
 from sbival.simulation import near
 from sbival.simulation.simulator import Simulator
 
-
-class _GenerativeModel(ModelCall):
-    """A model call that has passed the checks for forward simulation."""
-
-    def __init__(self, model: Model, args: tuple, kwargs: dict[str, Any]) -> None:
-        super().__init__(model, args, kwargs)
-        trace = self.examine()
-        with TRACING:
-            refusals.refuse_unsimulable(trace)
-            refusals.refuse_random_observations(self.with_arguments({}), list(self.sites.observed))
-            self._sources = data_reuse.find_sources(self, trace)
-        self.template = {
-            name: np.broadcast_to(trace[name]["value"], shape)
-            for name, shape in self.sites.observed.items()
-        }
-        self._keeps_template = False
-
-    def with_template(self, kept: bool) -> Self:
-        """A copy whose fits see the template's data as well as the simulated ones, or do not."""
-        other = copy.copy(self)
-        other._keeps_template = kept
-        return other
-
-    def guide_arguments(self, data: PyTree) -> Values:
-        values, arguments = self.data_by_site(data), dict(self.arguments.arguments)
-        leaves, structure = jax.tree.flatten(arguments, captured.is_array)
-        for source in self._sources:
-            for place in source.arguments:
-                leaves[place] = source.simulated(values)
-        return jax.tree.unflatten(structure, leaves)
-
-    def guide_given(self, guide: Model, data: PyTree) -> Callable[[], Any]:
-        # The guide may hold the template itself, as the model may.
-        values, own = self.data_by_site(data), guide
-        for held in captured.arrays_in(guide):
-            for source in self._sources:
-                known = held.is_argument or (source.site and np.ndim(held.value) > 0)
-                if held.value is source.value and source.is_unique and known:
-                    own = captured.replaced(own, held.path, source.simulated(values))
-        return super().guide_given(own, data)
-
-    def given(self, data: PyTree) -> Callable[[], Any]:
-        model = super().given(data)
-        if not self._keeps_template:
-            return model
-        alone = self.with_template(False)
-
-        def with_both() -> None:
-            with handlers.trace() as trace:
-                model()
-            params = {name: trace[name]["value"] for name in self.sites.latent}
-            numpyro.factor("observed data", LogLikelihood(alone)(params, self.template))
-
-        return with_both
+_NO_DATA = (
+    "The model has no observed site in this call, so its posterior is its prior, and that is what "
+    "was validated."
+)
 
 
 class NumPyroModel(Simulator, Samplers):
     """A simulator whose parameters and data are dicts by site name, and a maker of samplers."""
 
-    _call: _GenerativeModel
+    _call: GenerativeModel
 
-    def __init__(self, call: _GenerativeModel, draws: Values | None = None) -> None:
+    def __init__(self, call: GenerativeModel, draws: Values | None = None) -> None:
         Samplers.__init__(self, call)
         frozen, truths = call.sites.frozen, None
         notes = [f"Frozen, so that no fit can move them: {listed(frozen)}."] if frozen else []
+        notes += [carrier.note() for carrier in call.carriers]
+        notes += call.stepwise.notes() if call.stepwise else ()
+        has_data = bool(call.sites.observed)
+        notes += [] if has_data else [_NO_DATA]
         if draws is not None:
             truths, note = near.independent_truths(draws)
             notes.append(note)
@@ -93,7 +43,7 @@ class NumPyroModel(Simulator, Samplers):
             self,
             near.prior_of(truths) if truths else lambda key: call.simulate(key, {})[0],
             lambda key, params: call.simulate(key, params)[1],
-            log_likelihood=LogLikelihood(call),
+            log_likelihood=LogLikelihood(call) if has_data else None,
         )
         self.details = SimulatorDetails(
             notes=tuple(notes),
@@ -101,6 +51,8 @@ class NumPyroModel(Simulator, Samplers):
             joint=lambda key, truth: call.simulate(key, truth or {}),
             is_possible=lambda params, data: jnp.isfinite(LogLikelihood(call)(params, data)),
             complete_draws=call.complete,
+            has_data=has_data,
+            faults=call.faults,
         )
 
     def near(
@@ -125,7 +77,8 @@ class NumPyroModel(Simulator, Samplers):
 
         Raises:
             TypeError: If `observed` or `combine` is given.
-            ValueError: If the draws do not match the latent sites, or a latent site is discrete.
+            ValueError: If the draws do not match the latent sites, or a latent site is discrete,
+                is masked or depends on an observation.
 
         Example:
             >>> import numpyro
@@ -145,6 +98,12 @@ class NumPyroModel(Simulator, Samplers):
                 f"near cannot share the discrete site {discrete[0]!r} between two data sets. Sum "
                 "it out in the model, as with MixtureSameFamily."
             )
+        if self._call.flat or self._call.has_prior_that_follows_data():
+            raise ValueError(
+                "near shares the latent sites between the observed and the simulated data, but in "
+                "this model some belong to one data set: they are masked, impute its values or "
+                "depend on them. Validate without near, with a prior close to your posterior."
+            )
         given = draws if isinstance(draws, Mapping) else {}
         if (came := {n: np.shape(given[n])[1:] for n in latent if n in given}) != latent:
             raise ValueError(
@@ -157,8 +116,9 @@ class NumPyroModel(Simulator, Samplers):
 def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
     """Turn a NumPyro model, unchanged, into a simulator that also makes its samplers.
 
-    The sites that are observed in this call are simulated anew. The data that are passed serve
-    only as a template of their shapes.
+    The sites that are observed in this call are simulated anew, so the data that are passed serve
+    as a template of their shapes. Entries that no site observes, such as the start of a time series
+    and masked values, stay as they are.
 
     Args:
         model: A NumPyro model.
@@ -183,4 +143,13 @@ def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
         >>> simulator.likelihood(jax.random.key(0), {"mu": 0.5})["y"].shape
         (3,)
     """
-    return NumPyroModel(_GenerativeModel(model, args, kwargs))
+    call = GenerativeModel(model, args, kwargs)
+    for fault in call.faults:
+        inputs.warn(f"{fault} Even a right sampler will fail on this model.")
+    if not call.sites.observed and (absent := call.absent_arguments()):
+        inputs.warn(
+            f"The model has no observed site in this call, so only its prior is validated. If "
+            f"{absent[0]!r} is for the data, pass it as to mcmc.run; zeros of the right shape will "
+            "do. To observe a site by name, pass numpyro.handlers.condition(model, {'y': y})."
+        )
+    return NumPyroModel(call)

@@ -1,5 +1,6 @@
 """A NumPyro model with its arguments, which can be simulated or conditioned on new data."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,19 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from sbival.adapters.numpyro import compat
+from sbival.adapters.numpyro.entries import this_step
 from sbival.adapters.numpyro.refusals import RefuseReversedScan, refuse_misaligned_scan
 from sbival.adapters.numpyro.sites import (
     Model,
     Site,
     Sites,
     Trace,
+    Values,
     data_shape,
     is_observed,
+    layers,
     masks_of,
     probe,
 )
@@ -30,7 +34,44 @@ from sbival.core import inputs
 from sbival.core.programs import TRACING
 from sbival.core.types import PyTree
 
-Values = dict[str, Any]
+
+def _is_binomial(node: Any) -> bool:
+    return isinstance(node, dist.BinomialProbs | dist.BinomialLogits)
+
+
+def _with_whole_count(node: Any) -> Any:
+    """NumPyro has a density for a binomial whose count is a float, but cannot sample it."""
+    if not _is_binomial(node) or jnp.result_type(node.total_count).kind != "f":
+        return node
+    whole = copy.copy(node)
+    whole.total_count = jnp.round(node.total_count).astype(int)
+    return whole
+
+
+def fresh_draw(site: Site) -> Array:
+    """Draw a new value for a site that is running."""
+    own = site["fn"]
+    if any(map(_is_binomial, layers(own))):
+        own = jax.tree.map(_with_whole_count, own, is_leaf=_is_binomial)
+    if not is_observed(site):
+        return own.sample(numpyro.prng_key(), site["kwargs"]["sample_shape"])
+    # Without a plate the distribution has fewer axes than the data, so it is expanded.
+    shape = data_shape(site)
+    widened = own.expand(shape[: len(shape) - own.event_dim])
+    try:
+        return widened.sample(numpyro.prng_key())
+    except NotImplementedError as error:
+        raise ValueError(
+            f"The distribution at the site {site['name']!r} cannot be sampled. Give it a sample "
+            "method, or write the simulator yourself and fit with sbival.numpyro_samplers."
+        ) from error
+
+
+def filler_of(site: Site, like: Array) -> Array:
+    """What masked data hold. The sampler cannot see them, so they must not vary for the tests."""
+    template = jnp.asarray(site["value"])
+    filler = jnp.where(jnp.isfinite(template), template, site["fn"].support.feasible_like(like))
+    return filler.astype(like.dtype)
 
 
 def _fresh_observation(site: Site) -> Any:
@@ -40,23 +81,9 @@ def _fresh_observation(site: Site) -> Any:
     """
     if not is_observed(site):
         return None
-    # Without a plate the distribution has fewer axes than the data, so it is expanded.
-    shape = data_shape(site)
-    widened = site["fn"].expand(shape[: len(shape) - site["fn"].event_dim])
-    try:
-        value = widened.sample(numpyro.prng_key())
-    except NotImplementedError as error:
-        raise ValueError(
-            f"The distribution at the site {site['name']!r} cannot be sampled. Give it a sample "
-            "method, or write the simulator yourself and fit with sbival.numpyro_samplers."
-        ) from error
+    value = fresh_draw(site)
     for mask in masks_of(site):
-        # Masked values stay constant: the sampler cannot see them, so the tests must not either.
-        template = jnp.asarray(site["value"])
-        filler = jnp.where(
-            jnp.isfinite(template), template, site["fn"].support.feasible_like(value)
-        )
-        value = jnp.where(mask, value, filler.astype(value.dtype))
+        value = jnp.where(mask, value, filler_of(site, value))
     return value
 
 
@@ -86,6 +113,11 @@ class ModelCall:
         if not self.sites.latent:
             raise ValueError("The model has no latent sample site, so there is nothing to infer.")
         return trace
+
+    def absent_arguments(self) -> list[str]:
+        """Return the names of the arguments that are None, as given or by default."""
+        given, known = self.arguments.arguments, self.arguments.signature.parameters
+        return [name for name, own in known.items() if given.get(name, own.default) is None]
 
     def call_arguments(self, replaced: Values) -> tuple[tuple, dict[str, Any]]:
         """Return the positional and keyword arguments, with some replaced by name."""
@@ -132,13 +164,7 @@ class ModelCall:
         def observation(site: Site) -> Any:
             if site["name"] not in values or not is_observed(site):
                 return None
-            value = jnp.asarray(values[site["name"]])
-            if (step := compat.scan_step(site)) is None:
-                return value
-            # Take this step's value here. scan would decide by the number of axes whether to index
-            # the value, and the extra axes of an enumerated site mislead it.
-            value = value[step]
-            return value.reshape((1,) * (len(site["fn"].shape()) - value.ndim) + value.shape)
+            return this_step(site, values[site["name"]])
 
         return handlers.condition(self.with_arguments({}), condition_fn=observation)
 
@@ -163,7 +189,8 @@ class ModelCall:
         """Keep only the latent sites. Old deterministic values would override recomputed ones."""
         return {name: value for name, value in params.items() if name in self.sites.latent}
 
-    def _trace_at(self, params: Values, data: PyTree) -> Trace:
+    def trace_at(self, params: Values, data: PyTree) -> Trace:
+        """Run the model with these parameters and data."""
         model = handlers.substitute(self.given(data), data=self.latents_of(params))
         with handlers.block():
             return handlers.trace(handlers.seed(model, 0)).get_trace()
@@ -173,11 +200,11 @@ class ModelCall:
         missing = tuple(name for name in self.sites.deterministic if name not in draws)
         if not missing or not set(self.sites.latent) <= set(draws):
             return draws
-        return draws | jax.vmap(lambda one: _values(self._trace_at(one, data), missing))(draws)
+        return draws | jax.vmap(lambda one: _values(self.trace_at(one, data), missing))(draws)
 
     def log_likelihood_terms(self, params: Values, data: PyTree) -> dict[str, Float[Array, "..."]]:
         """Return the log density of each observation, by observed site."""
-        trace = self._trace_at(params, data)
+        trace = self.trace_at(params, data)
         return {n: trace[n]["fn"].log_prob(trace[n]["value"]) for n in self.sites.observed}
 
 
@@ -192,4 +219,5 @@ class LogLikelihood:
         self.pointwise = call.log_likelihood_terms
 
     def __call__(self, params: Values, data: PyTree) -> Float[Array, ""]:
-        return jnp.stack([terms.sum() for terms in self.pointwise(params, data).values()]).sum()
+        totals = [terms.sum() for terms in self.pointwise(params, data).values()]
+        return jnp.stack(totals).sum() if totals else jnp.zeros(())

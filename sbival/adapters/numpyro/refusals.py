@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
@@ -17,6 +16,7 @@ from sbival.adapters.numpyro import compat
 from sbival.adapters.numpyro.sites import (
     Site,
     Trace,
+    Values,
     data_shape,
     depends_on,
     is_factor,
@@ -72,22 +72,9 @@ def refuse_unsimulable(trace: Trace) -> None:
                 "is a subsampled plate, which sees only part of the data",
                 "Validate with subsample_size=None",
             )
-        stem = name.removesuffix("_unobserved")
-        if stem != name and f"{stem}_observed" in trace:
-            raise refusal(
-                stem,
-                "uses obs_mask, which adds a latent site without a density where data are seen",
-                "Use numpyro.handlers.mask(mask=...) around an ordinary obs=",
-            )
     for name, site in trace.items():
         if site["type"] == "sample" and (fault := _fault_of(site)):
             raise refusal(name, *fault)
-    if not any(map(is_observed, trace.values())):
-        raise ValueError(
-            "The model has no observed site in this call. Pass the data that mcmc.run would get, "
-            "such as from_numpyro(model, x, y=y); zeros of the right shape will do. To observe a "
-            "site by name, pass numpyro.handlers.condition(model, {'y': y}) as the model."
-        )
 
 
 def _fault_of(site: Site) -> tuple[str, str] | None:
@@ -98,8 +85,6 @@ def _fault_of(site: Site) -> tuple[str, str] | None:
             "is a factor, which changes the density but not forward draws",
             "State it as a prior or an observed site",
         )
-    if any(isinstance(layer, dist.ImproperUniform) for layer in layers(site["fn"])):
-        return "is ImproperUniform, which cannot be sampled", "Give it a proper prior"
     if site["scale"] is not None and np.any(np.asarray(site["scale"]) != 1):
         return "is scaled, which changes the density but not forward draws", "Remove the scale"
     if any(kind.endswith("CensoredDistribution") for kind in kinds):
@@ -107,8 +92,6 @@ def _fault_of(site: Site) -> tuple[str, str] | None:
             "is censored, and NumPyro samples it as if it were not",
             "Observe which values are censored at a Bernoulli site, and mask those values",
         )
-    if is_latent(site) and not all(np.all(mask) for mask in masks_of(site)):
-        return "is a masked latent site, so its prior is not in the density", "Remove the mask"
     if is_observed(site) and 1 < np.size(site["value"]) < math.prod(data_shape(site)):
         return (
             f"observes shape {np.shape(site['value'])} from a distribution of shape "
@@ -119,27 +102,87 @@ def _fault_of(site: Site) -> tuple[str, str] | None:
     return None
 
 
-def refuse_random_observations(model: Callable[[], Any], names: list[str]) -> None:
-    """Raise if an observed value or its mask is computed from a latent site."""
+def improper(name: str) -> ValueError:
+    """The error for an improper site that imputes nothing."""
+    return refusal(name, "is ImproperUniform, which cannot be sampled", "Give it a proper prior")
 
-    def is_fixed(chosen: list[str]) -> bool:
-        def observations(key: jax.Array, _: None) -> list:
-            trace = handlers.trace(handlers.seed(model, key)).get_trace()
-            return [(trace[name]["value"], masks_of(trace[name])) for name in chosen]
 
-        try:
-            return not depends_on(observations, jax.ShapeDtypeStruct((2,), np.uint32), None)
-        except NotImplementedError as error:
-            raise ValueError(
-                f"The model cannot be simulated: the site {_failing_site(model)!r} has no sample "
-                f"method. Give it one; or {OWN_SIMULATOR}."
-            ) from error
+def flat_prior(name: str, reached: str) -> ValueError:
+    """The error for a latent site whose masked entries matter."""
+    return refusal(
+        name,
+        f"is a masked latent site whose masked entries shape the distribution at {reached!r}. "
+        "They have a flat prior, which cannot be sampled",
+        f"Take {name!r} out of the mask, so that all its entries have their prior",
+    )
 
-    if not is_fixed(names):
+
+def random_observation(name: str) -> ValueError:
+    """The error for an observed value that is computed from a latent site."""
+    return refusal(
+        name,
+        "has an observed value that depends on a latent site",
+        "Move that dependence into the distribution's parameters, as in Normal(mu, 1) with obs=y "
+        "for Normal(0, 1) with obs=y - mu. If the latent site imputes missing values, put it in "
+        "the data untransformed and add .mask(False) to its distribution, or they get two priors",
+    )
+
+
+def cycle(stuck: list[str], trace: Trace, arrays: dict[str, str]) -> ValueError:
+    """The error for sites whose entries wait for each other. `arrays` names the sites' data."""
+    name = next((name for name in stuck if name in arrays), stuck[-1])
+    source = (
+        f"takes its data from {arrays[name]!r}, which also shapes" if name in arrays else "shapes"
+    )
+    if is_latent(trace[stuck[0]]):
+        remedy = (
+            f"Compute the numbers in the prior of {stuck[0]!r} outside the model, and pass them as "
+            "arguments of their own"
+        )
+    else:
+        remedy = (
+            "If that is a statistic of the data, such as their mean, compute it outside the model "
+            "and pass it as an argument of its own. If entries depend on their neighbours on both "
+            "sides, state their joint distribution, such as dist.CAR or MultivariateNormal"
+        )
+    return refusal(
+        name,
+        f"{source} the distribution at {stuck[0]!r}, in a circle, so the model is not generative",
+        remedy,
+    )
+
+
+def refuse_random_observations(model: Callable[[], Any], trace: Trace, flat: list[str]) -> None:
+    """Raise if a latent site decides a mask, or an observed value that it does not impute."""
+    key, imputing = jax.ShapeDtypeStruct((2,), np.uint32), {n: trace[n]["value"] for n in flat}
+
+    def first_random(names: list[str], read: Callable[[Site], Any], varied: Values) -> str | None:
+        def is_random(chosen: list[str]) -> bool:
+            def parts(given: tuple[jax.Array, Values], _: None) -> list:
+                filled = handlers.substitute(model, data=imputing | given[1])
+                own = handlers.trace(handlers.seed(filled, given[0])).get_trace()
+                return [read(own[name]) for name in chosen]
+
+            return depends_on(parts, (key, varied), None)
+
+        return next(name for name in names if is_random([name])) if is_random(names) else None
+
+    observed = [name for name, site in trace.items() if is_observed(site)]
+    masked = [name for name in (*observed, *flat) if masks_of(trace[name])]
+    try:
+        if name := first_random(observed, lambda site: site["value"], {}):
+            raise random_observation(name)
+    except NotImplementedError as error:
+        site = _failing_site(handlers.substitute(model, data=imputing))
+        raise ValueError(
+            f"The model cannot be simulated: the site {site!r} has no sample method. Give it one; "
+            f"or {OWN_SIMULATOR}."
+        ) from error
+    if masked and (name := first_random(masked, masks_of, imputing)):
         raise refusal(
-            next(name for name in names if not is_fixed([name])),
-            "has an observed value or a mask that depends on a latent site",
-            "Move that dependence into the distribution's parameters",
+            name,
+            "has a mask that depends on a latent site",
+            "Let the latent site choose the distribution's parameters, with jnp.where or a mixture",
         )
 
 

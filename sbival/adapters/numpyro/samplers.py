@@ -12,8 +12,9 @@ from numpyro.infer import NUTS, Predictive, Trace_ELBO
 from sbival.adapters.numpyro.chain import run_chains
 from sbival.adapters.numpyro.data_reuse import find_uses
 from sbival.adapters.numpyro.kernels import refuse_only_discrete, refuse_unusable, takes_data
-from sbival.adapters.numpyro.model_call import ModelCall, Values
-from sbival.adapters.numpyro.sites import Model
+from sbival.adapters.numpyro.lengths import DEFAULT_DRAWS, Lengths
+from sbival.adapters.numpyro.model_call import ModelCall
+from sbival.adapters.numpyro.sites import Model, Values
 from sbival.adapters.numpyro.structure import structure_of
 from sbival.adapters.numpyro.variational import built_guide, guide_builder, run_svi
 from sbival.core import inputs
@@ -21,10 +22,7 @@ from sbival.core.formatting import listed
 from sbival.core.programs import TRACING
 from sbival.core.protocols import Sampler
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.samplers import MarkovChain, SiteSampler
-
-_DEFAULT_DRAWS = 99
-_FEWEST_PER_CHAIN = 10
+from sbival.simulation.samplers import SiteSampler, scalar_options
 
 
 class Samplers:
@@ -82,12 +80,8 @@ class Samplers:
         refuse_only_discrete("NUTS", self._call.sites)
         return self._chains(
             functools.partial(NUTS, **options),
-            {"kernel": "NUTS"} | _scalar_options(options),
-            num_warmup,
-            num_samples,
-            thinning,
-            num_chains,
-            num_draws,
+            {"kernel": "NUTS"} | scalar_options(options),
+            Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws),
             max_thinning,
         )
 
@@ -142,41 +136,18 @@ class Samplers:
             "make_kernel", make_kernel, "of the model, such as lambda model: HMC(model)"
         )
         settings = {"kernel": getattr(make_kernel, "__name__", type(make_kernel).__name__)}
-        return self._chains(
-            make_kernel,
-            settings,
-            num_warmup,
-            num_samples,
-            thinning,
-            num_chains,
-            num_draws,
-            max_thinning,
-        )
+        lengths = Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws)
+        return self._chains(make_kernel, settings, lengths, max_thinning)
 
     def _chains(
         self,
         make_kernel: Callable[..., Any],
         settings: dict[str, Any],
-        num_warmup: int,
-        num_samples: int | None,
-        thinning: int | None,
-        num_chains: int,
-        num_draws: int | None,
+        lengths: Lengths,
         max_thinning: int,
     ) -> Sampler:
-        num_warmup = inputs.whole_number("num_warmup", num_warmup, least=0)
-        num_chains = inputs.whole_number("num_chains", num_chains)
-        if num_samples is None:
-            wanted = max(_DEFAULT_DRAWS, _FEWEST_PER_CHAIN * num_chains)
-            wanted = wanted if num_draws is None else inputs.whole_number("num_draws", num_draws)
-            num_kept, skipped = -(-wanted // num_chains), 0
-        elif num_draws is not None:
-            raise ValueError("num_samples and num_draws both set the chains' length. Give one.")
-        else:
-            step = 1 if thinning is None else inputs.whole_number("thinning", thinning)
-            num_kept, skipped = divmod(
-                inputs.whole_number("num_samples", num_samples, least=step), step
-            )
+        sites, num_chains = self._call.sites, lengths.num_chains
+        may_be_stale = sites.has_computed_bounds and not sites.deterministic and not sites.discrete
 
         def maker(data: PyTree) -> Callable[[Model], Any]:
             return (lambda model: make_kernel(model, data=data)) if wants_data else make_kernel
@@ -187,25 +158,16 @@ class Samplers:
             model = self._call.given(data)
             refuse_unusable(maker, self._call, data, num_chains)
             draws, info = run_chains(
-                maker(data),
-                model,
-                self._call.sites,
+                lambda: maker(data)(model),
                 key,
-                num_chains=num_chains,
-                num_warmup=num_warmup,
-                num_kept=num_kept,
-                thinning=thinning,
-                skipped=skipped,
+                lengths,
+                thinning,
+                check_bounds_of=model if may_be_stale else None,
             )
             return Fit(self._with_discrete(key, model, draws, data), info, num_chains=num_chains)
 
-        lengths = {"num_warmup": num_warmup, "num_chains": num_chains, "draws_per_chain": num_kept}
-        sampler = SiteSampler(fit, settings | lengths, self._structure)
-        if num_samples is not None and thinning is None:
-            return sampler
-        return MarkovChain(
-            sampler, num_chains=num_chains, thinning=thinning, max_thinning=max_thinning
-        )
+        sampler = SiteSampler(fit, settings | lengths.settings, self._structure)
+        return lengths.sampler(sampler, max_thinning)
 
     def svi(
         self,
@@ -214,7 +176,7 @@ class Samplers:
         optimizer: Any = None,
         loss: Any = None,
         num_steps: int = 3000,
-        num_draws: int = _DEFAULT_DRAWS,
+        num_draws: int = DEFAULT_DRAWS,
         stable_update: bool = False,
     ) -> Sampler:
         """Make a sampler that fits a guide to each data set by stochastic variational inference.
@@ -307,10 +269,6 @@ class Samplers:
         return self._call.complete(draws, data)
 
 
-def _scalar_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in options.items() if isinstance(v, bool | int | float | str)}
-
-
 class _ModelOfArguments(ModelCall):
     """A model that gets simulated data through its arguments, where their names match."""
 
@@ -322,11 +280,10 @@ class _ModelOfArguments(ModelCall):
 
     def _refuse_reuse(self, sites: Iterable[str], arguments: Values) -> None:
         for name in set(sites) & set(self._reused):
-            array, elsewhere = self._reused[name]
-            if array.partition(".")[0] not in arguments:
+            use = self._reused[name][-1]
+            if use.array.name.partition(".")[0] not in arguments:
                 raise ValueError(
-                    f"The site {name!r} takes its data from {array!r}, which also shapes the "
-                    f"distribution at {elsewhere!r}, and there it would keep the template's "
+                    f"The site {name!r} {use.in_words()}, and there it would keep the template's "
                     "values. Make it an argument of the model, and give the simulator's data that "
                     "argument's name."
                 )

@@ -17,6 +17,7 @@ from sbival.adapters.numpyro import compat
 Site = dict[str, Any]
 Trace = dict[str, Site]
 Model = Callable[..., Any]
+Values = dict[str, Any]
 
 
 def is_latent(site: Site) -> bool:
@@ -32,6 +33,11 @@ def is_factor(site: Site) -> bool:
 def is_observed(site: Site) -> bool:
     """Whether the site holds data."""
     return site["type"] == "sample" and site["is_observed"] and not is_factor(site)
+
+
+def is_improper(site: Site) -> bool:
+    """Whether the sample site is `ImproperUniform`."""
+    return any(isinstance(layer, dist.ImproperUniform) for layer in layers(site["fn"]))
 
 
 def is_subsampled(site: Site) -> bool:
@@ -55,7 +61,36 @@ def masks_of(site: Site) -> list[Any]:
     ]
 
 
-def _value_in_support(site: Site) -> Any:
+def flat_sites(trace: Trace) -> list[str]:
+    """Return the latent sites that have no density, at least in part or for some data."""
+
+    def is_flat(site: Site) -> bool:
+        # A computed mask that is true for the template may be false for other data.
+        fixed = [
+            compat.mask_of(d) for d in layers(site["fn"]) if isinstance(d, dist.MaskedDistribution)
+        ]
+        return is_improper(site) or any(isinstance(m, jax.Array) or not np.all(m) for m in fixed)
+
+    return [name for name, site in trace.items() if is_latent(site) and is_flat(site)]
+
+
+def is_masked_outside_scan(model: Callable[[], Any], trace: Trace) -> bool:
+    """Whether a mask is put around a whole `scan`, so that its steps do not see it."""
+    masked = [
+        n for n, s in trace.items() if is_observed(s) and compat.is_scanned(s) and masks_of(s)
+    ]
+    inside: dict[str, int] = {}
+
+    def count(site: Site) -> None:
+        if site.get("name") in masked:
+            inside[site["name"]] = len(masks_of(site))
+
+    if masked:
+        probe(handlers.substitute(model, substitute_fn=count))
+    return any(inside.get(name) != len(masks_of(trace[name])) for name in masked)
+
+
+def value_in_support(site: Site, shift: float = 0.0) -> Any:
     """Return a fixed value for a latent site. Sampling could overflow, or be undefined."""
     if not is_latent(site) or site["value"] is not None:
         return None
@@ -67,14 +102,21 @@ def _value_in_support(site: Site) -> Any:
     except NotImplementedError:
         return support.feasible_like(jnp.zeros(shape))
     random = np.random.default_rng(zlib.crc32(site["name"].encode()))
-    return transform(jnp.asarray(random.uniform(0.2, 0.7, transform.inverse_shape(shape))))
+    return transform(jnp.asarray(shift + random.uniform(0.2, 0.7, transform.inverse_shape(shape))))
 
 
 def probe(model: Callable[[], Any]) -> Trace:
     """Trace one eager run of the model, with fixed values at its latent sites."""
     with numpyro.validation_enabled(False):
-        fixed = handlers.substitute(handlers.seed(model, 0), substitute_fn=_value_in_support)
+        fixed = handlers.substitute(handlers.seed(model, 0), substitute_fn=value_in_support)
         return handlers.trace(fixed).get_trace()
+
+
+def result_of(function: Callable[[], Any]) -> Any:
+    """What a function returns that may or may not have sample sites."""
+    results = []
+    probe(lambda: results.append(function()))
+    return results[0]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,8 +22,8 @@ from numpyro.infer.autoguide import (
 )
 
 from sbival.adapters.numpyro.kernels import refuse_only_discrete, takes_data
-from sbival.adapters.numpyro.model_call import ModelCall, Values
-from sbival.adapters.numpyro.sites import Model, Sites, depends_on, is_latent
+from sbival.adapters.numpyro.model_call import ModelCall
+from sbival.adapters.numpyro.sites import Model, Sites, Values, depends_on, is_latent
 from sbival.core.types import PyTree
 
 _GUIDE_HELP = (

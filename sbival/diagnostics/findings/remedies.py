@@ -23,6 +23,13 @@ class Remedy(NamedTuple):
     text: str
 
 
+def _simulator(scene: Scene) -> Remedy | None:
+    if faults := scene.sampler.get("simulator_faults"):
+        cure = "Mend that first: the simulations follow its draws, and the fits its density."
+        return Remedy(_ANY, " ".join([*faults, cure]))
+    return None
+
+
 def _fresh_keys(scene: Scene) -> Remedy | None:
     return Remedy(
         ["shared_randomness"], "Draw all random numbers from the key that the sampler gets."
@@ -83,11 +90,16 @@ def _reparameterise(scene: Scene) -> Remedy | None:
         return None
     scale, sites = found
     config = ", ".join(f"{name!r}: numpyro.infer.reparam.LocScaleReparam(0)" for name in sites)
+    how = f"in NumPyro: model = numpyro.handlers.reparam(model, config={{{config}}})"
+    if scene.sampler.get("library") == "PyMC":
+        how = (
+            f"in PyMC: z = pm.Normal('z', dims=...), and then {sites[0]} = pm.Deterministic("
+            f"{sites[0]!r}, centre + {scale} * z, dims=...). In Bambi: noncentered=True."
+        )
     return Remedy(
         _ANY,
         f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
-        "more thinning will not help. Use the non-centred form; in NumPyro: "
-        f"model = numpyro.handlers.reparam(model, config={{{config}}})",
+        f"more thinning will not help. Use the non-centred form; {how}",
     )
 
 
@@ -182,6 +194,7 @@ def _more_training(scene: Scene) -> Remedy | None:
 
 
 REMEDIES: list[Callable[[Scene], Remedy | None]] = [
+    _simulator,
     _fresh_keys,
     _independent_draws,
     _support,

@@ -21,7 +21,7 @@ UNIT = dist.Normal(0, 1)
 def simulations(model, total=5000):
     """Truths and data, as the runner makes them."""
     shapes = jax.eval_shape(model.prior, jax.random.key(0))
-    blank = {name: np.zeros((1, *leaf.shape)) for name, leaf in shapes.items()}
+    blank = {name: np.zeros((1, *leaf.shape), leaf.dtype) for name, leaf in shapes.items()}
     run = sbival.simulate(model, lambda *_: blank, num_simulations=total)
     return run.truth, run.data
 
@@ -209,75 +209,3 @@ def test_data_that_round_out_of_their_support_are_blamed_on_the_prior():
     run = sbival.simulate(simulator, lambda *_: {"shape": jnp.ones(1)}, num_simulations=100)
     np.testing.assert_array_equal(run.failed, np.flatnonzero((run.data["y"] == 0).any(1)))
     assert {failure.stage for failure in run.failures.values()} == {"prior"}
-
-
-def with_site(site):
-    def model(y):
-        mu = sample("mu", UNIT)
-        site(mu, y)
-        sample("y", dist.Normal(mu, 1), obs=y)
-
-    return model
-
-
-def under(handler, name="bad", **options):
-    def site(mu, y):
-        with handler():
-            sample(name, dist.Normal(mu, 1), **options)
-
-    return site
-
-
-def lagged(mu, y):
-    scan(lambda last, now: (now, sample("bad", dist.Normal(mu * last, 1), obs=now)), 0.0, y)
-
-
-class Unsampleable(dist.Distribution):
-    support = dist.constraints.real
-
-    def log_prob(self, value):
-        return -(value**2)
-
-
-REFUSED = {
-    "factor": (lambda mu, y: numpyro.factor("bad", -(mu**2) / 2), "is a factor"),
-    "scale": (under(lambda: handlers.scale(scale=2.0), obs=1.0), "is scaled"),
-    "masked latent": (under(lambda: handlers.mask(mask=False)), "masked latent"),
-    "subsample": (under(lambda: plate("bad", 10, subsample_size=3), "x"), "subsampled"),
-    "improper": (
-        lambda *_: sample("bad", dist.ImproperUniform(dist.constraints.real, (), ())),
-        "proper prior",
-    ),
-    "obs_mask": (
-        under(lambda: plate("n", 3), obs=np.zeros(3), obs_mask=np.arange(3) > 0),
-        "handlers.mask",
-    ),
-    "column": (under(lambda: plate("n", 3), obs=np.zeros((3, 1))), r"\(3, 1\).*\(3,\)"),
-    "censored": (
-        lambda mu, y: sample("bad", dist.RightCensoredDistribution(dist.Normal(mu), True), obs=1.0),
-        "is censored",
-    ),
-    "latent observed": (lambda mu, y: sample("bad", UNIT, obs=mu), "depends on a latent"),
-    "latent mask": (lambda mu, y: sample("bad", UNIT.mask(mu > 0), obs=1.0), "depends on a latent"),
-    "no sample method": (lambda *_: sample("bad", Unsampleable()), "no sample method"),
-    "data in a prior": (lambda mu, y: sample("bad", dist.Normal(y.mean(), 1)), "not generative"),
-    "lagged data": (
-        lambda mu, y: sample("bad", dist.Normal(mu * y[:-1], 1), obs=y[1:]),
-        "not generative",
-    ),
-    "scan on old data": (lagged, "not generative"),
-}
-
-
-@pytest.mark.parametrize("case", REFUSED)
-def test_refusals_name_the_site_and_the_way_out(case):
-    site, words = REFUSED[case]
-    with pytest.raises(ValueError, match=words) as caught:
-        sbival.from_numpyro(with_site(site), np.zeros(3))
-    assert "'bad'" in str(caught.value)
-    assert "numpyro_samplers" in str(caught.value)
-
-
-def test_a_model_without_observations_is_told_how_to_name_them():
-    with pytest.raises(ValueError, match=r"no observed site.*y=y"):
-        sbival.from_numpyro(unplated)

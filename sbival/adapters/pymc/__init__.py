@@ -1,0 +1,1 @@
+"""PyMC models, and those that Bambi builds, as simulators with their samplers."""

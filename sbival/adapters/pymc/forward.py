@@ -1,0 +1,98 @@
+"""Forward draws by PyMC's own random functions."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from sbival.adapters.pymc import compat
+from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
+from sbival.core import inputs
+from sbival.core.environment import optional
+from sbival.core.types import Seed
+
+MOST_TRIES = 20_000
+"""Of a draw that must meet a transform's constraint. Six ordered values take 720 on average."""
+_GENERATORS = threading.RLock()
+
+
+class Unmet(Exception):
+    """No draw met the constraint of the transform of the variable that the argument names."""
+
+
+class Forward:
+    """Draws from the model's density.
+
+    PyMC's forward draws ignore transforms, while its samplers keep to what those allow, such as
+    ordered values. So a simulation is drawn again until it meets all such constraints.
+    """
+
+    def __init__(self, graphs: Graphs) -> None:
+        self._graphs, model = graphs, graphs.model
+        self._functions: dict[bool, tuple[Any, list[Any]]] = {}
+        self.constrained = [own.name for own in model.free_RVs if _may_constrain(model, own)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_functions": {}}
+
+    def _run(self, seeds: np.random.Generator, params: Values | None) -> list[np.ndarray]:
+        """The observed variables; without `params`, also the parameters and the constraints."""
+        model, pymc = self._graphs.model, optional("pymc")
+        free = [] if params is None else model.free_RVs
+        with _GENERATORS, uncompiled():
+            if bool(free) not in self._functions:
+                outputs = list(model.observed_RVs)
+                if not free:
+                    met = (_is_met(model, model[name]) for name in self.constrained)
+                    outputs += [*self._graphs.parameters, *met]
+                function = pymc.compile(free, outputs, on_unused_input="ignore")
+                generators = [x for x in function.get_shared() if _is_generator(x)]
+                self._functions[bool(free)] = function, generators
+            function, generators = self._functions[bool(free)]
+            for generator, own in zip(generators, seeds.spawn(len(generators)), strict=True):
+                generator.set_value(own, borrow=True)
+            with np.errstate(all="ignore"):
+                given = (np.asarray((params or {})[own.name], own.dtype) for own in free)
+                return [np.array(value) for value in function(*given)]
+
+    def joint(self, seed: Seed, _: None = None) -> tuple[Values, Values]:
+        """The parameters and the data of one simulation."""
+        seeds, graphs = np.random.default_rng(inputs.seed_words(seed)), self._graphs
+        names = [*graphs.data, *(own.name for own in graphs.parameters)]
+        successes = np.zeros(len(self.constrained), int)
+        for _try in range(MOST_TRIES):
+            values = self._run(seeds, None)
+            if all(met := values[len(names) :]):
+                named = list(zip(names, values, strict=False))
+                return dict(named[len(graphs.data) :]), dict(named[: len(graphs.data)])
+            successes += met
+        raise Unmet(self.constrained[successes.argmin()])
+
+    def prior(self, seed: Seed) -> Values:
+        """The parameters of one simulation."""
+        return self.joint(seed)[0]
+
+    def likelihood(self, seed: Seed, params: Values) -> Values:
+        """One data set, given the free variables."""
+        values = self._run(np.random.default_rng(inputs.seed_words(seed)), params)
+        return dict(zip(self._graphs.data, values, strict=True))
+
+
+def _is_generator(variable: Any) -> bool:
+    return isinstance(variable.get_value(borrow=True), np.random.Generator)
+
+
+def _may_constrain(model: Any, variable: Any) -> bool:
+    """Whether it has another transform than its distribution's own. Two intervals may differ."""
+    transform = model.rvs_to_transforms[variable]
+    if transform is None:
+        return False
+    is_interval = isinstance(transform, optional("pymc.distributions.transforms").Interval)
+    return is_interval or type(transform) is not type(compat.default_transform(variable))
+
+
+def _is_met(model: Any, variable: Any) -> Any:
+    """A graph of whether the draw is a value that the transform can give."""
+    transform, given = model.rvs_to_transforms[variable], variable.owner.inputs
+    back = transform.backward(transform.forward(variable, *given), *given)
+    return (abs(back - variable) <= 1e-5 * (1e-3 + abs(variable))).all()

@@ -1,0 +1,166 @@
+"""A PyMC model whose observed values can be exchanged, and its graphs as functions of dicts."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sbival.adapters.pymc import compat
+from sbival.core.environment import optional
+
+Values = dict[str, Any]
+
+
+def uncompiled() -> Any:
+    """A context in which PyTensor runs graphs in Python, as its compilers take many seconds."""
+    return optional("pytensor").config.change_flags(mode="FAST_COMPILE")
+
+
+class Graphs:
+    """A private copy of the user's model. What is built from it is made anew in each process.
+
+    Attributes:
+        model: The copy. Each observed variable's value is the shared variable in `data`.
+        given: The graph of each observed variable's value, as the user wrote it.
+        x64: Whether the model computes in double precision.
+    """
+
+    def __init__(self, model: Any) -> None:
+        pytensor = optional("pytensor")
+        self.model = model = compat.own_copy(model)
+        self.x64 = pytensor.config.floatX == "float64"
+        self.given = {own.name: model.rvs_to_values[own] for own in model.observed_RVs}
+        self.data = {}
+        with uncompiled():
+            for own in model.observed_RVs:
+                value = np.asarray(self.given[own.name].eval(), own.dtype)
+                self.data[own.name] = pytensor.shared(value, own.name, shape=value.shape)
+                model.rvs_to_values[own] = self.data[own.name]
+                model.values_to_rvs[self.data[own.name]] = own
+        self.shapes = {name: own.type.shape for name, own in self.data.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: own for name, own in vars(self).items() if not hasattr(type(self), name)}
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The free variables and the deterministic ones."""
+        return [*self.model.free_RVs, *self.model.deterministics]
+
+    def precision(self) -> Any:
+        """A context in which JAX has the model's precision."""
+        return jax.enable_x64(self.x64 or jax.enable_x64.value)
+
+    def checked(self, data: Any) -> Values:
+        """The data by variable name. A bare array is the only observed variable's."""
+        if not isinstance(data, Mapping) and len(self.data) == 1 and hasattr(data, "shape"):
+            data = dict.fromkeys(self.data, data)
+        data = {} if data is None else data
+        came = {n: np.shape(x) for n, x in data.items()} if isinstance(data, Mapping) else data
+        if came != self.shapes:
+            raise ValueError(
+                f"The sampler's model observes {self.shapes}, but the simulator's data are {came}. "
+                "Data are matched to observed variables by name and shape."
+            )
+        return dict(data)
+
+    def function(
+        self, inputs: Values, outputs: Values, *, in_jax: bool
+    ) -> Callable[[Values, Any], Values]:
+        """f(values, data) evaluates the outputs. It needs a value for each of the inputs."""
+        data = {name: own.type() for name, own in self.data.items()}
+        exchanged = {self.data[name]: own for name, own in data.items()}
+        graphs = optional("pytensor.graph.replace").graph_replace(
+            list(outputs.values()), exchanged, strict=False
+        )
+        variables = [*inputs.values(), *data.values()]
+        # The graph's constants must be arrays, even if its first use is inside a trace.
+        with uncompiled(), self.precision(), jax.ensure_compile_time_eval():
+            if in_jax:
+                run = compat.jax_graphs().get_jaxified_graph(variables, graphs)
+            else:
+                run = optional("pymc").compile(variables, graphs, on_unused_input="ignore")
+
+        def evaluate(values: Values, given: Any) -> Values:
+            given = self.checked(given)
+            arguments = [*(values[name] for name in inputs), *(given[name] for name in data)]
+            with self.precision():
+                convert: Any = jnp.asarray if in_jax else np.asarray
+                results = run(*map(convert, arguments, (own.dtype for own in variables)))
+                return dict(zip(outputs, map(convert, results), strict=True))
+
+        return evaluate
+
+    @property
+    def unconstrained(self) -> Values:
+        """The variables that a sampler moves, by PyMC's names for them."""
+        return {own.name: own for own in self.model.value_vars}
+
+    def constrained(self) -> Values:
+        """Each parameter as a graph of the `unconstrained` variables."""
+        graphs = self.model.replace_rvs_by_values(self.parameters)
+        return {own.name: graph for own, graph in zip(self.parameters, graphs, strict=True)}
+
+    def _plain_values(self) -> tuple[Values, dict[Any, Any]]:
+        """A variable for each free one on its own scale: by name, and beside the data's by key."""
+        free = {own.name: own.type(own.name) for own in self.model.free_RVs}
+        return free, {self.model[name]: value for name, value in (free | self.data).items()}
+
+    def log_likelihood_graphs(self) -> tuple[Values, Values]:
+        """The free variables on their own scales, and each observation's log density in them."""
+        free, values = self._plain_values()
+        terms = optional("pymc.logprob.basic").conditional_logp(values)
+        return free, {name: terms[own] for name, own in self.data.items()}
+
+    @functools.cached_property
+    def traced_terms(self) -> Callable[[Values, Any], Values]:
+        """f(params, data) gives the observations' log densities, in JAX."""
+        return self.function(*self.log_likelihood_graphs(), in_jax=True)
+
+    @functools.cached_property
+    def host_terms(self) -> Callable[[Values, Any], Values]:
+        """The same in NumPy."""
+        return self.function(*self.log_likelihood_graphs(), in_jax=False)
+
+    @functools.cached_property
+    def deterministics(self) -> Callable[[Values, Any], Values]:
+        """f(params, data) gives the deterministic variables, in JAX."""
+        free, values = self._plain_values()
+        replace = optional("pymc.logprob.utils").replace_rvs_by_values
+        graphs = replace(self.model.deterministics, rvs_to_values=values)
+        names = [own.name for own in self.model.deterministics]
+        return self.function(free, dict(zip(names, graphs, strict=True)), in_jax=True)
+
+    @functools.cached_property
+    def log_posterior(self) -> Callable[[Values, Any], Values]:
+        """f(unconstrained, data)["logp"] is the density that a sampler sees, in JAX."""
+        return self.function(self.unconstrained, {"logp": self.model.logp()}, in_jax=True)
+
+    @functools.cached_property
+    def constrain(self) -> Callable[[Values, Any], Values]:
+        """f(unconstrained, data) gives the parameters, in JAX."""
+        return self.function(self.unconstrained, self.constrained(), in_jax=True)
+
+    @functools.cached_property
+    def start(self) -> Values:
+        """PyMC's initial point, before any jitter."""
+        with uncompiled():
+            return self.model.initial_point(random_seed=0)
+
+    def coordinates(self) -> dict[str, list[list[str]]]:
+        """The labels along each axis of those parameters that have any."""
+        labels = {}
+        for own in self.parameters:
+            dims = self.model.named_vars_to_dims.get(own.name) or ()
+            axes = [list(map(_label, self.model.coords.get(dim) or ())) for dim in dims]
+            if any(axis != list(map(str, range(len(axis)))) for axis in axes):
+                labels[own.name] = axes
+        return labels
+
+
+def _label(value: Any) -> str:
+    text = " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return text.removesuffix(" 00:00:00")

@@ -1,0 +1,291 @@
+"""`sbival.from_pymc`: a PyMC model as a simulator that also makes its samplers."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from sbival.adapters.numpyro.lengths import Lengths
+from sbival.adapters.numpyro.potential import check_options, run_nuts
+from sbival.adapters.pymc import agreement, refusals
+from sbival.adapters.pymc.forward import Forward
+from sbival.adapters.pymc.graphs import Graphs, Values
+from sbival.adapters.pymc.native import JITTER, START_TRIES, NativeChains
+from sbival.core import inputs
+from sbival.core.environment import library_of, optional
+from sbival.core.external import External
+from sbival.core.formatting import listed
+from sbival.core.protocols import Sampler, SimulatorDetails
+from sbival.core.types import Fit, PyTree
+from sbival.simulation.samplers import ExternalSiteSampler, SiteSampler, scalar_options
+from sbival.simulation.simulator import Simulator
+
+_THROUGH_JAX = (
+    "The sampler is NumPyro's NUTS on the PyMC model's density, so this validates "
+    "pm.sample(nuts_sampler=\"numpyro\"). For PyMC's own NUTS, use the model's sample()."
+)
+_NATIVE = 'The sampler is PyMC\'s own, so this validates pm.sample(nuts_sampler="pymc").'
+
+
+class _LogLikelihood:
+    """Its `pointwise` gives the term of each observation."""
+
+    def __init__(self, graphs: Graphs, in_jax: bool) -> None:
+        self._graphs, self._in_jax = graphs, in_jax
+
+    def pointwise(self, params: Values, data: PyTree) -> Values:
+        graphs = self._graphs
+        return (graphs.traced_terms if self._in_jax else graphs.host_terms)(params, data)
+
+    def __call__(self, params: Values, data: PyTree) -> Any:
+        with self._graphs.precision():
+            return sum(terms.sum() for terms in self.pointwise(params, data).values())
+
+
+class PyMCModel(Simulator):
+    """A simulator whose parameters and data are dicts by variable name, and a maker of samplers."""
+
+    def __init__(self, graphs: Graphs, forward: Forward) -> None:
+        self._graphs, (params, data) = graphs, forward.joint(0)
+        log_likelihood: Any = None
+        if data:
+            in_jax = self._untraceable(lambda: graphs.traced_terms(params, data)) is None
+            log_likelihood = _LogLikelihood(graphs, in_jax)
+            log_likelihood = log_likelihood if in_jax else External(log_likelihood)
+        faults = tuple(agreement.disagreements(graphs, forward))
+        for fault in faults:
+            inputs.warn(f"{fault} Even a right sampler will fail on this model.")
+        super().__init__(
+            External(forward.prior), External(forward.likelihood), log_likelihood=log_likelihood
+        )
+        self.details = SimulatorDetails(
+            notes=tuple(_notes(graphs)),
+            joint=External(forward.joint),
+            complete_draws=self._complete,
+            has_data=bool(data),
+            faults=faults,
+            coordinates=graphs.coordinates(),
+            x64=graphs.x64,
+            is_thread_safe=True,
+        )
+        self._example = data
+
+    def _untraceable(self, run: Callable[[], Any]) -> Exception | None:
+        """Why JAX cannot run this, if it cannot."""
+        try:
+            with self._graphs.precision():
+                jax.eval_shape(run)
+        except Exception as error:  # PyTensor lacks an operation, or a shape is not static.
+            return error
+        return None
+
+    def _complete(self, draws: Values, data: PyTree) -> Values:
+        model = self._graphs.model
+        if {own.name for own in model.deterministics} <= set(draws):
+            return draws
+        if not {own.name for own in model.free_RVs} <= set(draws):
+            return draws
+        return jax.vmap(self._graphs.deterministics, (0, None))(draws, data) | draws
+
+    def nuts(
+        self,
+        *,
+        num_warmup: int = 500,
+        num_samples: int | None = None,
+        thinning: int | None = None,
+        num_chains: int = 1,
+        num_draws: int | None = None,
+        max_thinning: int = 50,
+        **options: Any,
+    ) -> Sampler:
+        """Make the sampler of `pm.sample(nuts_sampler="numpyro")`, compiled once through JAX.
+
+        Args:
+            num_warmup: Warm-up steps of each chain; PyMC's `tune`.
+            num_samples: Fixes the steps of each chain after warm-up; PyMC's `draws`. Without
+                `thinning`, they are thinned afterwards by their effective sample size.
+            thinning: Fixes the steps for each kept draw. By default a pilot chooses them.
+            num_chains: Chains in each fit.
+            num_draws: Without `num_samples`, the draws kept from all chains together: 99 by
+                default, or ten for each chain if that is more.
+            max_thinning: The largest thinning that the pilot may choose.
+            **options: Passed to `numpyro.infer.NUTS`, such as `target_accept_prob=0.9`.
+
+        Returns:
+            A sampler for `validate`. `sampler(key, data)` gives a `Fit` whose draws are a dict of
+            [S, ...] by variable name, on the variables' own scales.
+
+        Raises:
+            TypeError: If a count is not a whole number, or NUTS has no such option.
+            ValueError: If a count is too small, a free variable is discrete, or the density
+                cannot run in JAX.
+
+        Example:
+            >>> import pymc as pm
+            >>> with pm.Model() as normal:
+            ...     y = pm.Normal("y", pm.Normal("mu"), observed=np.zeros(3))
+            >>> sampler = sbival.from_pymc(normal).nuts(target_accept_prob=0.9)
+        """
+        graphs = self._graphs
+        lengths = Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws)
+        if meant := [f"{own} is {_OUR_NAMES[own]} here" for own in options if own in _OUR_NAMES]:
+            raise TypeError(f"nuts takes NumPyro's names for its options: {listed(meant)}.")
+        check_options(options)
+        if discrete := [own.name for own in graphs.model.discrete_value_vars]:
+            raise ValueError(
+                f"NUTS fits continuous variables, but these are discrete: {listed(discrete)}. Use "
+                "sample(), which runs PyMC's own step methods, or sum them out with pm.Mixture."
+            )
+        given = graphs.start, self._example
+        if error := self._untraceable(
+            lambda: (graphs.log_posterior(*given), graphs.constrain(*given))
+        ):
+            raise ValueError(
+                f"The model's density cannot run in JAX: {str(error).splitlines()[0]}\n"
+                "Use sample(), which runs PyMC's own step methods."
+            ) from error
+
+        def fit(key: Any, data: PyTree, thinning: Any = 1) -> Fit:
+            with graphs.precision():
+                draws, info = run_nuts(
+                    lambda point: -graphs.log_posterior(point, data)["logp"],
+                    graphs.start,
+                    key,
+                    lengths,
+                    thinning,
+                    jitter=JITTER,
+                    tries=START_TRIES,
+                    options=options,
+                )
+                draws = jax.vmap(graphs.constrain, (0, None))(draws, data)
+            return Fit(draws, info, num_chains=lengths.num_chains)
+
+        settings = {"kernel": "NUTS"} | scalar_options(options) | lengths.settings
+        sampler = SiteSampler(fit, settings, self._structure, notes=(_THROUGH_JAX,))
+        return lengths.sampler(sampler, max_thinning)
+
+    def sample(
+        self,
+        *,
+        num_warmup: int = 500,
+        num_samples: int | None = None,
+        thinning: int | None = None,
+        num_chains: int = 1,
+        num_draws: int | None = None,
+        max_thinning: int = 50,
+        step: Callable[[Any], Any] | None = None,
+        target_accept_prob: float | None = None,
+    ) -> Sampler:
+        """Make a sampler that runs the step methods of `pm.sample`, compiled once, in Python.
+
+        It takes discrete variables, and operations that JAX lacks. It is far slower than `nuts`.
+
+        Args:
+            num_warmup: Warm-up steps of each chain; PyMC's `tune`.
+            num_samples: Fixes the steps of each chain after warm-up; PyMC's `draws`. Without
+                `thinning`, they are thinned afterwards by their effective sample size.
+            thinning: Fixes the steps for each kept draw. By default a pilot chooses them.
+            num_chains: Chains in each fit.
+            num_draws: Without `num_samples`, the draws kept from all chains together: 99 by
+                default, or ten for each chain if that is more.
+            max_thinning: The largest thinning that the pilot may choose.
+            step: step(model) returns one or more step methods, as `lambda m: pm.Slice([m["mu"]])`
+                does. It gets a copy of the model. PyMC chooses for the other variables.
+            target_accept_prob: PyMC's `target_accept`, for the NUTS that it chooses.
+
+        Returns:
+            An external sampler for `validate`. `sampler(seed, data)` gives a `Fit` whose draws are
+            a dict of [S, ...] by variable name.
+
+        Raises:
+            TypeError: If a count is not a whole number, or `step` is not a function.
+            ValueError: If a count is too small.
+
+        Example:
+            >>> import pymc as pm
+            >>> with pm.Model() as normal:
+            ...     y = pm.Normal("y", pm.Normal("mu"), observed=np.zeros(3))
+            >>> sampler = sbival.from_pymc(normal).sample(num_warmup=200)
+        """
+        lengths = Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws)
+        if step is not None:
+            inputs.function("step", step, "of the model, such as lambda model: pm.Slice()")
+        options = {} if target_accept_prob is None else {"target_accept": target_accept_prob}
+        make_step = step and functools.partial(step, self._graphs.model)
+        chains = NativeChains(self._graphs, lengths, make_step, options)
+        settings = {"kernel": "PyMC"} | options | lengths.settings
+        sampler = ExternalSiteSampler(chains, settings, self._structure, notes=(_NATIVE,))
+        return lengths.sampler(sampler, max_thinning)
+
+    def _structure(self, simulator: Any) -> dict[str, Any]:
+        model = self._graphs.model
+        centred = [own.name for own in model.free_RVs if _CENTRED & {*refusals.kinds_of(own)}]
+        return {
+            "library": "PyMC",
+            "centred_sites": centred,
+            "deterministic_sites": [own.name for own in model.deterministics],
+            **({"other_priors": []} if simulator is self else {}),
+        }
+
+
+_CENTRED = {"NormalRV", "StudentTRV", "CauchyRV", "LaplaceRV"}
+_OUR_NAMES = {
+    "tune": "num_warmup",
+    "draws": "num_samples",
+    "chains": "num_chains",
+    "target_accept": "target_accept_prob",
+}
+
+
+def _notes(graphs: Graphs) -> Iterator[str]:
+    if not graphs.data:
+        yield (
+            "The model has no observed variable, so its posterior is its prior, and that is what "
+            "was validated."
+        )
+    if own := [each.name for each in agreement.custom_variables(graphs)]:
+        yield f"Simulated by a CustomDist's random function, and fitted by its logp: {listed(own)}."
+
+
+def from_pymc(model: Any, /) -> PyMCModel:
+    """Turn a PyMC model, unchanged, into a simulator that also makes its samplers.
+
+    The observed variables are simulated anew, so their data serve only as a template of shapes.
+    The model is copied: a later `pm.set_data` needs a new call.
+
+    Args:
+        model: A `pm.Model`, or a `bambi.Model`, which is built if it has not been.
+
+    Returns:
+        A simulator whose parameters and data are dicts by variable name, and whose reports name
+        elements by their coordinates. Its methods `nuts` and `sample` return samplers.
+
+    Raises:
+        ImportError: If PyMC is not installed.
+        TypeError: If `model` is neither of those.
+        ValueError: If forward draws would not follow the model's density. It names the variable.
+
+    Example:
+        >>> import pymc as pm
+        >>> with pm.Model() as normal:
+        ...     y = pm.Normal("y", pm.Normal("mu"), observed=np.zeros(3))
+        >>> model = sbival.from_pymc(normal)
+        >>> sbival.validate(model, model.nuts()).verdict
+        'pass'
+    """
+    pymc = optional("pymc")
+    if library_of(model) == "bambi":
+        if model.backend is None or not model.built:
+            model.build()
+        model = model.backend.model
+    if not isinstance(model, pymc.Model):
+        raise TypeError(
+            f"from_pymc got a {type(model).__name__}, but needs a pm.Model or a bambi.Model. If a "
+            "function builds the model, call it first."
+        )
+    refusals.refuse_by_kind(model)
+    graphs = Graphs(model)
+    forward = Forward(graphs)
+    refusals.refuse_by_trial(graphs, forward)
+    return PyMCModel(graphs, forward)

@@ -1,0 +1,70 @@
+"""Keeping batched linear algebra on a CPU from hanging.
+
+jaxlib splits a large batch of matrices among XLA's threads, and the thread that splits it waits for
+the others. If all threads do so at once, as two Cholesky factorisations on two cores can, none is
+left to work. Small batches are never split, so large ones are turned into loops over small ones.
+"""
+
+import math
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+
+_FACTORISATIONS = {
+    *("cholesky", "triangular_solve", "lu", "qr", "geqrf", "geqp3", "householder_product"),
+    *("ormqr", "eig", "eigh", "svd", "schur", "hessenberg", "tridiagonal"),
+}
+_UNSPLIT_OPERATIONS = 200_000
+"""jaxlib keeps a batch on one thread if it takes fewer floating-point operations than this."""
+_OPERATIONS_PER_CUBE = 30
+"""More than any of these routines takes, in units of the matrix's size cubed."""
+
+
+def in_small_batches(part: Any) -> Any:
+    """A jaxpr, or a parameter that may hold some, with the same results but no large batch."""
+    if isinstance(part, tuple):
+        items = [in_small_batches(item) for item in part]
+        return part if _same(items, part) else getattr(part, "_make", tuple)(items)
+    if isinstance(part, Jaxpr):
+        equations = [_rewritten(equation) for equation in part.eqns]
+        return part if _same(equations, part.eqns) else part.replace(eqns=equations)
+    if isinstance(part, ClosedJaxpr):
+        inner = in_small_batches(part.jaxpr)
+        return part if inner is part.jaxpr else ClosedJaxpr(inner, part.consts)
+    return part
+
+
+def _same(new: Any, old: Any) -> bool:
+    return all(first is second for first, second in zip(new, old, strict=True))
+
+
+def _rewritten(equation: JaxprEqn) -> JaxprEqn:
+    if equation.primitive.name in _FACTORISATIONS:
+        return _as_loop(equation)
+    if equation.primitive.name == "shard_map":  # Its body can be traced only under its mesh.
+        return equation
+    params = {name: in_small_batches(value) for name, value in equation.params.items()}
+    unchanged = _same(params.values(), equation.params.values())
+    return equation if unchanged else equation.replace(params=params)
+
+
+def _as_loop(equation: JaxprEqn) -> JaxprEqn:
+    operands: Any = [variable.aval for variable in equation.invars]
+    batch, size = operands[0].shape[:-2], max(n for each in operands for n in each.shape[-2:])
+    count = math.prod(batch)
+    at_once = max(1, _UNSPLIT_OPERATIONS // (_OPERATIONS_PER_CUBE * max(1, size) ** 3))
+    if count <= at_once:
+        return equation
+
+    def looped(*arrays: jax.Array) -> Any:
+        results = jax.lax.map(
+            lambda own: equation.primitive.bind(*own, **equation.params),
+            [array.reshape(count, *array.shape[len(batch) :]) for array in arrays],
+            batch_size=at_once,
+        )
+        return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+
+    shapes = (jax.ShapeDtypeStruct(each.shape, each.dtype) for each in operands)
+    (call,) = jax.make_jaxpr(jax.jit(looped))(*shapes).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
