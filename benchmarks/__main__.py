@@ -10,8 +10,8 @@ import sys
 import jax
 import joblib
 
-SPEED = ("fits", "pymc_fits", "widths", "kernels", "verdict", "predictive", "neural")
-LONG = ("million", "gallery", "power", "blind_spots", "false_alarms", "observed")
+SPEED = ("fits", "pymc_fits", "widths", "kernels", "verdict", "predictive", "neural", "readers")
+LONG = ("million", "gallery", "power", "blind_spots", "false_alarms", "observed", "weights")
 LIBRARIES = (
     "jax",
     "numpyro",

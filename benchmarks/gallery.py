@@ -92,10 +92,11 @@ if installed("pymc") and installed("bambi"):
             f"PyMC: {n}": (functools.partial(with_pymc, f), verdict) for n, f in builders.items()
         }
 # A fit takes a core for many seconds, so this runs only when it is asked for by name.
+# Its chains need ten times the thinning that the pilot may choose, and the verdict says so.
 SLOW = {
     "stochastic volatility, 500 latents": (
         functools.partial(with_nuts, volatility, np.zeros(500)),
-        "pass",
+        "fail",
     )
 }
 

@@ -28,7 +28,7 @@ def run_from_arrays(draws: PyTree, truth: PyTree, data: PyTree, axes: str | None
         )
     if axes is not None:
         draws = jax.tree.map(lambda leaf: in_standard_order(leaf, axes), draws)
-        drawn = named_leaves(draws)
+    drawn = named_leaves(draws := jax.tree.map(_without_spare_axes, draws, truth))
     for name in true:
         leaf = "" if isinstance(truth, np.ndarray) else name
         try:
@@ -69,8 +69,7 @@ def with_log_density(run: Run, given: Mapping[str, Any], axes: str | None) -> Ru
         )
     true, drawn = (inputs.as_arrays(f"log_density[{k!r}]", given[k]) for k in ("truth", "draws"))
     wanted, came = (run.num_simulations, run.num_draws), (np.shape(true), np.shape(drawn))
-    draws_first = axes is not None and axes.upper().index("S") < axes.upper().index("N")
-    if draws_first and came[1] == wanted[::-1]:
+    if draws_come_first(axes) and came[1] == wanted[::-1]:
         drawn = drawn.T
     if came[0] not in (wanted[:1], (wanted[0], 1), (1, wanted[0])) or np.shape(drawn) != wanted:
         swapped = " Transpose the second." if came[1] == wanted[::-1] != wanted else ""
@@ -84,6 +83,22 @@ def with_log_density(run: Run, given: Mapping[str, Any], axes: str | None) -> Ru
         run,
         info={**run.info, LOG_Q_TRUTH: true, LOG_Q_DRAWS: drawn},
         settings={**run.settings, "sampler": sampler} if sampler else run.settings,
+    )
+
+
+def draws_come_first(axes: str | None) -> bool:
+    """Whether S lies before N in this order of axes."""
+    return axes is not None and axes.upper().index("S") < axes.upper().index("N")
+
+
+def _without_spare_axes(drawn: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """A scalar's draws in the truth's shape, if only one of the two has an axis of length 1."""
+    shapes = {drawn.shape[2:], true.shape[1:]}
+    is_spare = shapes == {(), (1,)} and drawn.ndim > 1 and drawn.shape[1] > 1 and true.ndim
+    return (
+        drawn.reshape(*drawn.shape[:2], *true.shape[1:])
+        if is_spare and len(drawn) == len(true)
+        else drawn
     )
 
 

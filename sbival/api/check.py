@@ -6,7 +6,8 @@ from typing import Any
 
 from jaxtyping import ArrayLike
 
-from sbival.api.arrays import run_from_arrays, with_log_density
+from sbival.api.arrays import draws_come_first, run_from_arrays, with_log_density
+from sbival.api.uneven import at_picks, listed_fits, reweighted, run_from_fits
 from sbival.core import inputs
 from sbival.core.report import Report
 from sbival.core.types import PyTree, Quantity, Run, Seed
@@ -24,6 +25,7 @@ def check(
     log_likelihood: Quantity | None = None,
     axes: str | None = None,
     num_chains: int | None = None,
+    log_weights: Any = None,
     seed: Seed = 0,
     level: float = 0.01,
     quantities: Mapping[str, Quantity] | None = None,
@@ -39,10 +41,11 @@ def check(
 ) -> Report:
     """Judge posterior draws against the parameters that their data were simulated from.
 
-    A simulation with NaN or infinity is never ranked; `Report.failed` names it.
+    A simulation with NaN, infinity or unusable weights is never ranked; `Report.failed` names it.
 
     Args:
         draws: An array [N, S, D], a dict of [N, S, ...], or a `Run`, which brings the rest.
+            Fits of unequal length come as a list of N arrays, dicts or `Fit`s, or a dict of lists.
         truth: An array [N, D], or a dict of [N, ...].
         data: Each simulation's data, leaves [N, ...]. Without it, a sampler that ignores its data
             cannot be caught.
@@ -50,7 +53,11 @@ def check(
         axes: The order of the draws' axes if it is not "NSD". sbi and tarp use "SND".
         num_chains: Declares each fit to be this many Markov chains, one after another along the
             draw axis, to be thinned by their effective sample size.
-        seed: An int or a JAX key, for shuffling rows, breaking ties and placing reference points.
+        log_weights: The log of each draw's weight, up to a constant for each fit: an array [N, S],
+            or a list of N arrays. Each fit is resampled by them. Whole-number weights are taken
+            as the repeats of a Markov chain.
+        seed: An int or a JAX key, for resampling, shuffling rows, breaking ties and placing
+            reference points.
         level: The chance that a right inference fails, over all tests together.
         quantities: More to rank: name to f(params, data), returning a scalar or an array.
         pointwise: f(params, data) returning each observation's log-likelihood, or True for a
@@ -101,7 +108,14 @@ def check(
         exclude=exclude,
         transform=transform,
     )
-    if not isinstance(draws, Run):
+    if num_chains is not None:
+        num_chains = inputs.whole_number("num_chains", num_chains)
+    if not isinstance(draws, Run) and (fits := listed_fits(draws)) is not None:
+        if draws_come_first(axes):
+            raise ValueError(f"axes is {axes!r}, but a list of fits has the simulations first.")
+        run, picks = run_from_fits(fits, truth, data, log_weights, num_chains, criteria.seed_words)
+        log_weights, num_chains, log_density = None, None, at_picks(log_density, picks)
+    elif not isinstance(draws, Run):
         run = run_from_arrays(draws, truth, data, axes)
     elif truth is not None or data is not None or axes is not None:
         raise TypeError("A Run brings its own truth, data and axes. Call check(run) without them.")
@@ -115,8 +129,10 @@ def check(
         run = dataclasses.replace(run, log_likelihood=log_likelihood)
     if isinstance(log_density, Mapping):
         run = with_log_density(run, log_density, axes)
-    if num_chains is not None:
-        run = declare_chains(run, inputs.whole_number("num_chains", num_chains))
+    if log_weights is not None:
+        run = reweighted(run, log_weights, axes, num_chains, criteria.seed_words)
+    elif num_chains is not None:
+        run = declare_chains(run, num_chains)
     criteria.require_embedding_of(run.num_simulations)
     start = checking.init(criteria, run.log_likelihood, holds_density=holds_density(run))
     return judge(run, checking.finish(checking.update(start, run)))

@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from sbival.api import observed_inputs
+from sbival.api.uneven import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.leaves import with_numpy_leaves
 from sbival.core.observed import ObservedReport
 from sbival.core.protocols import Simulator
 from sbival.core.report import Report
-from sbival.core.types import Fit, PyTree, Run, Seed
+from sbival.core.types import PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.observed.judging import judge_observed
 from sbival.diagnostics.observed.predictive import Replicate
@@ -44,6 +45,7 @@ def check_observed(
         observed: One data set in the shapes of the run's, or M of them with leaves [M, ...].
             Several are taken to have independent parameters.
         draws: The posterior's for the observed data: leaves [S, ...], or [M, S, ...] for several.
+            For one data set they may be a `Fit` with weights.
         simulator: Simulates 499 data sets from those draws, and more if they look off. It is a
             `Simulator`, or a function of a batch of parameters [n, ...] as sbi takes.
         embedding: f(data) for one data set, or a torch module. Data sets are near if its summaries
@@ -112,7 +114,7 @@ def _replicator(run: Run, draws: Any, simulator: Any, total: int, words: list[in
         simulator.likelihood()
     if not isinstance(simulator, Simulator):
         inputs.function("simulator", simulator, "of a batch of parameters, or an sbival.Simulator")
-    draws = draws.draws if isinstance(draws, Fit) else draws
+    draws = plain_draws(draws, words)
     params, calls = observed_inputs.draws_by_data_set(draws, run.truth, total), itertools.count()
     torch = sys.modules.get("torch")
     is_torch = torch and isinstance(jax.tree.leaves(draws)[0], torch.Tensor)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from sbival.api.uneven import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import as_columns, column_names, named_leaves
 from sbival.core.formatting import listed
 from sbival.core.two_samples import DrawComparison
-from sbival.core.types import Fit, PyTree, Seed
+from sbival.core.types import PyTree, Seed
 from sbival.diagnostics.two_samples import FEWEST, compare_sets
 
 
@@ -37,8 +38,9 @@ def compare_draws(draws: PyTree, reference: PyTree, *, seed: Seed = 0) -> DrawCo
         >>> round(result.c2st, 1), result.p_value
         (0.7, 0.001)
     """
-    random = np.random.default_rng(inputs.seed_words(seed))
-    ours, theirs = _checked_leaves("draws", draws), _checked_leaves("reference", reference)
+    random = np.random.default_rng(words := inputs.seed_words(seed))
+    ours = _checked_leaves("draws", draws, [*words, 0])
+    theirs = _checked_leaves("reference", reference, [*words, 1])
     shapes = [
         {name: leaf.shape[1:] if leaf[0].size > 1 else () for name, leaf in leaves.items()}
         for leaves in (ours, theirs)
@@ -54,8 +56,8 @@ def compare_draws(draws: PyTree, reference: PyTree, *, seed: Seed = 0) -> DrawCo
     return compare_sets(next(columns), next(columns), names, random)
 
 
-def _checked_leaves(what: str, given: Any) -> dict[str, np.ndarray]:
-    leaves = named_leaves(inputs.as_arrays(what, given.draws if isinstance(given, Fit) else given))
+def _checked_leaves(what: str, given: Any, seed: list[int]) -> dict[str, np.ndarray]:
+    leaves = named_leaves(inputs.as_arrays(what, plain_draws(given, seed)))
     if all(leaf.ndim > 1 and len(leaf) == 1 for leaf in leaves.values()):
         leaves = {name: leaf[0] for name, leaf in leaves.items()}  # A batch of one data set.
     counts = {leaf.shape[0] if leaf.ndim and leaf.size else 0 for leaf in leaves.values()}

@@ -63,34 +63,38 @@ def _run(options: Namespace) -> Any:
 
 
 def _check(options: Namespace) -> Any:
+    from sbival.diagnostics.fits import declare_chains
     from sbival.io.readers.numpy_files import is_saved_run
 
     if options.observed and (unused := _picked(options, "tolerance", "only", "exclude")):
         raise ValueError(f"--observed does not take --{' or --'.join(unused)}. Leave that out.")
-    about_files = _picked(options, "truth", "data", "axes")
-    if options.truth is not None:
-        run = sbival.read_draws(options.draws, **about_files)
-    elif not about_files and len(options.draws) == 1 and is_saved_run(options.draws[0]):
-        run = sbival.load_run(options.draws[0])
-    else:
-        raise ValueError("--truth FILE is needed, unless --draws alone names a saved run.")
-    if options.num_chains and run.num_chains not in (None, options.num_chains):
-        raise ValueError(f"The draws come in {run.num_chains} chains. Leave out --num-chains.")
+    about_files = _picked(options, "truth", "data", "axes", "weights", "log_weights", "warmup")
+    about_files |= {"names": _names(options.names)} if options.names else {}
+    if about_files or len(options.draws) > 1 or not is_saved_run(options.draws[0]):
+        run = sbival.read_draws(options.draws, num_chains=options.num_chains, **about_files)
+    elif (run := sbival.load_run(options.draws[0])).draws is not None and options.num_chains:
+        if run.num_chains not in (None, options.num_chains):
+            raise ValueError(f"The draws come in {run.num_chains} chains. Leave out --num-chains.")
+        run = declare_chains(run, options.num_chains)
     if options.observed:
         return _check_observed(run, options)
-    return sbival.check(run, num_chains=options.num_chains, **_criteria(options))
+    return sbival.check(run, **_criteria(options))
+
+
+def _names(words: list[str]) -> dict[str, str] | list[str]:
+    pairs = [word.split("=", 1) for word in words]
+    if len(lengths := set(map(len, pairs))) > 1:
+        raise ValueError("--names takes either pairs DRAWS=TRUTH or plain names, but got both.")
+    return dict(pairs) if lengths == {2} else words
 
 
 def _check_observed(run: Any, options: Namespace) -> Any:
-    from sbival.diagnostics.fits import declare_chains
     from sbival.io.readers.observed import read_observed
 
     if run.data is None:
         raise ValueError(
             "--observed is compared with the simulated data. Give them as --data FILE."
         )
-    if options.num_chains:
-        run = declare_chains(run, options.num_chains)
     observed, notes = read_observed(options.observed, run.data)
     answer = sbival.check_observed(run, observed, **_picked(options, "seed", "level"))
     return dataclasses.replace(answer, notes=(*notes, *run.notes, *answer.notes))

@@ -105,12 +105,29 @@ def _add_check(commands: Any) -> None:
         nargs="+",
         required=True,
         metavar="FILE",
-        help="npy, npz, CSV, Parquet, CmdStan CSV or ArviZ netCDF: one file with all fits, or a "
-        "folder or several files with one each; or a saved run",
+        help="npy, npz, a table, ArviZ netCDF, or the files of CmdStan, GetDist, cobaya, "
+        "PolyChord, anesthetic, bilby or emcee: one file with all fits, or a folder or several "
+        "files; or a saved run",
     )
-    add("--truth", metavar="FILE", help="each simulation's parameters; a saved run has its own")
+    add("--truth", metavar="FILE", help="each simulation's parameters, unless the draws hold them")
     add("--data", metavar="FILE", help="each simulation's data, which make the check sharper")
     add("--axes", metavar="ORDER", help="of npy or npz draws: NSD (default), or SND as in sbi")
+    add(
+        "--names",
+        nargs="+",
+        action="extend",
+        metavar="DRAWS=TRUTH",
+        help="where the two files' names differ; or a name for each column of a file that has none",
+    )
+    add("--weights", metavar="COLUMN", help="of the draws' weights, if not `weight` or the like")
+    add("--log-weights", metavar="COLUMN", help="of their logs, if not `log_weight` or the like")
+    add("--no-weights", action="store_const", const=False, dest="weights", help="no column is one")
+    add(
+        "--warmup",
+        type=_checked(float, lambda x: 0 <= x < 1, "a share from 0 to under 1"),
+        metavar="SHARE",
+        help="of each chain, to drop (default 0.5 for emcee, and 0.3 for GetDist and cobaya)",
+    )
     add("--num-chains", type=_count, metavar="CHAINS", help="declare MCMC draws, to be thinned")
     add(
         "--observed",

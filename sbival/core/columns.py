@@ -48,7 +48,7 @@ def column_names(
     The `labels` of an axis stand for its positions, if they tell all of them apart.
     """
     given = [*labels, *[()] * len(shape)]
-    axes = [
+    axes: list[Sequence] = [
         own if len({*own}) == len(own) == n else range(n)
         for n, own in zip(shape, given, strict=False)
     ]

@@ -10,6 +10,7 @@ from sbival import __version__
 
 _EXTRAS = {
     "tables": ("pandas", "pyarrow"),
+    "hdf5": ("h5py",),
     "arviz": ("xarray", "h5netcdf", "h5py"),
     "pymc": ("pymc", "pytensor"),
     "sbi": ("sbi", "torch"),

@@ -91,8 +91,8 @@ def numeric_array(name: str, value: Any, *, real: bool = True) -> Any:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
     except ValueError as error:
         raise ValueError(
-            f"{name} is ragged. Every simulation needs the same shapes and the same number of "
-            "draws: cut them to the shortest."
+            f"{name} is ragged, but needs the same shape in every simulation. Only the number of "
+            "draws may differ, in a list of fits for sbival.check."
         ) from error
     if not any(jax.dtypes.issubdtype(array.dtype, kind) for kind in (np.number, np.bool_)):
         raise TypeError(f"{name} must hold real numbers, but holds {array.dtype}.")
@@ -144,6 +144,15 @@ def match_draws_to_truth(draws: tuple[int, ...], truth: tuple[int, ...], leaf: s
             remedy = f"The axes look swapped: pass np.transpose(draws, {tuple(order)})."
             break
     raise ValueError(f"{came}, but [N, S, ...] and [N, ...] were expected. {remedy}")
+
+
+def one_weight_for_each(shape: tuple[int, ...], num_draws: int, of: str) -> None:
+    """Refuse log weights of another shape than [S]."""
+    if shape != (num_draws,):
+        raise ValueError(
+            f"The log weights of {of} have shape {shape}, but it has {num_draws:,} draws. Give one "
+            "for each draw."
+        )
 
 
 def equal_chains(num_draws: int, num_chains: int) -> None:

@@ -35,6 +35,8 @@ class Fit:
             `"outside_prior"`, a share of draws. A true `"failed"` marks the fit as failed.
         num_chains: Declares the draws to be this many Markov chains, one after another along the
             draw axis. They are thinned by their effective sample size before they are ranked.
+        log_weights: The log of each draw's weight [S], up to a constant, as from nested or
+            importance sampling. The run holds the draws as resampled by them.
 
     Example:
         >>> def sampler(key, y):
@@ -49,6 +51,7 @@ class Fit:
     num_chains: int | None = dataclasses.field(
         default=None, kw_only=True, metadata={"static": True}
     )
+    log_weights: Any = dataclasses.field(default=None, kw_only=True)
 
 
 Stage: TypeAlias = Literal["prior", "simulator", "sampler", "quantity", "unfinished"]
@@ -68,7 +71,8 @@ class Run:
     Attributes:
         truth: Parameters drawn from the prior, leaves [N, ...].
         data: Simulated data, leaves [N, ...], or None.
-        draws: Posterior draws, leaves [N, S, ...]; None if they were not kept.
+        draws: Posterior draws, leaves [N, S, ...]; None if they were not kept. Fits that came
+            with weights, or in unequal lengths, have been resampled to that S.
         info: What the sampler reported, name to [N, ...].
         failures: Index to the reason, for each simulation without a usable fit.
         rejected: Indices of the simulations that the `reject` rule left unfitted.

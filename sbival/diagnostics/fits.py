@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int
 from sbival.core import inputs
 from sbival.core.report import Report
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, Run
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.stats import chains
 
 _FEWEST_KEPT = 9
@@ -29,6 +30,12 @@ def ranked_simulations(report: Report) -> Int[np.ndarray, " usable"]:
     usable = usable_rows(report.run)
     usable[report.failed] = False
     return np.flatnonzero(usable)
+
+
+def short_fits(run: Run, num_draws: int) -> Int[np.ndarray, " short"]:
+    """The resampled fits whose effective size is under the number of draws that they gave."""
+    sizes = run.info.get(EFFECTIVE_SIZE, ()) if GIVEN_DRAWS in run.info else ()
+    return np.flatnonzero(np.asarray(sizes) < num_draws - 0.5)
 
 
 def holds_density(run: Run) -> bool:
@@ -151,6 +158,9 @@ def summarise_fits(
         summary["least_ess"] = float(fits["ess"].min())
         summary["high_r_hat_fits"] = int((fits["r_hat"] > _HIGH_R_HAT).any(1).sum())
         summary["stuck_fits"] = int(fits["stuck"].any(1).sum())
+    if EFFECTIVE_SIZE in fits and GIVEN_DRAWS in fits and not np.isnan(fits[EFFECTIVE_SIZE]).all():
+        summary["median_effective_size"] = float(np.nanmedian(fits[EFFECTIVE_SIZE]))
+        summary["least_effective_size"] = float(np.nanmin(fits[EFFECTIVE_SIZE]))
     if "stale_bounds" in fits:
         summary["stale_bound_fits"] = int(fits["stale_bounds"].any(1).sum())
     return summary

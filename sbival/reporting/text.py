@@ -19,6 +19,7 @@ from sbival.core.report import Report
 from sbival.core.results import STATED_POWER
 from sbival.core.types import OUTSIDE_PRIOR
 from sbival.diagnostics.findings.effects import INTERVALS
+from sbival.diagnostics.fits import short_fits
 
 TABLE_TITLE = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
 _MOST_ROWS = 8
@@ -195,6 +196,16 @@ def _fit_diagnostics(report: Report) -> Iterable[str]:
             f"Effective sample size of each fit's worst parameter: median "
             f"{fits['median_ess']:.0f}, least {fits['least_ess']:.0f}. R-hat is above 1.1 in "
             f"{fits['high_r_hat_fits']:,} of the fits."
+        )
+    if "median_effective_size" in fits:
+        yield (
+            f"Effective size of a fit, by its weights and length: median "
+            f"{fits['median_effective_size']:,.0f}, least {fits['least_effective_size']:,.0f}."
+        )
+    if len(short := short_fits(report.run, report.num_draws)):
+        yield (
+            f"In {len(short):,} of the fits it is under the {report.num_draws:,} draws that are "
+            f"ranked, so their draws repeat. They stay in the test: {listed(short)}."
         )
     if fits.get("stuck_fits"):
         yield f"A chain is stuck in {fits['stuck_fits']:,} of the fits; see run.info['stuck']."

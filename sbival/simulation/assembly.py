@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable
 
+import jax
 import numpy as np
 
-from sbival.core.columns import holds_nan
+from sbival.core.columns import holds_nan, take_rows
 from sbival.core.types import DrawStructure, Failure, FinishedFits
+from sbival.core.uneven import LENGTH, LOG_WEIGHTS, Sample, is_uneven, sample_at
 from sbival.simulation.fitters import require_same_shapes
 
 
+def _width(draws: dict[str, np.ndarray]) -> int:
+    return next(iter(draws.values())).shape[1]
+
+
 class Assembly:
-    """The arrays of simulations `start` to `stop`. Unfilled rows hold NaN, or 0 for integers."""
+    """The arrays of simulations `start` to `stop`. Unfilled rows hold NaN, or 0 for integers.
+
+    Fits that are weighted, or of another length than the first, are kept apart as `samples`.
+    """
 
     def __init__(self, start: int, stop: int) -> None:
         self.start, self.stop = start, stop
@@ -22,6 +31,17 @@ class Assembly:
             part: {} for part in ("truth", "data", "draws", "info")
         }
         self._filled = {part: np.zeros(stop - start, bool) for part in self.arrays}
+        self._first: tuple[dict, dict] | None = None
+        self._uneven: dict[int, Sample] = {}
+
+    def samples(self, count: int, length: int | None) -> dict[int, Sample]:
+        """The fits among the first `count` rows, unless all are unweighted and of this `length`."""
+        draws = self.arrays["draws"]
+        if not self._uneven and (not draws or length in (None, _width(draws))):
+            return {}
+        rows = np.flatnonzero(self._filled["draws"]).tolist()
+        samples = {row: Sample(take_rows(draws, row)) for row in rows} | self._uneven
+        return {row: samples[row] for row in sorted(samples) if row < count}
 
     @property
     def unfinished(self) -> np.ndarray:
@@ -35,10 +55,21 @@ class Assembly:
 
     def _add(self, fits: FinishedFits) -> None:
         self.structure = fits.structure or self.structure
-        if len(fits.fitted) and self.arrays["draws"]:
-            before = (self.arrays["draws"], self.arrays["info"])
-            require_same_shapes(int(fits.fitted[0]), (fits.draws, fits.info), before, 1)
-        for part, arrays in self.arrays.items():
+        parts: tuple[str, ...] = tuple(self.arrays)
+        if len(fits.fitted):
+            own = fits.draws, fits.info
+            self._first = self._first or jax.tree.map(lambda leaf: leaf[:0].copy(), own)
+            require_same_shapes(int(fits.fitted[0]), own, self._first, 1)
+            if is_uneven(fits.info) or _width(fits.draws) != _width(
+                self.arrays["draws"] or fits.draws
+            ):
+                inside, rows = self._place(fits.fitted)
+                places = zip(rows.tolist(), np.flatnonzero(inside).tolist(), strict=True)
+                self._uneven |= {row: sample_at(*own, place) for row, place in places}
+                told = {k: x for k, x in fits.info.items() if k not in (LENGTH, LOG_WEIGHTS)}
+                fits, parts = fits._replace(info=told), ("truth", "data", "info")
+        for part in parts:
+            arrays = self.arrays[part]
             index = fits.simulated if part in ("truth", "data") else fits.fitted
             inside, rows = self._place(index)
             for name, leaf in getattr(fits, part).items():

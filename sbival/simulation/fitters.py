@@ -12,10 +12,11 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int
 
 from sbival.core import inputs
-from sbival.core.columns import join_rows, named_leaves, stack_rows, take_rows
+from sbival.core.columns import join_rows, named_leaves, take_rows
 from sbival.core.external import External, pointing_to_external
 from sbival.core.programs import TRACING, Program
 from sbival.core.types import DrawStructure, Failure, Fit, PyTree
+from sbival.core.uneven import LENGTH, LOG_WEIGHTS, padded
 from sbival.simulation.matching import match_fit
 from sbival.simulation.plan import Plan
 from sbival.simulation.samplers import call_sampler, inner_function
@@ -172,7 +173,8 @@ class HostFitter:
         )
         if not self._batched:
             return [fit]
-        for name, leaf in (named_leaves(fit.draws) | named_leaves(fit.info, "info")).items():
+        beside = named_leaves(fit.info, "info") | named_leaves(fit.log_weights, "log_weights")
+        for name, leaf in (named_leaves(fit.draws) | beside).items():
             if leaf.shape[:1] != (count,):
                 raise ValueError(
                     f"The batched sampler got {count} data sets, and returned shape {leaf.shape} "
@@ -194,6 +196,9 @@ class HostFitter:
                     failures[int(index[group[0]])] = Failure("sampler", traceback.format_exc())
                 continue
             for row, fit in zip(group, self._split(result, len(group)), strict=True):
+                if _is_empty(fit):
+                    failures[int(index[row])] = Failure("sampler", "the fit has no draws")
+                    continue
                 with TRACING:
                     *arrays, structure = match_fit(
                         fit, take_rows(data, row), self._truth, self._simulator, self._sampler
@@ -201,15 +206,25 @@ class HostFitter:
                 rows[int(index[row])] = jax.device_get(arrays)
         for i, arrays in rows.items():
             require_same_shapes(i, arrays, next(iter(rows.values())), 0)
-        draws, info = stack_rows(list(rows.values())) if rows else ({}, {})
+        draws, info = padded(list(rows.values())) if rows else ({}, {})
         return Fitted(np.array(list(rows), int), draws, info, failures, structure)
 
 
+def _is_empty(fit: Fit) -> bool:
+    """Whether it has no draws, as when ABC accepts none."""
+    return {leaf.shape[:1] for leaf in jax.tree.leaves(fit.draws)} == {(0,)}
+
+
 def require_same_shapes(index: int, came: PyTree, before: PyTree, leading: int) -> None:
-    """Refuse draws and info whose shapes, after the leading axes, differ from an earlier fit's."""
-    new, old = (jax.tree.map(lambda x: x.shape[leading:], list(tree)) for tree in (came, before))
-    if new != old:
+    """Refuse draws and info that differ from an earlier fit's in more than the number of draws."""
+
+    def shapes(draws: dict, info: dict) -> list[dict]:
+        told = {k: x.shape[leading:] for k, x in info.items() if k not in (LENGTH, LOG_WEIGHTS)}
+        weights = {"log_weights": ("S",)} if LOG_WEIGHTS in info else {}
+        return [{k: ("S", *x.shape[leading + 1 :]) for k, x in draws.items()} | weights, told]
+
+    if (new := shapes(*came)) != (old := shapes(*before)):
         raise ValueError(
             f"The fit of simulation {index} has draws and info of shapes {new}, but another has "
-            f"{old}. Every fit must return the same number of draws, and the same info."
+            f"{old}. Fits may differ only in their number of draws, S."
         )

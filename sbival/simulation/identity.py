@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from sbival.core.closures import closure_digests
-from sbival.core.columns import checksum, named_leaves
+from sbival.core.columns import checksum, named_leaves, take_rows
 from sbival.core.environment import versions
 from sbival.core.formatting import listed
 from sbival.core.inputs import seed_number
 from sbival.core.programs import Digest
 from sbival.core.types import FinishedFits
+from sbival.core.uneven import LOG_WEIGHTS, sample_at
 from sbival.simulation.job import Job
 from sbival.simulation.samplers import sampler_settings
 from sbival.simulation.stored import StoredSimulations
@@ -196,9 +197,13 @@ def _rows(pieces: Iterable[FinishedFits], chosen: np.ndarray) -> dict[str, Rows]
     fields = [("simulator", "truth"), ("simulator", "data"), ("sampler", "draws")]
     for piece, (part, field) in itertools.product(pieces, fields):
         index = piece.fitted if part == "sampler" else piece.simulated
-        for row in np.flatnonzero(np.isin(index, chosen)):
-            leaves = getattr(piece, field).items()
-            rows[part] |= {(index[row], field, name): leaf[row] for name, leaf in leaves}
+        for row in np.flatnonzero(np.isin(index, chosen)).tolist():
+            if part == "sampler":
+                draws, log_weights = sample_at(piece.draws, piece.info, row)
+                own = draws | named_leaves(log_weights, LOG_WEIGHTS)
+            else:
+                own = take_rows(getattr(piece, field), row)
+            rows[part] |= {(index[row], field, name): leaf for name, leaf in own.items()}
     return rows
 
 

@@ -15,6 +15,8 @@ from sbival.core.columns import (
 from sbival.core.external import External
 from sbival.core.protocols import details_of
 from sbival.core.types import DrawStructure, Failure, FinishedFits, Quantity
+from sbival.core.uneven import is_uneven, sample_at
+from sbival.simulation.equalising import Equalising
 from sbival.simulation.fitters import CompiledFitter, Fitted, HostFitter
 from sbival.simulation.network_fitter import NetworkFitter
 from sbival.simulation.networks import Network
@@ -38,6 +40,7 @@ class Job:
         notes: Sentences for the report.
         thinning: The steps that a Markov chain takes for each draw.
         structure: That of the draws, once a fit has succeeded.
+        equalising: How fits are brought to one S, once a part of the run has settled that.
     """
 
     plan: Plan
@@ -46,6 +49,7 @@ class Job:
     notes: tuple[str, ...]
     thinning: int = 1
     structure: DrawStructure | None = None
+    equalising: Equalising | None = None
 
     @property
     def is_external(self) -> bool:
@@ -141,9 +145,17 @@ def _finished(index: Int[np.ndarray, " n"], simulated: Simulated, fitted: Fitted
 
 def _unusable(fitted: Fitted) -> dict[int, Failure]:
     failures = {}
-    for row in np.flatnonzero(~finite_rows(fitted.draws, len(fitted.indices))):
-        message = f"NaN or infinity in the draws: {non_finite_leaves(fitted.draws, int(row))}"
-        failures[int(fitted.indices[row])] = Failure("sampler", message)
+    if is_uneven(fitted.info):
+        faults = (
+            sample_at(fitted.draws, fitted.info, row).fault for row in range(len(fitted.indices))
+        )
+        failures = {
+            int(i): Failure("sampler", f) for i, f in zip(fitted.indices, faults, strict=True) if f
+        }
+    else:
+        for row in np.flatnonzero(~finite_rows(fitted.draws, len(fitted.indices))):
+            message = f"NaN or infinity in the draws: {non_finite_leaves(fitted.draws, int(row))}"
+            failures[int(fitted.indices[row])] = Failure("sampler", message)
     if "failed" in fitted.info:
         for index in fitted.indices[fitted.info["failed"].reshape(len(fitted.indices), -1).any(1)]:
             message = "the sampler reported failure, such as a log density that is not finite"

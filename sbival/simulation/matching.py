@@ -9,6 +9,7 @@ from sbival.core.columns import named_leaves
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.types import DrawStructure, Fit, PyTree
+from sbival.core.uneven import LOG_WEIGHTS
 from sbival.simulation.samplers import SiteSampler, inner_function
 
 
@@ -36,9 +37,13 @@ def match_fit(
             f"with the leaves {listed(expected, 20)} (a bare array is called theta). "
             "Return anything else as sbival.Fit(draws, info)."
         )
-    if fit.num_chains is not None:
-        inputs.equal_chains(len(next(iter(shared.values()))), fit.num_chains)
-    return shared, named_leaves(fit.info, "info"), DrawStructure(fit.num_chains, missing, extra)
+    info, num_draws = named_leaves(fit.info, "info"), len(next(iter(shared.values())))
+    if fit.log_weights is not None:
+        inputs.one_weight_for_each(np.shape(fit.log_weights), num_draws, "the sampler's Fit")
+        info[LOG_WEIGHTS] = fit.log_weights
+    elif fit.num_chains is not None:
+        inputs.equal_chains(num_draws, fit.num_chains)
+    return shared, info, DrawStructure(fit.num_chains, missing, extra)
 
 
 def _check_shapes(draws: dict[str, Any], expected: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sbival.core.columns import take_rows
 from sbival.core.types import DrawStructure
+from sbival.core.uneven import LENGTH
 from sbival.simulation.samplers import MarkovChain
 from sbival.simulation.seeds import FIRST_PILOT
 from sbival.simulation.workers import FitStream
@@ -32,6 +33,11 @@ def choose_thinning(
             if index not in fits.failures
         }
         measured = [usable[index] for index in sorted(usable)]
+        if len({own.shape for own in measured}) > 1 or any(LENGTH in own.info for own in finished):
+            raise ValueError(
+                "A MarkovChain must return the same number of draws for every data set. For chains "
+                "of any length, return Fit(draws, num_chains=...) from a plain sampler."
+            )
         if measured:
             # An ensemble's layout shows best before any thinning.
             layout = layout or chains.find_layout(np.concatenate(measured))

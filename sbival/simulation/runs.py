@@ -21,6 +21,7 @@ from sbival.core.formatting import listed
 from sbival.core.protocols import details_of
 from sbival.core.types import LOG_Q_TRUTH, Failure, PyTree, Run
 from sbival.simulation.assembly import Assembly
+from sbival.simulation.equalising import Equalising, equalise
 from sbival.simulation.job import Job
 from sbival.simulation.networks import Network
 from sbival.simulation.samplers import MarkovChain, sampler_settings
@@ -29,8 +30,13 @@ from sbival.simulation.structure import structure_of
 from sbival.stats import chains
 
 
-def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str]) -> Run:
-    """The first `count` simulations. `damaged` names checkpoint files that were redone."""
+def make_run(
+    job: Job, assembly: Assembly, count: int, damaged: Collection[str]
+) -> tuple[Run, Equalising | None]:
+    """The first `count` simulations, and how later parts must get the same number of draws.
+
+    `damaged` names checkpoint files that were redone.
+    """
     truth, data, draws, info = (assembly.completed(part, count) for part in assembly.arrays)
     truth_shapes, data_shapes = job.source.shapes
     data_leaves = named_leaves(data_shapes, "data")
@@ -43,13 +49,25 @@ def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str])
     failures = {i: why for i, why in assembly.failures.items() if i < count}
     failures |= {int(i): unfinished for i in np.flatnonzero(~assembly.finished[:count])}
     num_chains, settings = job.expected_structure.num_chains, _settings(job)
+    plan, thinned = job.equalising, isinstance(job.plan.sampler, MarkovChain)
+    notes = job.notes
+    if samples := assembly.samples(count, plan and plan.size):
+        seed, declared = job.plan.words.tolist(), None if thinned else num_chains
+        done = equalise(samples, count, declared, seed, first=assembly.start, plan=plan)
+        # Draws may all have failed, and then settle nothing.
+        plan = done.plan if len(done.failures) < len(samples) else plan
+        draws, info, num_chains, thinned = done.draws, info | done.info, done.plan.num_chains, False
+        draws = draws if plan else {}
+        notes += (done.plan.note,)
+    elif draws:
+        plan = plan or Equalising(next(iter(draws.values())).shape[1], num_chains, False)
     if draws and num_chains is not None:
         usable = ~assembly.skipped[:count] & ~np.isin(np.arange(count), list(failures))
         info = chains.fit_diagnostics(draws, num_chains, usable) | info
     truth = _as_params(job, truth)
     if not isinstance(job.source, StoredSource):  # Stored rows may be in any order.
         settings[TRUTH_CHECKSUM] = checksum(truth)
-    return Run(
+    run = Run(
         truth=truth,
         data=jax.tree.unflatten(jax.tree.structure(data_shapes), map(data.get, data_leaves))
         if data_leaves
@@ -60,10 +78,11 @@ def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str])
         rejected=np.flatnonzero(assembly.skipped[:count]),
         log_likelihood=job.log_likelihood,
         num_chains=num_chains,
-        thinned=isinstance(job.plan.sampler, MarkovChain),
+        thinned=thinned,
         settings=settings,
-        notes=(*job.notes, *_late_notes(job, info, damaged)),
+        notes=(*notes, *_late_notes(job, info, damaged)),
     )
+    return run, plan
 
 
 def judged_shapes(job: Job) -> tuple[PyTree, PyTree]:
@@ -95,7 +114,7 @@ def _as_params(job: Job, leaves: dict[str, Any]) -> PyTree:
 
 def _transitions(info: dict, draws: dict, sampler: dict[str, Any]) -> dict[str, np.ndarray]:
     """Each fit's transitions after warm-up, for an MCMC kernel whose divergences were counted."""
-    if "divergences" not in info or "kernel" not in sampler:
+    if "divergences" not in info or "kernel" not in sampler or not draws:
         return {}
     total, num_draws = next(iter(draws.values())).shape[:2]
     return {"transitions": np.full(total, num_draws * (sampler.get("thinning") or 1))}
@@ -151,9 +170,9 @@ def joined_runs(parts: list[Run]) -> Run:
     lengths = [part.num_simulations for part in parts]
     placed = list(zip(parts, np.cumsum([0, *lengths]).tolist(), strict=False))
 
-    def joined(field: str) -> PyTree:
+    def joined(field: str, of_info: bool = False) -> PyTree:
         """A part in which nothing was fitted has no draws or info, and gets blanks."""
-        trees = [getattr(part, field) for part in parts]
+        trees = [part.info.get(field) if of_info else getattr(part, field) for part in parts]
         model = max(trees, key=lambda tree: len(jax.tree.leaves(tree)))
 
         def blank(length: int) -> PyTree:
@@ -168,7 +187,10 @@ def joined_runs(parts: list[Run]) -> Run:
             [t if jax.tree.leaves(t) else blank(n) for t, n in zip(trees, lengths, strict=True)]
         )
 
-    trees = {field: joined(field) for field in ("truth", "data", "draws", "info")}
+    trees = {field: joined(field) for field in ("truth", "data", "draws")}
+    trees["info"] = {
+        name: joined(name, True) for name in dict.fromkeys(n for p in parts for n in p.info)
+    }
     settings = dict(parts[-1].settings)
     if TRUTH_CHECKSUM in settings:
         settings[TRUTH_CHECKSUM] = checksum(trees["truth"])
@@ -176,6 +198,7 @@ def joined_runs(parts: list[Run]) -> Run:
         parts[-1],
         **trees,
         settings=settings,
+        notes=max((part.notes for part in parts[::-1]), key=len),
         failures={start + i: why for part, start in placed for i, why in part.failures.items()},
         rejected=np.concatenate([start + part.rejected for part, start in placed]),
     )

@@ -174,9 +174,9 @@ class HostSource:
         if isinstance((details := details_of(self._simulator)).joint, External):
             seed = seed_for(self._words, index, Role.LIKELIHOOD)
             both = _caught(functools.partial(details.joint, seed, None), catch)
-            return (
-                both if isinstance(both, Failure) else _as_arrays(*both, _copied, details.has_data)
-            )
+            if isinstance(both, Failure):
+                return both
+            return _as_arrays(both[0], both[1], _copied, details.has_data)
         truth = self._step(Role.PRIOR, index, None, catch)
         if isinstance(truth, Failure):
             return truth

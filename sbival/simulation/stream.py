@@ -71,11 +71,15 @@ def run_in_parts(
                     stream = resuming.saved(stream, job, checkpoint, described)
                 assembly.add_all(teller.watching(bar.timed(stream)))
                 job = dataclasses.replace(job, structure=assembly.structure or job.structure)
-                yield make_run(job, assembly, stop - start, damaged)
+                run, equalising = make_run(job, assembly, stop - start, damaged)
+                job = dataclasses.replace(job, equalising=equalising)
+                yield run
         except KeyboardInterrupt:
             job = dataclasses.replace(job, structure=assembly.structure or job.structure)
             finished = np.flatnonzero(assembly.finished)
-            partial = make_run(job, assembly, finished[-1] + 1, damaged) if len(finished) else None
+            partial = (
+                make_run(job, assembly, finished[-1] + 1, damaged)[0] if len(finished) else None
+            )
             raise Interrupted(partial) from None
 
 

@@ -42,7 +42,9 @@ def run_nuts(
         def is_bad(number: jax.Array) -> jax.Array:
             return (number < tries - 1) & ~jnp.isfinite(potential(unflatten(points[number])))
 
-        return unflatten(points[jax.lax.while_loop(is_bad, lambda number: number + 1, 0)])
+        return unflatten(
+            points[jax.lax.while_loop(is_bad, lambda number: number + 1, jnp.int32(0))]
+        )
 
     return run_chains(
         lambda: NUTS(potential_fn=potential, **options), key, lengths, thinning, start=start

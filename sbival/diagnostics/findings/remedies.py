@@ -7,13 +7,17 @@ import numpy as np
 
 from sbival.core.formatting import listed
 from sbival.core.results import FaultKind, Finding
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.findings import clues
 from sbival.diagnostics.findings.clues import Scene
+from sbival.diagnostics.fits import short_fits
 from sbival.stats.chains import thinning_for
 
 _ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
 _OF_THE_TARGET = _ANY - {"autocorrelation"}
 _SHORT_WARM_UP = 100
+_NOTABLE_SHARE = 0.01
+_FEW_EFFECTIVE = 20
 
 
 class Remedy(NamedTuple):
@@ -46,6 +50,29 @@ def _declared_prior(scene: Scene) -> Remedy | None:
         text = f"The sampler's model has another prior than the simulator for {listed(sites, 4)}."
         return Remedy(_OF_THE_TARGET, f"{text} Give both the same prior.")
     return None
+
+
+def _few_effective(scene: Scene) -> Remedy | None:
+    short, table = short_fits(scene.run, scene.case.table.num_ranks - 1), scene.case.table
+    if len(short) >= _NOTABLE_SHARE * len(table.ranks):
+        sign = f"{len(short):,} fits have a tiny effective size"
+    elif (median := scene.fit_summary.get("median_effective_size", np.inf)) < _FEW_EFFECTIVE:
+        sign = f"The median effective size is only {median:.0f}"
+    else:
+        return None
+    cure = "Take more draws, or bring the proposal closer to the posterior, and check the weights."
+    return Remedy(_ANY, f"{sign}. So few draws cannot stand for a posterior. {cure}")
+
+
+def _weights(scene: Scene) -> Remedy | None:
+    sizes = [scene.run.info.get(name, np.nan) for name in (EFFECTIVE_SIZE, GIVEN_DRAWS)]
+    if not np.any(sizes[0] < 0.999 * sizes[1]):
+        return None
+    return Remedy(
+        _OF_THE_TARGET,
+        "Check the weights first: each log weight is the log posterior less the log proposal, of "
+        "the draw in the same place.",
+    )
 
 
 def _float64(scene: Scene) -> Remedy | None:
@@ -199,11 +226,13 @@ REMEDIES: list[Callable[[Scene], Remedy | None]] = [
     _independent_draws,
     _support,
     _declared_prior,
+    _few_effective,
     _float64,
     _modes,
     _reparameterise,
     _warm_up,
     _thinning,
+    _weights,
     _full_rank,
     _inferred_prior,
     _richer_summaries,

@@ -7,8 +7,10 @@ import numpy as np
 from sbival.core.environment import optional
 from sbival.core.formatting import listed
 from sbival.io.files import PARQUET_SUFFIXES, TEXT_SUFFIXES, BadFile
+from sbival.io.readers import tidy
 from sbival.io.readers.contract import SIMULATION_NAMES, Contents, File, divergence_counts
 from sbival.io.readers.tables import Table, read_table
+from sbival.io.readers.weights import is_weight_like
 
 SUFFIXES = TEXT_SUFFIXES + PARQUET_SUFFIXES
 _KEYS = {
@@ -16,6 +18,7 @@ _KEYS = {
     "chain": ("chain", ".chain", "chain__"),
     "draw": ("draw", ".draw", "draw__", "iteration", ".iteration", "iter__"),
 }
+_BOOKKEEPING = ("logl", "logl_birth", "nlive", "logp", "log_likelihood", "log_prior", "level_0")
 _PARAMETER_NAMES = ("parameter", "variable", "param", ".variable")
 _VALUE_NAMES = ("value", ".value")
 
@@ -25,32 +28,35 @@ def read_draws(file: File) -> Contents:
     table = read_table(file.path)
     wide, notes = _as_wide(table, list(_KEYS))
     simulations = wide.index.unique("simulation")
-    lengths = wide.groupby(level=["simulation", "chain"]).size()
-    for sizes, what in ((lengths, "draws"), (lengths.groupby(level=0).size(), "chains")):
-        if sizes.nunique() > 1:
-            short, long = (np.ravel(place)[0] for place in (sizes.idxmin(), sizes.idxmax()))
-            raise BadFile(
-                file.path,
-                f"simulation {short} has {sizes.min()} {what} where simulation {long} has "
-                f"{sizes.max()}. All need the same: cut them to the shortest.",
-            )
-    order = np.lexsort(
-        [*(wide.index.get_level_values(key) for key in ("draw", "chain")), _rows(wide, simulations)]
-    )
-    arrays = {name: wide[name].to_numpy()[order].reshape(len(simulations), -1) for name in wide}
-    divergent = arrays.get("divergent__")
+    rows = simulations.get_indexer(wide.index.get_level_values("simulation"))
+    order = np.lexsort([*(wide.index.get_level_values(key) for key in ("draw", "chain")), rows])
+    by_chain = wide.groupby(level=["simulation", "chain"], sort=False).size()
+    chains, lengths = by_chain.groupby(level=0).size(), np.bincount(rows)
+    is_even = by_chain.nunique() == chains.nunique() == 1
+    shape = len(simulations) if is_even else 1, -1
+    arrays = {name: wide[name].to_numpy()[order].reshape(shape) for name in wide}
+    info = {}
+    if "divergent__" in arrays:
+        flags = divergence_counts(arrays["divergent__"].reshape(-1, 1))
+        info = {name: np.add.reduceat(x, lengths.cumsum() - lengths) for name, x in flags.items()}
     return Contents(
         file.path,
-        {name: array for name, array in arrays.items() if not name.endswith("__")},
+        {name: x for name, x in arrays.items() if not name.endswith("__") or is_weight_like(name)},
         list(simulations) if table.named(SIMULATION_NAMES) else None,
-        len(lengths) // len(simulations) if table.named(_KEYS["chain"]) else None,
-        {} if divergent is None else divergence_counts(divergent),
+        (int(chains.iloc[0]) if chains.nunique() == 1 else 1) if _keyed(table, "chain") else None,
+        info,
         notes,
+        lengths=None if is_even else lengths,
+        aside=tuple(name for name in arrays if name.lower() in _BOOKKEEPING),
+        is_interleaved=bool((np.diff(rows) < 0).any()),
     )
 
 
-def _rows(wide: Any, simulations: Any) -> np.ndarray:
-    return simulations.get_indexer(wide.index.get_level_values("simulation"))
+def _keyed(table: Table, key: str) -> list[str]:
+    """The columns for this key. tidybayes leaves those of chain and iteration empty if unknown."""
+    return [
+        name for name in table.named(_KEYS[key]) if key == "simulation" or not table.is_empty(name)
+    ]
 
 
 def read_rows(file: File) -> Contents:
@@ -75,18 +81,30 @@ def _as_wide(table: Table, keys: list[str]) -> tuple[Any, tuple[str, ...]]:
 
     The rows keep the file's order. A table with the columns parameter and value is pivoted.
     """
-    pandas, found = optional("pandas"), {key: table.named(_KEYS[key]) for key in keys}
+    pandas, found = optional("pandas"), {key: _keyed(table, key) for key in keys}
     index = pandas.DataFrame(index=table.frame.index)
     for key, columns in found.items():
         index[key] = _labels(table, columns[0]) if columns else 0
     for key in set(keys) & {"chain", "draw"}:
         if index[key].dtype.kind not in "iuf":
             index[key] = pandas.factorize(index[key])[0]
-    others = [name for name in table.frame if all(name not in each for each in found.values())]
+    others = [name for name in table.frame if all(name.lower() not in _KEYS[key] for key in keys)]
     parameter, value = table.named(_PARAMETER_NAMES), table.named(_VALUE_NAMES)
     if long := bool(parameter and value):
         index["parameter"] = _labels(table, parameter[0]).astype(str)
         used = [parameter[0], value[0]]
+        weights = [name for name in others if is_weight_like(name) and name not in used]
+        if found[keys[-1]] and index.duplicated().any():
+            spare = [name for name in others if name not in used + weights]
+            index["parameter"], indices = tidy.with_indices(table, index["parameter"], spare)
+            used += indices
+        used += weights
+    elif (
+        found[keys[-1]]
+        and index.duplicated().any()
+        and (spread := tidy.unspread(table, index, others)) is not None
+    ):
+        return spread, table.notes
     else:
         used = [name for name in others if not table.is_text(name)]
     if not used or (parameter and not long):
@@ -116,4 +134,7 @@ def _as_wide(table: Table, keys: list[str]) -> tuple[Any, tuple[str, ...]]:
     grid = np.full((rows.max() + 1, len(names)), np.nan, values.dtype)
     grid[rows, places] = values
     distinct = pandas.MultiIndex.from_frame(index[keys].drop_duplicates())
-    return pandas.DataFrame(grid, distinct, names), notes
+    wide = pandas.DataFrame(grid, distinct, names)
+    for name in weights:  # Each row of a draw repeats its weight.
+        wide[name] = table.numbers(name)[np.unique(rows, return_index=True)[1]]
+    return wide, notes

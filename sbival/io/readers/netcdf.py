@@ -11,7 +11,8 @@ import numpy as np
 from sbival.core.environment import optional
 from sbival.core.formatting import listed
 from sbival.io.files import BadFile, reading, require_memory
-from sbival.io.readers.contract import SIMULATION_NAMES, Contents, File, divergence_counts
+from sbival.io.readers.contract import SIMULATION_NAMES, Axis, Contents, File, divergence_counts
+from sbival.io.readers.weights import is_weight_like
 
 SUFFIXES = PART_SUFFIXES = (".nc", ".nc4", ".netcdf")
 _DRAW_AXES = ("chain", "draw")
@@ -67,10 +68,29 @@ def _with_leading(path: pathlib.Path, dataset: Any, axes: list[str]) -> dict[str
     return {name: variable.transpose(*axes, ...).to_numpy() for name, variable in dataset.items()}
 
 
+def _is_numbering(labels: np.ndarray) -> bool:
+    if labels.dtype.kind not in "iu":
+        return False
+    return any(np.array_equal(np.sort(labels), first + np.arange(len(labels))) for first in (0, 1))
+
+
+def _with_axes(dataset: Any, leading: list[Any]) -> tuple[Any, dict[str, tuple[Axis, ...]]]:
+    """The dataset with its numbered elements in order, and each variable's own dimensions."""
+    labelled = [name for name in dataset.dims if name in dataset.coords and name not in leading]
+    for name in labelled:
+        if _is_numbering(labels := dataset[name].to_numpy()) and (np.diff(labels) < 0).any():
+            dataset = dataset.sortby(name)
+    known = {name: tuple(map(str, dataset[name].to_numpy().tolist())) for name in labelled}
+    return dataset, {
+        name: tuple(Axis(dim, known.get(dim)) for dim in variable.dims if dim not in leading)
+        for name, variable in dataset.items()
+    }
+
+
 def read_draws(file: File) -> Contents:
     """Read the posterior group. Without a dimension for the simulations, it is one fit."""
-    path, group = file
-    with _opened(path, group or "posterior") as (tree, dataset):
+    path = file.path
+    with _opened(path, file.part or "posterior") as (tree, dataset):
         axis, labels = _simulation_axis(dataset)
 
         def fits(variables: Any) -> dict[str, np.ndarray]:
@@ -78,19 +98,30 @@ def read_draws(file: File) -> Contents:
             arrays = _with_leading(path, variables, [axis or "simulation", *_DRAW_AXES])
             return {name: x.reshape(len(x), -1, *x.shape[3:]) for name, x in arrays.items()}
 
-        arrays, info = fits(dataset), {}
-        if "sample_stats" in tree and "diverging" in tree["sample_stats"]:
-            diverging = tree["sample_stats"].to_dataset()[["diverging"]]
-            require_memory(path, dataset.nbytes + diverging.nbytes)
-            info = divergence_counts(fits(diverging)["diverging"])
-        return Contents(path, arrays, labels, dataset.sizes["chain"], info)
+        skipped = [name for name in dataset.data_vars if not file.is_wanted(name)]
+        skipped *= len(skipped) < len(dataset.data_vars)
+        dataset, axes = _with_axes(dataset.drop_vars(skipped), [axis, *_DRAW_AXES])
+        arrays, beside = fits(dataset), {}
+        if "sample_stats" in tree:
+            stats = tree["sample_stats"].to_dataset()
+            stats = stats[[n for n in stats.data_vars if n == "diverging" or is_weight_like(n)]]
+            require_memory(path, dataset.nbytes + stats.nbytes)
+            beside = fits(stats)
+        info = divergence_counts(beside.pop("diverging")) if "diverging" in beside else {}
+        chains = dataset.sizes["chain"]
+        return Contents(path, beside | arrays, labels, chains, info, axes=axes, skipped=(*skipped,))
 
 
 def read_rows(file: File) -> Contents:
     """Read truths or data, along the simulations or, as in a prior, along one chain's draws."""
-    path, group = file
-    with _opened(path, group or "") as (_, dataset):
+    path = file.path
+    with _opened(path, file.part or "") as (_, dataset):
         axis, labels = _simulation_axis(dataset)
-        if axis is None and dataset.sizes.get("chain") == 1:
+        if is_prior := axis is None and dataset.sizes.get("chain") == 1:
             dataset, axis = dataset.squeeze("chain"), "draw"
-        return Contents(path, _with_leading(path, dataset, [axis or "simulation"]), labels)
+        dataset, axes = _with_axes(dataset, [axis])
+        arrays = _with_leading(path, dataset, [axis or "simulation"])
+        # Older ArviZ puts the transformed and the observed variables in the prior too.
+        return Contents(
+            path, arrays, labels, axes=axes, may_exceed=is_prior or file.part == "prior"
+        )

@@ -24,7 +24,11 @@ _KIND = "plain numbers from numpy.save or numpy.savez (pickled objects are never
 
 def read_arrays(file: File) -> dict[str, np.ndarray]:
     """Read the arrays as they are stored."""
-    arrays = _read_npz(*file) if file.suffix == ".npz" else {UNNAMED: _read_npy(file.path)}
+    arrays = (
+        _read_npz(file.path, file.part)
+        if file.suffix == ".npz"
+        else {UNNAMED: _read_npy(file.path)}
+    )
     if not arrays:
         raise BadFile(file.path, "it holds no arrays.")
     if len(arrays) == 1 and (file.part or next(iter(arrays)) in _ROLES):

@@ -12,7 +12,8 @@ from sbival.core.types import Path, PyTree
 from sbival.io.files import BadFile
 from sbival.io.readers import numpy_files
 from sbival.io.readers.contract import UNNAMED
-from sbival.io.readers.pairing import Arrays, parse_column
+from sbival.io.readers.names import parse_column
+from sbival.io.readers.pairing import Arrays
 from sbival.io.readers.registry import find_file, reader_of
 
 
@@ -48,7 +49,10 @@ def _in_order(
     given = {parse_column(name.lower()): values for name, values in table.items()}
     for first in (0, 1):
         keys = [parse_column(name.lower()) for name in columns]
-        keys = [(name, tuple(i + first for i in index)) for name, index in keys]
+        keys = [
+            (name, tuple(i + first if isinstance(i, int) else i for i in index))
+            for name, index in keys
+        ]
         if set(keys) == set(given) and len(given) == len(table) == len(keys):
             return as_columns([given[key] for key in keys], 1), False
     # Simulated data that came as one array have no names to match.

@@ -1,112 +1,173 @@
 """The reader of CmdStan's CSV files, each of which is one chain."""
 
 import collections
-import dataclasses
 import itertools
 import math
 import pathlib
 import re
+import warnings
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
 
 from sbival.core.columns import element_name
-from sbival.core.environment import optional
 from sbival.io.files import LARGEST_TEXT, TEXT_SUFFIXES, BadFile, reading
 from sbival.io.readers import long_tables
 from sbival.io.readers.contract import Contents, File, divergence_counts
+from sbival.io.readers.names import parse_column
 
 SUFFIXES = TEXT_SUFFIXES
-_SETTING = re.compile(r"#\s*(\w+)\s*=\s*(.*?)(?: \(Default\))?\s*$")
-_APPROXIMATIONS = ("variational", "pathfinder", "laplace")
+_SETTING = re.compile(r"^#\s*(\w+)\s*=[ \t]*(.*?)(?: \(Default\))?\s*$", re.M)
+_METHODS = ("sample", "pathfinder", "laplace", "variational", "generate_quantities")
+"""Those that give draws. In one folder, a later one has often served to start an earlier one."""
+_KIND = "CmdStan's CSV, which must be as CmdStan saved it"
+_BLANK = ", \t\r\n"
 
 read_rows = long_tables.read_rows
 
 
+class _Head(NamedTuple):
+    settings: dict[str, str]
+    columns: list[str]
+
+    @property
+    def method(self) -> str:
+        return self.settings.get("method", "").strip(_BLANK)
+
+    @property
+    def is_diagnostic(self) -> bool:
+        """Such a file has gradients beside unconstrained values, or no header at all."""
+        last = self.columns[-1]
+        return (last.startswith("g_") and f"p_{last[2:]}" in self.columns) or self.columns[
+            0
+        ].isdecimal()
+
+
+def _read_head(text: IO[str]) -> _Head:
+    """If a setting occurs twice the first counts, so `file` is the data and not the output."""
+    comments, line = [], ""
+    for line in text:
+        if line.strip(_BLANK) and not line.startswith("#"):
+            break
+        comments.append(line)
+    settings = dict(_SETTING.findall("".join(comments))[::-1])
+    return _Head(settings, [name.strip() for name in line.split(",")])
+
+
+def _head_of(file: File) -> _Head:
+    with reading(file.path, "a table", LARGEST_TEXT), file.path.open(encoding="utf-8-sig") as text:
+        return _read_head(text)
+
+
 def recognises(file: File) -> bool:
     """Whether Stan wrote the file."""
-    return "stan_version_major" in _read_settings(file.path)
+    return "stan_version_major" in _head_of(file).settings
 
 
-def _read_settings(path: pathlib.Path) -> dict[str, str]:
-    """Read the settings in the comments above the header.
+def draw_files(files: list[File]) -> list[File]:
+    """Those of the best method, without diagnostics and Pathfinder's single paths."""
+    by_method = collections.defaultdict(list)
+    for file, head in zip(files, map(_head_of, files), strict=True):
+        is_path = head.method == "pathfinder" and re.search(r"_path_\d+$", file.path.stem)
+        if not head.is_diagnostic and not is_path:
+            by_method[head.method].append(file)
+    return next((by_method[method] for method in _METHODS if method in by_method), [])
 
-    If a name occurs twice the first counts, so `file` is the data file and not the output file.
-    """
-    with reading(path, "a table", LARGEST_TEXT), path.open(encoding="utf-8-sig") as file:
-        comments = list(itertools.takewhile(lambda line: line.startswith("#"), file))
-    return {match[1]: match[2] for line in comments[::-1] if (match := _SETTING.match(line))}
+
+def _rows(text: IO[str], width: int) -> Iterator[str]:
+    """The rows of numbers. A process that was stopped may leave half of the last one."""
+    for line in text:
+        if not line.startswith("#") and line.strip(_BLANK):
+            if line.count(",") == width - 1:
+                yield line
+            elif line.endswith("\n"):
+                raise ValueError(f"a row lacks some of the {width} columns, or has more.")
+
+
+def _planned_rows(head: _Head) -> tuple[int, int | None]:
+    """The rows to skip, and the draws that the settings promise."""
+    if head.method != "sample":
+        return int(head.method == "variational"), None  # Its first row is the mean.
+    settings, thin = head.settings, int(head.settings["thin"])
+    # A model without parameters has no warm-up, whatever the settings say.
+    saved = settings["save_warmup"] in ("1", "true") and settings["algorithm"] != "fixed_param"
+    counts = saved * int(settings["num_warmup"]), int(settings["num_samples"])
+    return math.ceil(counts[0] / thin), math.ceil(counts[1] / thin)
 
 
 def read_draws(file: File) -> Contents:
     """Read one chain's draws after warm-up, as one row."""
-    path, settings = file.path, _read_settings(file.path)
-    pandas, method = optional("pandas"), settings.get("method", "")
-    if not method.startswith(("sample", *_APPROXIMATIONS)):
-        raise BadFile(path, f"it is from Stan's method {method!r}, which gives no posterior draws.")
-    with reading(path, "CmdStan's CSV, which must be as CmdStan saved it", LARGEST_TEXT):
-        frame = pandas.read_csv(path, comment="#", dtype=float, skipinitialspace=True)
-        frame = frame.dropna(how="all")
-        if "lp__" not in frame:
-            raise ValueError("its header has no lp__ between commas. Did a spreadsheet save it?")
-        skipped = int(method == "variational")  # Its first row is the approximation's mean.
-        if method.startswith("sample"):
-            thin = int(settings["thin"])
-            kept = math.ceil(int(settings["num_samples"]) / thin)
-            # A model without parameters has no warm-up, whatever the settings say.
-            if settings["save_warmup"] in ("1", "true") and settings["algorithm"] != "fixed_param":
-                skipped = math.ceil(int(settings["num_warmup"]) / thin)
-            if len(frame) != skipped + kept:
-                raise BadFile(
-                    path,
-                    f"it has {len(frame):,} rows, but its settings promise {skipped + kept:,}. "
-                    "Was the fit stopped, or the file edited? Run that fit again.",
-                )
-    frame = frame.iloc[skipped:]
-    columns = [name for name in frame if not name.endswith("__")]
+    path = file.path
+    with reading(path, _KIND, LARGEST_TEXT), path.open(encoding="utf-8-sig") as text:
+        head = _read_head(text)
+        if head.method not in _METHODS:
+            raise BadFile(
+                path, f"it is from Stan's method {head.method!r}, which gives no posterior draws."
+            )
+        if head.is_diagnostic:
+            raise BadFile(path, "it is a diagnostic file. Give the output file of that fit.")
+        if re.search(r"[;\t]", head.columns[0]):
+            raise ValueError("its header has no commas. Did a spreadsheet save it?")
+        names = {
+            k: element_name(*parse_column(n))
+            for k, n in enumerate(head.columns)
+            if not n.endswith("__")
+        }
+        wanted = {place: name for place, name in names.items() if file.is_wanted(name)} or names
+        flags = [place for place, name in enumerate(head.columns) if name.lower() == "divergent__"]
+        skipped, promised = _planned_rows(head)
+        rows = itertools.islice(_rows(text, len(head.columns)), skipped, None)
+        with warnings.catch_warnings(action="ignore"):  # A chain may have no rows.
+            values = np.loadtxt(rows, delimiter=",", usecols=[*wanted, *flags], ndmin=2)
+    values = values.reshape(-1, len(wanted) + len(flags))
     return Contents(
         path,
-        {_bracketed(name): frame[name].to_numpy()[None] for name in columns},
-        num_chains=1 if method.startswith("sample") else None,
-        info=divergence_counts(frame["divergent__"].to_numpy()[None])
-        if "divergent__" in frame
-        else {},
+        {name: values[None, :, place] for place, name in enumerate(wanted.values())},
+        num_chains=1 if head.method in ("sample", "generate_quantities") else None,
+        info=divergence_counts(values[None, :, -1]) if flags else {},
+        notes=_length_notes(path, len(values), promised),
+        skipped=tuple(name for place, name in names.items() if place not in wanted),
+        declares_weights=True,
     )
 
 
-def _bracketed(column: str) -> str:
-    name, *index = column.split(".")
-    return element_name(name, index)
+def _length_notes(path: pathlib.Path, count: int, promised: int | None) -> tuple[str, ...]:
+    if promised in (None, count):
+        return ()
+    fact = f"has {count:,} draws, but its settings promise {promised:,}."
+    if count > (promised or 0):
+        raise BadFile(path, f"it {fact} Was the file edited? Run that fit again.")
+    return (f"{path.name} {fact} Was that chain stopped?",)
 
 
 def _is_one_fit(files: list[File]) -> bool:
     """Whether these chains share a data file, and none is missing or repeated."""
-    chains = [_read_settings(file.path) for file in files]
+    chains = [_head_of(file).settings for file in files]
     # A process that runs several chains writes the same id and seed into all of its files.
     processes = collections.Counter(
-        (own.get("id"), own.get("seed"), int(own.get("num_chains", 1))) for own in chains
+        (own.get("id"), own.get("seed"), own.get("fitted_params"), int(own.get("num_chains", 1)))
+        for own in chains
     )
     whole = all(count == promised for (*_, promised), count in processes.items())
     return whole and len({own.get("file") for own in chains}) == 1
 
 
-def join_chains(chains: Contents, files: list[File], total: int) -> Contents:
-    """Join the rows of consecutive files, so that each of `total` simulations has one row."""
-    each, left = divmod(len(files), total)
+def group_chains(files: list[File], total: int | None) -> list[list[File]]:
+    """Divide consecutive files equally among `total` simulations."""
+    each, left = divmod(len(files), total or len(files))
     if left:
         raise BadFile(
-            chains.path,
+            files[0].path,
             f"{len(files):,} CmdStan files do not divide among the {total:,} simulations of the "
             "truth. Give the same number of chains for each; is a fit missing?",
         )
-    for start in range(0, len(files), each):
-        if not _is_one_fit(files[start : start + each]):
-            raise BadFile(
-                files[start].path,
-                f"the {each} files from this one on would be one fit's chains, but they differ in "
-                "their data file, or lack or repeat a chain. Name the files so that they sort by "
-                "simulation and then by chain, as in sim7_chain2.csv, with none missing.",
-            )
-    return dataclasses.replace(
-        chains,
-        arrays={name: array.reshape(total, -1) for name, array in chains.arrays.items()},
-        num_chains=chains.num_chains and each,
-        info={name: counts.reshape(total, -1).sum(1) for name, counts in chains.info.items()},
-    )
+    groups = [files[start : start + each] for start in range(0, len(files), each)]
+    for group in itertools.filterfalse(_is_one_fit, groups):
+        raise BadFile(
+            group[0].path,
+            f"the {each} files from this one on would be one fit's chains, but they differ in "
+            "their data file, or lack or repeat a chain. Name the files so that they sort by "
+            "simulation and then by chain, as in sim7_chain2.csv, with none missing.",
+        )
+    return groups

@@ -1,7 +1,6 @@
 """CSV and Parquet tables, as spreadsheets and other programs save them."""
 
 import collections
-import csv
 import dataclasses
 import itertools
 import pathlib
@@ -23,14 +22,11 @@ from sbival.io.files import (
     reading,
     require_memory,
 )
+from sbival.io.readers.text_layout import MISSING, NUMBER, find_layout
 
 _LINES_EXAMINED = 1000
-_MISSING = ("na", "n/a", "#n/a", "nan", "-nan", "null", "none")
 _BOOLEANS = {"true": "1", "false": "0"}
-_NUMBER = re.compile(r"[-+]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)|" + "|".join(_MISSING), re.I)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.I)
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average|mean):?\s*", re.I)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +50,18 @@ class Table:
             place = f"{self.frame.index.name} {cells.index[0]}"
             raise BadFile(self.path, f"in {place}, the column {column!r} {cell}, but {expected}.")
 
+    def is_empty(self, column: str) -> bool:
+        """Whether all its cells are blank, or words for a missing value."""
+        cells = self.frame[column].dropna()
+        return all(str(cell).strip().lower() in MISSING for cell in cells)
+
     def is_text(self, column: str) -> bool:
         """Whether the column holds words or dates, and no number at all."""
         cells = self.frame[column].dropna()
         if cells.dtype.kind in "biuf":
             return False
         texts = (str(cell).strip().lower() for cell in cells.unique())
-        return not any(_NUMBER.fullmatch(text) or text in _BOOLEANS for text in texts)
+        return not any(NUMBER.fullmatch(text) or text in _BOOLEANS for text in texts)
 
     def numbers(self, column: str) -> Float[np.ndarray, " rows"]:
         """Return the column as floats, with NaN for a missing cell. Raise for any other text."""
@@ -68,7 +69,7 @@ class Table:
         if cells.dtype.kind in "biuf":
             return cells.to_numpy("float32" if cells.dtype == "float32" else float, na_value=np.nan)
         text = cells.astype("string").str.strip().str.lower().fillna("nan")
-        text = text.replace(dict.fromkeys(_MISSING, "nan") | _BOOLEANS)
+        text = text.replace(dict.fromkeys(MISSING, "nan") | _BOOLEANS)
         if self.decimal == ",":
             text = text.str.translate(str.maketrans(",.", ".,"))
         wrong = optional("pandas").to_numeric(text, errors="coerce").isna() & (text != "nan")
@@ -92,6 +93,7 @@ def _read_parquet(path: pathlib.Path) -> Table:
     with reading(path, "Parquet"), optional("pyarrow.parquet").ParquetFile(path) as file:
         require_memory(path, _unpacked_size(file.metadata))
         frame = file.read().to_pandas()
+    frame.columns = frame.columns.get_level_values(0)  # anesthetic's second level holds labels.
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
     _require_distinct(path, list(frame))
     frame.index = optional("pandas").RangeIndex(1, len(frame) + 1, name="row")
@@ -109,7 +111,9 @@ def _unpacked_size(metadata: Any) -> int:
 def _read_text(path: pathlib.Path) -> Table:
     pandas = optional("pandas")
     with reading(path, "a table", LARGEST_TEXT), path.open(encoding="utf-8-sig") as file:
-        separator, decimal, line, header = _layout(path, [*itertools.islice(file, _LINES_EXAMINED)])
+        separator, decimal, line, header = find_layout(
+            path, [*itertools.islice(file, _LINES_EXAMINED)]
+        )
         _require_distinct(path, [name for name in header if name])
         file.seek(0)
         collections.deque(itertools.islice(file, line), 0)
@@ -118,7 +122,8 @@ def _read_text(path: pathlib.Path) -> Table:
             warnings.simplefilter("ignore", pandas.errors.DtypeWarning)
             frame = pandas.read_csv(
                 file,
-                sep=separator,
+                sep=r"\s+" if separator == " " else separator,
+                float_precision="round_trip",
                 decimal=decimal,
                 names=range(len(header)),
                 index_col=False,
@@ -153,40 +158,3 @@ def _checked_rows(table: Table) -> Table:
 def _require_distinct(path: pathlib.Path, names: list[str]) -> None:
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise BadFile(path, f"the header has {twice[0]!r} twice. Rename or remove one.")
-
-
-def _layout(path: pathlib.Path, lines: list[str]) -> tuple[str, str, int, list[str]]:
-    """Detect the separator, the decimal mark, the header's line number and its names."""
-    for separator in "\t;,":
-        cells = (next(csv.reader([x], delimiter=separator, skipinitialspace=True)) for x in lines)
-        rows = {
-            line: [cell.strip() for cell in row]
-            for line, row in enumerate(cells, 1)
-            if "".join(row).strip()
-        }
-        if 2 * sum(len(row) > 1 for row in rows.values()) > len(rows):
-            break
-    widths = collections.Counter(sum(map(bool, row)) for row in rows.values())
-    usual = max(widths, key=lambda width: (widths[width], width), default=0)
-    # Only a full row can be the header, as a title seldom fills one. The first cell is not
-    # counted, since it is empty above a column of row names.
-    full = [line for line, row in rows.items() if sum(map(bool, row[1:])) + 1 >= usual]
-    # The header is the last full row before the numbers begin. The first full row may hold
-    # numbers and still be the header, such as the levels of quantiles.
-    later = (k for k in range(1, len(full)) if any(map(_NUMBER.fullmatch, rows[full[k]])))
-    line = full[next(later, 1) - 1] if full else 0
-    if not line or all(_NUMBER.fullmatch(cell) for cell in rows[line] if cell):
-        raise BadFile(
-            path,
-            "no header was found. The table needs a row that names every column, and commas, "
-            "semicolons or tabs between them.",
-        )
-    body = [cell for number, row in rows.items() if number > line for cell in row]
-    commas = [cell for cell in body if _DECIMAL_COMMA.fullmatch(cell)]
-    if commas and all(map(_THOUSANDS.fullmatch, commas)):
-        raise BadFile(
-            path,
-            f"the comma in {commas[0]} could mark decimals or thousands. Save the numbers with a "
-            "decimal point and no thousands separator.",
-        )
-    return separator, "," if commas else ".", line, rows[line]

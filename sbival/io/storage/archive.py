@@ -14,7 +14,7 @@ from sbival.core.types import Failure
 from sbival.io.files import LARGEST_ARRAYS, BadFile
 from sbival.io.npy_headers import require_whole_members
 
-FORMAT_VERSIONS = {"run": 1, "checkpoint": 2, "piece": 2}
+FORMAT_VERSIONS = {"run": 1, "checkpoint": 3, "piece": 3}
 UNFINISHED_SUFFIX = ".unfinished"
 HEADER = "header.json"
 _ADDED_BY_A_LIBRARY = 2

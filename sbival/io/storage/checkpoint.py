@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import filelock
+import jax
 import numpy as np
 
 from sbival.core import inputs
@@ -43,6 +44,7 @@ class Checkpoint:
         self._stored: list[tuple[int, int, pathlib.Path]] = []
         self._waiting: list[FinishedFits] = []
         self._waiting_bytes, self._flushed = 0, 0.0
+        self._shapes: Any = None
 
     def __enter__(self) -> Self:
         if self.path.is_file():
@@ -131,7 +133,12 @@ class Checkpoint:
         )
 
     def add(self, piece: FinishedFits) -> None:
-        """Store a piece. Those that come in quick succession share a file."""
+        """Store a piece. Those of one shape that come in quick succession share a file."""
+        if len(piece.fitted):
+            shapes = jax.tree.map(lambda leaf: leaf.shape[1:], (piece.draws, piece.info))
+            if shapes != self._shapes:
+                self.flush()
+            self._shapes = shapes
         self._waiting.append(piece)
         self._waiting_bytes += size_in_bytes((piece.data, piece.draws))
         if time.monotonic() - self._flushed > _FLUSH_SECONDS or self._waiting_bytes > _FLUSH_BYTES:

@@ -97,8 +97,8 @@ def test_a_file_for_each_fit_is_sorted_by_number():
         np.save(f"fit{simulation}.npy", fit[COLUMNS].to_numpy())
     assert_columns(sbival.read_draws("fit*.csv", "truth.npz"))
     helpers.assert_same(sbival.read_draws("fit*.npy", "truth.npy").draws, DRAWS)
-    np.save("fit5.npy", DRAWS[4, :3])
-    with pytest.raises(ValueError, match=r"fit5.npy: it has \(3, 3\)"):
+    np.save("fit5.npy", DRAWS[4, :, :2])
+    with pytest.raises(ValueError, match=r"fit5.npy: it has \(2,\)"):
         sbival.read_draws("fit*.npy", "truth.npy")
 
 
@@ -116,7 +116,6 @@ def test_chains_are_declared_and_missing_values_fail_their_simulation():
 @pytest.mark.parametrize(
     ("draws", "truth", "message"),
     [
-        (wide().iloc[1:], true_table(), "simulation 1 has 3 draws where simulation 2 has 4"),
         (
             pd.concat([wide(), wide().iloc[:1]]),
             true_table(),
@@ -127,7 +126,7 @@ def test_chains_are_declared_and_missing_values_fail_their_simulation():
         (wide(), true_table().rename(columns={"theta[2]": "theta[0]"}), r"in theta\[0\]"),
         (wide(), true_table().drop(columns="theta[2]"), "in theta\\."),
         (wide().drop(columns=["simulation", "draw"]), true_table(), "column called simulation"),
-        (wide(5)[::-1], true_table()[COLUMNS], "not in order"),
+        (wide(5).sample(frac=1, random_state=0), true_table()[COLUMNS], "not in order"),
         (
             wide().melt(["simulation", "draw"]).drop(columns="value"),
             true_table(),

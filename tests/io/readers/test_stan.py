@@ -1,4 +1,4 @@
-"""CmdStan 2.39 wrote the samples from normal.stan. Simulations 1 and 10 saved their warm-up."""
+"""CmdStan 2.39 wrote the samples from the two models. Fits 1 and 10 saved their warm-up."""
 
 import pathlib
 import shutil
@@ -49,14 +49,51 @@ def test_approximations_are_plain_draws_without_the_row_of_means():
         sbival.read_draws("optimize.csv", "one.npz")
 
 
-def test_a_missing_misnamed_or_cut_chain_is_refused():
+def test_a_missing_or_misnamed_chain_is_refused():
     pathlib.Path("fits/sim1_2.csv").rename("kept.csv")
     with pytest.raises(ValueError, match="5 CmdStan files do not divide among the 3"):
         sbival.read_draws("fits", "truth.npz")
     shutil.copy("kept.csv", "fits/sim99.csv")
     with pytest.raises(ValueError, match="differ in their data file"):
         sbival.read_draws("fits", "truth.npz")
-    lines = pathlib.Path("kept.csv").read_text().splitlines(keepends=True)
-    pathlib.Path("kept.csv").write_text("".join(lines[:-8]))
-    with pytest.raises(ValueError, match="settings promise 22"):
-        sbival.read_draws("kept.csv", "one.npz")
+
+
+def test_a_chain_that_was_stopped_is_read_with_a_note():
+    lines = pathlib.Path("fits/sim1_2.csv").read_text().splitlines(keepends=True)
+    pathlib.Path("fits/sim1_2.csv").write_text("".join(lines[:-8])[:-30])
+    run = sbival.read_draws("fits", "truth.npz")
+    assert run.info["given_draws"].tolist() == [18, 22, 22]
+    assert "sim1_2.csv has 7 draws, but its settings promise 11" in " ".join(run.notes)
+
+
+SHAPES = {"mu": [1.0], "z": [10 + 20j], "pair:2": [[40.0, 50]], "v": [[10 + 20j, 20 + 40j]]}
+
+
+@pytest.mark.parametrize(
+    ("path", "count"),
+    [("shapes/sample", 20), ("shapes/laplace", 10), ("shapes/pathfinder", 6), ("shapes/vi", 5)],
+)
+def test_every_method_with_its_side_files_and_with_complex_numbers_and_tuples(path, count):
+    np.savez(f"{path}/truth.npz", **SHAPES)
+    run = sbival.read_draws(path, f"{path}/truth.npz")
+    assert run.num_draws == count
+    assert len(run.draws) == 9
+    for name, draws in run.draws.items():
+        assert draws.mean() == pytest.approx(run.truth[name][0], abs=3)
+    assert "side files" in run.notes[0]
+
+
+def test_generated_quantities_and_a_diagnostic_file_by_themselves():
+    pathlib.Path("truth.csv").write_text("t.2:1,v.2.real\n3,20\n")
+    run = sbival.read_draws("shapes/sample/gq.csv", "truth.csv")
+    assert run.draws["t.2:1"].tolist() == [[3] * 8]
+    with pytest.raises(ValueError, match="diagnostic file"):
+        sbival.read_draws("shapes/sample/fit_diagnostic.csv", "truth.csv")
+
+
+def test_a_matrix_without_names_is_matched_by_index_and_a_flat_one_is_refused():
+    np.save("m.npy", np.arange(18.0).reshape(3, 2, 3))
+    assert sbival.read_draws("fits", "m.npy").truth["m[2,1]"].tolist() == [3, 9, 15]
+    np.save("m.npy", np.zeros((3, 8)))
+    with pytest.raises(ValueError, match="by rows or by columns.*names="):
+        sbival.read_draws("fits", "m.npy")

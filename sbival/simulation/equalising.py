@@ -1,0 +1,125 @@
+"""Turning weighted fits, or fits of unequal length, into S equally weighted draws each."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from sbival.core.columns import holds_nan
+from sbival.core.types import Failure, PyTree
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS, Sample
+from sbival.stats import resampling
+
+_MOST_WEIGHTED = 499
+_MOST_STEPS = 10_000
+"""Of repeats that are expanded. A longer chain is thinned at once."""
+
+
+class Equalising(NamedTuple):
+    """Each fit gives `size` draws: evenly spaced ones if they are chains, and else random ones."""
+
+    size: int
+    num_chains: int | None
+    is_weighted: bool
+
+    @property
+    def note(self) -> str:
+        """What was done, for the report."""
+        if self.num_chains and self.is_weighted:
+            return (
+                "The weights were taken as the repeats of Markov chains, and each fit gave "
+                f"{self.size:,} evenly spaced steps."
+            )
+        if self.num_chains:
+            return f"The fits differ in length, so each gave {self.size:,} evenly spaced steps."
+        if self.is_weighted:
+            return f"Each fit was resampled by its weights to {self.size:,} draws."
+        return f"The fits differ in length, so each gave {self.size:,} of its draws, at random."
+
+
+class Equalised(NamedTuple):
+    """Draws [N, S, ...], and the place of each among its fit's. Failed rows hold NaN or 0."""
+
+    draws: PyTree
+    picks: Int[np.ndarray, "N S"]
+    info: dict[str, np.ndarray]
+    failures: dict[int, Failure]
+    plan: Equalising
+
+
+def _weights(sample: Sample) -> resampling.Weights:
+    logs = np.zeros(sample.length) if sample.log_weights is None else sample.log_weights
+    return resampling.normalised(logs)
+
+
+def _plan(samples: list[Sample], num_chains: int | None, is_weighted: bool) -> Equalising:
+    if not samples:
+        return Equalising(num_chains or 1, num_chains, is_weighted)
+    logs = [np.zeros(own.length) if own.log_weights is None else own.log_weights for own in samples]
+    if len(logs[0]) > 2 and all(own.min() >= 0 and abs(own.sum() - 1) < 1e-4 for own in logs):
+        raise ValueError(
+            "The log weights of every fit are positive and sum to 1, so they look like plain "
+            "weights. Give their logs."
+        )
+    repeats = list(map(resampling.total_repeats, logs))
+    are_repeats = None not in repeats and any(own.max() > own.min() >= 0 for own in logs)
+    if not are_repeats and num_chains is None:
+        sizes = [resampling.distinct_size(_weights(own)) for own in samples]
+        size = resampling.common_size(np.array(sizes, float))
+        return Equalising(min(size, _MOST_WEIGHTED) if is_weighted else size, None, is_weighted)
+    steps = [
+        min(total or resampling.effective_size(_weights(own)), max(own.length, _MOST_STEPS))
+        for own, total in zip(samples, repeats, strict=True)
+    ]
+    chains = num_chains or 1
+    size = max(1, resampling.common_size(np.array(steps, float)) // chains) * chains
+    return Equalising(size, chains, is_weighted)
+
+
+def equalise(
+    samples: Mapping[int, Sample],
+    total: int,
+    num_chains: int | None,
+    seed: list[int],
+    *,
+    first: int = 0,
+    plan: Equalising | None = None,
+) -> Equalised:
+    """Resample the fits of some of `total` rows, of which row 0 is simulation `first`.
+
+    An earlier part of the same run gives its `plan`, so that all parts have one S.
+    """
+    faults = {row: fault for row, own in samples.items() if (fault := own.fault)}
+    usable = {row: own for row, own in samples.items() if row not in faults}
+    is_weighted = any(own.log_weights is not None for own in samples.values())
+    plan = plan or _plan(list(usable.values()), num_chains, is_weighted)
+    picks = np.zeros((total, plan.size), np.intp)
+    effective, given = np.full(total, np.nan), np.zeros(total, int)
+    given[list(samples)] = [own.length for own in samples.values()]
+    for row, own in usable.items():
+        effective[row] = resampling.effective_size(weights := _weights(own))
+        random = np.random.default_rng([*seed, first + row, 7])
+        if plan.num_chains:
+            picks[row] = resampling.evenly(weights, plan.size)
+        else:
+            chosen = resampling.at_random(weights, plan.size, random)
+            # Unweighted draws keep their order, which shows autocorrelation. Weighted ones are
+            # often sorted by likelihood, which would look like it.
+            picks[row] = random.permutation(chosen) if plan.is_weighted else np.sort(chosen)
+
+    def gathered(*leaves: np.ndarray) -> np.ndarray:
+        dtype = np.result_type(*{leaf.dtype for leaf in leaves})
+        shape = (total, plan.size, *leaves[0].shape[1:])
+        draws = np.full(shape, np.nan if holds_nan(dtype) else 0, dtype)
+        for row, leaf in zip(samples, leaves, strict=True):
+            if row in usable:
+                draws[row] = leaf[picks[row]]
+        return draws
+
+    draws = jax.tree.map(gathered, *(own.draws for own in samples.values()))
+    # The precision of a chain's draws depends on their order, and is measured with the thinning.
+    sizes = {} if plan.num_chains else {EFFECTIVE_SIZE: effective}
+    failures = {row: Failure("sampler", fault) for row, fault in faults.items()}
+    return Equalised(draws, picks, sizes | {GIVEN_DRAWS: given}, failures, plan)
