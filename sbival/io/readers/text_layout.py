@@ -48,10 +48,10 @@ def _has_columns(rows: Rows, separator: str) -> bool:
 def _header(rows: Rows, separator: str) -> tuple[int, list[str]]:
     widths = collections.Counter(sum(map(bool, row)) for row in rows.values())
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
-    for line, row in rows.items():
-        if row[0].lower() == "labels" and line - 1 in rows and line + 1 in rows:
-            # anesthetic's three rows: the names, their labels, and "weights" in its own column.
-            return line + 1, [a or b for a, b in zip(rows[line - 1], rows[line + 1], strict=False)]
+    for names, line in zip(rows.values(), list(rows)[2:], strict=False):
+        # anesthetic's three rows: the names, their labels, and "weights" alone in its column.
+        if "".join(rows[line]).lower() == "weights" and len(names) > 1:
+            return line, [a or b for a, b in zip(names, rows[line], strict=False)]
     first, *_ = rows or [0]
     if first and len(rows[first]) == usual - 1 > 0 and separator in " \t" and len(rows) > 1:
         numbered = [row[0] for row in rows.values()][1:3] == ["1", "2"]

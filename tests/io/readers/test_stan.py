@@ -84,7 +84,7 @@ def test_every_method_with_its_side_files_and_with_complex_numbers_and_tuples(pa
 
 
 def test_generated_quantities_and_a_diagnostic_file_by_themselves():
-    pathlib.Path("truth.csv").write_text("t.2:1,v.2.real\n3,20\n")
+    pathlib.Path("truth.csv").write_text("t.1:1,t.2:1\n1,3\n")
     run = sbival.read_draws("shapes/sample/gq.csv", "truth.csv")
     assert run.draws["t.2:1"].tolist() == [[3] * 8]
     with pytest.raises(ValueError, match="diagnostic file"):
@@ -95,5 +95,5 @@ def test_a_matrix_without_names_is_matched_by_index_and_a_flat_one_is_refused():
     np.save("m.npy", np.arange(18.0).reshape(3, 2, 3))
     assert sbival.read_draws("fits", "m.npy").truth["m[2,1]"].tolist() == [3, 9, 15]
     np.save("m.npy", np.zeros((3, 8)))
-    with pytest.raises(ValueError, match="by rows or by columns.*names="):
+    with pytest.raises(ValueError, match=r"by rows or by columns.*names="):
         sbival.read_draws("fits", "m.npy")
