@@ -27,13 +27,15 @@ LIBRARIES = (
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*SPEED, *LONG, "all"]))
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=", ".join([*SPEED, *LONG, "all", "gpu"])
+    )
     parser.add_argument("--diagnosis", action="store_true", help="of power, only the diagnoses")
     options = parser.parse_args()
     names = options.names or SPEED
     if options.diagnosis and not {"power", "all"} & set(names):
         parser.error("--diagnosis goes with the benchmark called power")
-    if unknown := set(names) - {*SPEED, *LONG, "all"}:
+    if unknown := set(names) - {*SPEED, *LONG, "all", "gpu"}:
         parser.error(f"there is no benchmark called {', '.join(sorted(unknown))}")
     # Several of our processes share a GPU, and each would reserve most of its memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -89,7 +89,7 @@ def whole_processes(sampler):
             ours = [fit(data)[name] for data, _ in fits]
             assert_same_posteriors(ours, [posterior[name][0] for _, posterior in fits])
         row(f"simuk, scaled from {PROCESSES} x {SIMUK_FITS} fits", f"{simuk:,.0f}", "", "")
-    for name, own, target in (("cold", cold, 250), ("again", again, 400)):
+    for name, own, target in (("cold", cold, 400), ("again", again, 650)):
         ratio = judged(simuk / own, least=target) if simuk else ""
         row(f"`sbival run`, {name}", f"{own:.1f}", ratio, target)
     return simuk
@@ -112,8 +112,13 @@ def hand_written(data):
 def compiled_already(model, sampler, repeats):
     """Returns the seconds of the hand-written loop."""
 
-    def timed(function, total=NUM_SIMULATIONS, **options):
-        return lambda: function(model, sampler, num_simulations=total, progress=False, **options)
+    def own_sampler(key, data):
+        mcmc = MCMC(NUTS(non_centred), progress_bar=False, **SAMPLER_SETTINGS)
+        mcmc.run(key, SIGMA, y=data["y"])
+        return mcmc.get_samples()
+
+    def timed(function, total=NUM_SIMULATIONS, fit=sampler, **options):
+        return lambda: function(model, fit, num_simulations=total, progress=False, **options)
 
     def checkpointed():
         with tempfile.TemporaryDirectory() as directory:
@@ -127,17 +132,17 @@ def compiled_already(model, sampler, repeats):
         assert_same_posteriors(run.draws[name], theirs[name])
     contenders = {
         "map": looped,
-        "simulate": timed(sbival.simulate),
         "validate": timed(sbival.validate),
+        "own sampler": timed(sbival.simulate, fit=own_sampler),
+        "own sampler one": timed(sbival.simulate, 1, own_sampler),
         "checkpointed": checkpointed,
-        "simulate one": timed(sbival.simulate, 1),
         "validate one": timed(sbival.validate, 1),
     }
     time = median_seconds(contenders, repeats)
     header("Compiled already", "Seconds", "Fits a second", "Times `lax.map`", "Times `vmap`")
     for name, own in (("`jit(vmap(fit))`", vmap), ("`jit(lax.map(fit))`", time["map"])):
         row(name, f"{own:.1f}", f"{NUM_SIMULATIONS / own:.0f}", "", "")
-    for name, target in (("simulate", 1.8), ("validate", 1.6)):
+    for name, target in (("own sampler", 1.8), ("validate", 2.3)):
         tracing = time[f"{name} one"]
         own = time[name] - tracing
         row(

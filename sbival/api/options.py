@@ -7,19 +7,32 @@ from typing import Any
 from sbival.io.storage.checkpoint import Checkpoint
 from sbival.simulation.job import Job, trace
 from sbival.simulation.plan import Plan
+from sbival.simulation.seeds import DEFAULT_GENERATOR, has_generator
 
 
-def checked_executor(executor: Any) -> Executor | None:
+def checked_executor(executor: Any, plan: Plan) -> Executor | None:
     """Refuse anything but an executor or None."""
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"executor is a {type(executor).__name__}, but must be a concurrent.futures."
             "Executor. For Dask, pass client.get_executor()."
         )
+    if executor is not None and plan.fit_timeout is not None:
+        raise ValueError(
+            "fit_timeout runs the fits in processes of sbival's own, and cannot stop one on your "
+            "executor. Give one of the two; time_limit goes with either."
+        )
     return executor
 
 
 def traced_job(plan: Plan, checkpoint: Checkpoint | None) -> Job:
     """Trace the plan so that it repeats the fits in the checkpoint, if there is one."""
-    embed = checkpoint is not None and checkpoint.is_of_version_1()
-    return trace(dataclasses.replace(plan, embed_constants=embed))
+    if checkpoint is not None and (stored := checkpoint.peek()):
+        if not has_generator(generator := stored.get("generator", DEFAULT_GENERATOR)):
+            raise ValueError(
+                f"The checkpoint in {checkpoint.path} was begun with the generator {generator}, "
+                "which this version of JAX lacks. Upgrade JAX, or choose a new directory."
+            )
+        embed = stored["format_version"] == 1
+        plan = dataclasses.replace(plan, embed_constants=embed, generator=generator)
+    return trace(plan)

@@ -1,6 +1,7 @@
 """`sbival.simulate` and `sbival.replay`."""
 
 import contextlib
+import dataclasses
 from concurrent.futures import Executor
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from sbival.io.storage.checkpoint import Checkpoint
 from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import trace
 from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
+from sbival.simulation.runs import time_limit_note
 from sbival.simulation.samplers import call_sampler
 from sbival.simulation.screening import Rule
 from sbival.simulation.seeds import Role, key_for
@@ -35,6 +37,8 @@ def simulate(
     progress: bool | None = None,
     checkpoint: Path | None = None,
     executor: Executor | None = None,
+    time_limit: float | None = None,
+    fit_timeout: float | None = None,
 ) -> Run:
     """Draw parameters and data from the simulator, and fit each data set.
 
@@ -50,6 +54,10 @@ def simulate(
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         checkpoint: A directory for finished fits. The same call resumes, and a larger N extends.
         executor: Runs the fits elsewhere, such as Dask's `client.get_executor()`.
+        time_limit: Seconds after which the run ends, with the simulations that are done.
+        fit_timeout: Seconds after which one fit is stopped. It is then a failed simulation, as is
+            one whose process dies. The fits run in a process for each core; `math.inf` gives those
+            processes without a timeout.
 
     Returns:
         A `Run` for `check`, with truths and data [N, ...] and draws [N, S, ...].
@@ -78,18 +86,20 @@ def simulate(
         num_simulations=num_simulations,
         batch_size=batch_size,
         reject=reject,
+        time_limit=time_limit,
+        fit_timeout=fit_timeout,
     )
-    executor = checked_executor(executor)
+    executor = checked_executor(executor, plan)
     store = None if checkpoint is None else Checkpoint(checkpoint)
     (run,) = run_in_parts(
-        traced_job(plan, store),
+        job := traced_job(plan, store),
         [(0, plan.num_simulations)],
         kept=plan.num_simulations,
         checkpoint=store,
         executor=executor,
         progress=progress,
     )
-    return run
+    return dataclasses.replace(run, notes=(*run.notes, *time_limit_note(job, run.num_simulations)))
 
 
 class Replay(NamedTuple):
@@ -143,5 +153,5 @@ def replay(simulator: Simulator, sampler: Sampler, index: int, *, seed: Seed = 0
     if not isinstance(job.fitter, CompiledFitter):
         return Replay(truth, data, job.fitter.fit(indices, simulated.data, thinning))
     with plan.context.entered():
-        key = key_for(plan.words, index, Role.SAMPLER)
+        key = key_for(plan.words, index, Role.SAMPLER, plan.generator)
         return Replay(truth, data, call_sampler(sampler, key, jax.device_put(data), thinning))

@@ -33,6 +33,7 @@ EARLY_SHARE = 0.2
 _PART_BYTES = 64 * 2**20
 _LONGEST_PART = 2**16
 _EXTERNAL_PART = 1024
+_TIMED_PART = 4096
 _SORTED = (
     "The stored simulations look sorted or repeated, so they were all judged at once, without "
     "early looks."
@@ -63,6 +64,8 @@ def validate(
     progress: bool | None = None,
     checkpoint: Path | None = None,
     executor: Executor | None = None,
+    time_limit: float | None = None,
+    fit_timeout: float | None = None,
 ) -> Report:
     """Test whether a sampler draws from the right posterior for a simulator's data.
 
@@ -102,6 +105,10 @@ def validate(
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         checkpoint: A directory for finished fits. The same call resumes, and a larger N extends.
         executor: Runs the fits elsewhere, such as Dask's `client.get_executor()`.
+        time_limit: Seconds after which the run ends, with the simulations that are done.
+        fit_timeout: Seconds after which one fit is stopped. It is then a failed simulation, as is
+            one whose process dies. The fits run in a process for each core; `math.inf` gives those
+            processes without a timeout.
 
     Returns:
         A `Report`, whose `verdict` is "pass", "fail" or "inconclusive". Print it for a summary.
@@ -146,9 +153,11 @@ def validate(
         num_simulations=num_simulations,
         batch_size=batch_size,
         reject=reject,
+        time_limit=time_limit,
+        fit_timeout=fit_timeout,
     )
     criteria.require_embedding_of(plan.num_simulations)
-    executor = checked_executor(executor)
+    executor = checked_executor(executor, plan)
     store = None if checkpoint is None else Checkpoint(checkpoint)
     job = traced_job(plan, store)
     holds_density = isinstance(sampler, Network) and sampler.log_density is not None
@@ -159,6 +168,8 @@ def validate(
     total = plan.num_simulations
     looks = planned_looks(total) if stop_early else []
     longest = total if keep_draws else _part_length(job)
+    if time_limit is not None:  # Judging takes time too, so it must not all be left to the end.
+        longest = min(longest, _part_length(job), _TIMED_PART)
     in_parts = looks or longest < total
     if in_parts and isinstance(simulator, StoredSimulations) and simulator.look_sorted:
         looks, longest, notes = [], total, (_SORTED,)
@@ -167,7 +178,7 @@ def validate(
         job,
         zip([0, *stops], stops, strict=False),
         # Joining parts copies them.
-        kept=2 * total if looks and keep_draws else min(total, longest),
+        kept=2 * total if in_parts and keep_draws else min(total, longest),
         checkpoint=store,
         executor=executor,
         progress=progress,
@@ -177,7 +188,9 @@ def validate(
         run, outcome, level_share = check_parts(parts, start, looks, keep_draws=keep_draws)
 
     notes += run.notes
-    if run.num_simulations < total:
+    if level_share > EARLY_SHARE:
+        notes += runs.time_limit_note(job, run.num_simulations)
+    else:
         notes += (f"Stopped early, after {run.num_simulations:,} of {total:,} simulations.",)
     run = dataclasses.replace(run, notes=notes, settings={**run.settings, "stop_early": stop_early})
     return judge(run, outcome, level_share=level_share)

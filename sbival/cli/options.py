@@ -37,6 +37,7 @@ def _output(*suffixes: str) -> Callable:
 _count = _checked(int, lambda n: n > 0, "a whole number above 0")
 _seed = _checked(int, lambda n: 0 <= n < 2**64, "a whole number from 0 to 2**64 - 1")
 _fraction = _checked(float, lambda x: 0 < x < 1, "a number between 0 and 1")
+_seconds = _checked(float, lambda x: x > 0, "a number of seconds above 0")
 _pair = _checked(lambda text: text.split("=", 1), lambda p: len(p) == 2 and all(p), "NAME=COLUMN")
 _image = _output(".png", ".pdf", ".svg")
 
@@ -89,6 +90,8 @@ def _add_run(commands: Any) -> None:
     )
     _add_size(add)
     add("--checkpoint", type=pathlib.Path, metavar="FOLDER", help="keep fits there, and resume")
+    add("--time-limit", type=_seconds, metavar="SECONDS", help="judge what is done by then")
+    add("--fit-timeout", type=_seconds, metavar="SECONDS", help="fail a fit that takes longer")
     add("--stop-early", action="store_true", help="stop as soon as failure is certain")
     _add_criteria(add)
     add("--num-warmup", type=int, metavar="STEPS", help="of MCMC (default 500)")

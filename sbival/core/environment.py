@@ -1,13 +1,19 @@
-"""What is installed: the versions behind a result, and the optional libraries."""
+"""What is at hand: the versions behind a result, the memory and the optional libraries."""
 
 import functools
 import importlib
 import importlib.metadata
+import pathlib
 import platform
-from typing import Any
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import psutil
 
 from sbival import __version__
 
+_MEMBERSHIP, _GROUPS = pathlib.Path("/proc/self/cgroup"), pathlib.Path("/sys/fs/cgroup")
 _EXTRAS = {
     "tables": ("pandas", "pyarrow"),
     "hdf5": ("h5py",),
@@ -24,6 +30,47 @@ def versions() -> dict[str, str]:
     """The versions of everything that decides the numbers."""
     libraries = {name: importlib.metadata.version(name) for name in ("jax", "numpyro", "numpy")}
     return {"sbival": __version__, **libraries, "python": platform.python_version()}
+
+
+class Memory(NamedTuple):
+    """In bytes."""
+
+    total: int
+    available: int
+
+
+def memory() -> Memory:
+    """The machine's, or less if this process or one above it is in a container with a limit."""
+    machine = psutil.virtual_memory()
+    total, available = machine.total, machine.available
+    for folder, limit_file, usage_file in _control_groups():
+        if (limit := _text(folder / limit_file).strip()).isdecimal():
+            # Cached files count as used, but are dropped when memory runs short.
+            cached = re.findall(
+                r"^(?:total_)?(?:in)?active_file (\d+)", _text(folder / "memory.stat"), re.M
+            )
+            used = int(_text(folder / usage_file) or 0) - sum(map(int, cached[-2:]))
+            total, available = min(total, int(limit)), min(available, int(limit) - max(0, used))
+    return Memory(total, max(0, available))
+
+
+def _text(path: pathlib.Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:  # Only Linux has these files, and only those of one version.
+        return ""
+
+
+def _control_groups() -> Iterator[tuple[pathlib.Path, str, str]]:
+    """The folder of each group that holds this process, and its files for the limit and the use."""
+    for kinds, own in re.findall(r"^\d+:(|.*memory.*):/(.*)$", _text(_MEMBERSHIP), re.M):
+        files = (
+            ("memory.limit_in_bytes", "memory.usage_in_bytes")
+            if kinds
+            else ("memory.max", "memory.current")
+        )
+        for group in (pathlib.Path(own), *pathlib.Path(own).parents):
+            yield _GROUPS / kinds / group, *files
 
 
 def library_of(model: Any) -> str | None:

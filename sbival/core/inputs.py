@@ -41,6 +41,17 @@ def fraction(name: str, value: Any, *, closed: bool = False) -> float:
     return number
 
 
+def seconds(name: str, value: Any) -> float:
+    """`value` as a float, if it is a time above 0."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds, but is {value!r}.")
+    if not float(value) > 0:
+        raise ValueError(
+            f"{name} must be above 0 seconds, but is {value}. Leave it out for no limit."
+        )
+    return float(value)
+
+
 def function(name: str, value: Any, signature: str) -> None:
     """Refuse a `value` that cannot be called."""
     if not callable(value):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sbival.core import jaxprs, lapack
+from sbival.core import compat, jaxprs, lapack
 from sbival.core.closures import closed_over
 from sbival.core.types import PyTree
 
@@ -27,7 +27,9 @@ TRACING = threading.RLock()
 # JAX also remembers the traces of inner functions: those under jit, and the bodies of loops.
 # A new value of this context makes it trace them again.
 _trace_context = jax.make_user_context(default_value=None)
-_trace_numbers = itertools.count()
+_trace_numbers = itertools.count(1)
+_TRACES_KEPT = 64
+"""Traces under old values are never used again, but JAX would keep them."""
 
 
 @functools.lru_cache(maxsize=32)
@@ -51,7 +53,9 @@ class Program:
 
     def __init__(self, function: Callable[..., Any], *args: PyTree, embed: bool = False) -> None:
         _forget_old_conversions(function)
-        with TRACING, _trace_context(next(_trace_numbers)):
+        with TRACING, _trace_context(number := next(_trace_numbers)):
+            if number % _TRACES_KEPT == 0:
+                compat.forget_traces()
             traced = jax.jit(lambda *given: function(*given)).trace(*args)
         self._closed, self.jaxpr = traced.jaxpr, traced.jaxpr.jaxpr
         self.shapes: PyTree = traced.out_info

@@ -6,6 +6,7 @@ import warnings
 import jax
 import platformdirs
 
+from sbival.core.compat import backends_are_initialized
 from sbival.core.types import Path
 
 _CACHE_BYTES = 10**9
@@ -34,8 +35,6 @@ def tune_jax(*, cache: Path | bool = False) -> None:
         _keep_compilations(cache)
     if not has_slow_loops():
         return
-    from jax._src.xla_bridge import backends_are_initialized
-
     if backends_are_initialized():
         warnings.warn(
             "sbival.tune_jax() came after JAX had started, when its flag has no effect. Call it "

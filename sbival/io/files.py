@@ -4,7 +4,7 @@ import contextlib
 import pathlib
 from collections.abc import Iterator
 
-import psutil
+from sbival.core.environment import memory
 
 LARGEST_TEXT = 4 * 10**9
 LARGEST_ARRAYS = 64 * 10**9
@@ -32,10 +32,10 @@ def require_size(path: pathlib.Path, size: int, limit: int = LARGEST_ARRAYS) -> 
 def require_memory(path: pathlib.Path, size: int) -> None:
     """Raise if `size` bytes would not fit in memory. A small file may unpack to that many."""
     require_size(path, size)
-    if size > (memory := psutil.virtual_memory().total):
+    if size > (total := memory().total):
         raise BadFile(
             path,
-            f"it holds {size / 1e9:,.1f} GB, and this computer has {memory / 1e9:,.1f} GB of "
+            f"it holds {size / 1e9:,.1f} GB, and this computer has {total / 1e9:,.1f} GB of "
             "memory. Thin it, or store it as npy, which is not read whole.",
         )
 

@@ -10,6 +10,8 @@ from sbival.core.types import DrawStructure, Failure, FinishedFits
 from sbival.core.uneven import LENGTH, LOG_WEIGHTS, Sample, is_uneven, sample_at
 from sbival.simulation.fitters import require_same_shapes
 
+_LEAST_KEPT = 0.75
+
 
 def _width(draws: dict[str, np.ndarray]) -> int:
     return next(iter(draws.values())).shape[1]
@@ -47,6 +49,16 @@ class Assembly:
     def unfinished(self) -> np.ndarray:
         """The indices of the simulations that are still to do."""
         return self.start + np.flatnonzero(~self.finished)
+
+    def fair_count(self) -> int:
+        """How many of the first simulations to judge, when there is no time to finish the rest.
+
+        Later ones that happen to be finished are the quick ones, and are left out. But a fit that
+        hangs must not cost all that follow it, so it stays in as unfinished.
+        """
+        gaps = np.append(np.flatnonzero(~self.finished), len(self.finished))
+        enough = gaps - np.arange(len(gaps)) >= _LEAST_KEPT * self.finished.sum()
+        return int(gaps[enough.argmax()])
 
     def add_all(self, stream: Iterable[FinishedFits]) -> None:
         """Copy in those simulations of the stream that lie between `start` and `stop`."""

@@ -22,6 +22,7 @@ from sbival.simulation.plan import Plan
 from sbival.simulation.samplers import call_sampler, inner_function
 from sbival.simulation.schedule import Schedule, choose_schedule
 from sbival.simulation.seeds import Role, key_for, seed_for
+from sbival.simulation.stragglers import Stopwatch
 
 _HOST_BATCH = 32
 
@@ -41,6 +42,12 @@ def batch_groups(index: Int[np.ndarray, " n"], size: int) -> list[np.ndarray]:
     return np.split(np.arange(len(index)), np.flatnonzero(np.diff(index // size)) + 1)
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    """JAX raises it as one type when it launches a program, and as others when it fetches."""
+    signs = ("RESOURCE_EXHAUSTED", "Out of memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 class CompiledFitter:
     """Traces the sampler once and checks its output; compiles it when first needed."""
 
@@ -54,7 +61,8 @@ class CompiledFitter:
 
         def fit(words: jax.Array, index: jax.Array, data: PyTree, thinning: jax.Array) -> PyTree:
             with pointing_to_external("the sampler"):
-                result = call_sampler(sampler, key_for(words, index, Role.SAMPLER), data, thinning)
+                key = key_for(words, index, Role.SAMPLER, plan.generator)
+                result = call_sampler(sampler, key, data, thinning)
             draws, info, self.structure = match_fit(result, data, truth, simulator, sampler)
             return jax.tree.map(jnp.asarray, (draws, info))
 
@@ -63,12 +71,13 @@ class CompiledFitter:
         self.schedule = choose_schedule(
             self.program.jaxpr,
             lambda: self._widened(Schedule(2, 1, (None,))).jaxpr,
-            plan.batch_size,
+            # A timeout is for one fit, and lanes cannot be stopped one by one.
+            plan.batch_size or (1 if plan.fit_timeout else None),
             plan.num_simulations,
         )
         self.first_width = self.schedule.width
         self._batched: Program | None = None
-        self._lock = threading.Lock()
+        self._lock, self.stopwatch = threading.Lock(), Stopwatch()
 
     def _current(self) -> tuple[Program, Schedule]:
         with self._lock:
@@ -105,12 +114,13 @@ class CompiledFitter:
     def __call__(self, index: Int[np.ndarray, " n"], data: PyTree, thinning: int) -> Fitted:
         program, schedule = self._current()
         try:
-            parts = [
-                self._fit_batch(program, schedule.batch, index, data, rows, np.int32(thinning))
-                for rows in batch_groups(index, schedule.batch)
-            ]
-        except jax.errors.JaxRuntimeError as error:
-            if not any(sign in str(error) for sign in ("RESOURCE_EXHAUSTED", "Out of memory")):
+            program.compile()
+            parts, steps = [], np.int32(thinning)
+            for rows in batch_groups(index, schedule.batch):
+                with self.stopwatch.timing(index[rows]):
+                    parts.append(self._fit_batch(program, schedule.batch, index, data, rows, steps))
+        except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+            if not _is_out_of_memory(error):
                 raise
             if schedule.width == 1:
                 raise MemoryError(
@@ -157,13 +167,14 @@ class HostFitter:
         self._truth, function = shapes[0], inner_function(plan.sampler)
         self._batched = isinstance(function, External) and function.batched
         self.first_width = (plan.batch_size or _HOST_BATCH) if self._batched else 1
-        self.schedule = Schedule(self.first_width, 1, (None,))
+        self.schedule, self.stopwatch = Schedule(self.first_width, 1, (None,)), Stopwatch()
 
     def fit(self, index: np.ndarray, data: PyTree, thinning: int) -> Fit:
         """One call of the sampler, which gets its own copy of the data."""
         seed = seed_for(self._words, int(index[0]), Role.SAMPLER)
         own = jax.tree.map(np.array, data if self._batched else take_rows(data, 0))
-        return call_sampler(self._sampler, seed, own, thinning)
+        with self.stopwatch.timing(index):
+            return call_sampler(self._sampler, seed, own, thinning)
 
     def _split(self, fit: Fit, count: int) -> list[Fit]:
         fit = jax.tree.map(

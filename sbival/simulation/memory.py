@@ -1,8 +1,7 @@
 """Refusing a run that would not fit in memory, before it starts."""
 
-import psutil
-
 from sbival.core.columns import size_in_bytes
+from sbival.core.environment import memory
 from sbival.core.types import FinishedFits
 
 _SUMMARY_BYTES = (300, 30)
@@ -12,7 +11,7 @@ _SUMMARY_BYTES = (300, 30)
 def require_memory(simulations: int, kept: int, row: dict[str, int]) -> None:
     """Raise MemoryError unless `kept` simulations' arrays fit. `row` has the bytes of one."""
     summaries = simulations * (_SUMMARY_BYTES[0] + _SUMMARY_BYTES[1] * row["truth"])
-    needed, free = summaries + kept * sum(row.values()), psutil.virtual_memory().available
+    needed, free = summaries + kept * sum(row.values()), memory().available
     if needed <= free:
         return
     remedy = "Lower num_simulations."

@@ -25,6 +25,7 @@ from sbival.simulation.plan import Plan
 from sbival.simulation.schedule import Schedule
 from sbival.simulation.seeds import Role, seed_for
 from sbival.simulation.source import FAILURES_BEFORE_STOPPING
+from sbival.simulation.stragglers import Stopwatch
 
 Leaves = dict[str, np.ndarray]
 
@@ -38,12 +39,13 @@ class NetworkFitter:
     def __init__(self, plan: Plan, network: Network) -> None:
         self._network, self._words = network, plan.words
         self.first_width = plan.batch_size or network.batch_size
-        self.schedule = Schedule(self.first_width, 1, (None,))
+        self.schedule, self.stopwatch = Schedule(self.first_width, 1, (None,)), Stopwatch()
 
     def fit(self, index: np.ndarray, data: PyTree, thinning: int) -> Fit:
         """One call of the network, which gets its own copy of the data."""
         seed = seed_for(self._words, int(index[0]), Role.SAMPLER)
-        return self._network.fit(seed, jax.tree.map(np.array, data))
+        with self.stopwatch.timing(index):
+            return self._network.fit(seed, jax.tree.map(np.array, data))
 
     def __call__(self, index: Int[np.ndarray, " n"], data: PyTree, truth: PyTree) -> Fitted:
         done: list[Fitted] = []

@@ -1,5 +1,7 @@
 """Choosing a Markov chain's thinning from a few extra simulations."""
 
+from time import monotonic
+
 import numpy as np
 
 from sbival.core.columns import take_rows
@@ -14,12 +16,12 @@ _FAR_PAST_THE_CAP = 2
 
 
 def choose_thinning(
-    sampler: MarkovChain, fit: FitStream, num_fits: int
+    sampler: MarkovChain, fit: FitStream, num_fits: int, deadline: float
 ) -> tuple[int, str, DrawStructure | None]:
     """Return the thinning, a note on how it was chosen, and the structure of the pilot's draws.
 
     A short chain cannot show slow drift, so each choice is tried in turn, until the kept draws
-    look independent.
+    look independent or the `deadline` has passed.
     """
     thinning, wanted = 1, 0
     layout: chains.Layout | None = None
@@ -60,6 +62,9 @@ def choose_thinning(
             thinning = sampler.max_thinning
             break
         thinning = min(wanted, sampler.max_thinning)
+        if monotonic() > deadline:
+            note = f"A pilot chose to thin by {thinning}, and had no time to try that choice."
+            return thinning, note, structure
     # Correlation too slight to be sure of is still worth thinning away.
     thinning = min(round(thinning * time**2), sampler.max_thinning)
     note = f"A pilot of {len(measured)} fits chose to thin by {thinning}."

@@ -1,6 +1,8 @@
 """The arguments of a run, checked."""
 
 import dataclasses
+import math
+import time
 
 import jax
 import numpy as np
@@ -11,7 +13,9 @@ from sbival.core.contexts import JaxContext
 from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.types import PyTree, Seed
 from sbival.simulation.drawing import num_truths
+from sbival.simulation.samplers import generator_for
 from sbival.simulation.screening import Rule
+from sbival.simulation.seeds import DEFAULT_GENERATOR
 from sbival.simulation.stored import StoredSimulations
 
 
@@ -33,6 +37,10 @@ class Plan:
         shapes: Those of the truth and the data, if another process has found them already.
         embed_constants: Compile closed-over arrays into the programs. That rounds as a checkpoint
             of format version 1 did, whose chains depend on every last bit.
+        generator: The kind of key that sbival's own NUTS gets.
+        time_limit: The seconds that the run may take, and `deadline` when they end, by the
+            monotonic clock.
+        fit_timeout: The seconds that one fit may take.
     """
 
     simulator: Simulator
@@ -44,6 +52,10 @@ class Plan:
     context: JaxContext
     shapes: PyTree = None
     embed_constants: bool = False
+    generator: str = DEFAULT_GENERATOR
+    time_limit: float | None = None
+    deadline: float = math.inf
+    fit_timeout: float | None = None
 
 
 def checked_plan(
@@ -54,6 +66,8 @@ def checked_plan(
     num_simulations: int,
     batch_size: int | None,
     reject: Rule | None,
+    time_limit: float | None = None,
+    fit_timeout: float | None = None,
 ) -> Plan:
     """A plan from the user's arguments, or an error about them."""
     if not isinstance(simulator, Simulator):
@@ -77,6 +91,11 @@ def checked_plan(
     if isinstance(simulator, StoredSimulations):
         total = len(simulator) if num_simulations is DEFAULT_SIMULATIONS else total
         _require_fair_part(simulator, total)
+        if time_limit is not None and simulator.look_sorted:
+            raise ValueError(
+                "The stored simulations look sorted or repeated, so those done within time_limit "
+                "would be no sample from the prior. Shuffle them, or leave out time_limit."
+            )
     if (count := num_truths(simulator)) is not None and total > count:
         raise ValueError(
             f"num_simulations is {total}, but the posterior gave {count} independent "
@@ -85,7 +104,15 @@ def checked_plan(
     width = None if batch_size is None else inputs.whole_number("batch_size", batch_size)
     words = inputs.seed_words(seed)
     with jax.enable_x64(details_of(simulator).x64 or jax.enable_x64.value):
-        return Plan(simulator, sampler, words, reject, width, total, JaxContext.current())
+        plan = Plan(simulator, sampler, words, reject, width, total, JaxContext.current())
+    return dataclasses.replace(
+        plan,
+        generator=generator_for(sampler),
+        time_limit=time_limit,
+        deadline=time.monotonic()
+        + (math.inf if time_limit is None else inputs.seconds("time_limit", time_limit)),
+        fit_timeout=None if fit_timeout is None else inputs.seconds("fit_timeout", fit_timeout),
+    )
 
 
 def _require_fair_part(stored: StoredSimulations, total: int) -> None:

@@ -1,6 +1,7 @@
 """From assembled arrays to a `Run`: the user's structures, the settings and the notes."""
 
 import dataclasses
+import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from sbival.simulation.equalising import Equalising, equalise
 from sbival.simulation.job import Job
 from sbival.simulation.networks import Network
 from sbival.simulation.samplers import MarkovChain, sampler_settings
+from sbival.simulation.seeds import DEFAULT_GENERATOR
 from sbival.simulation.stored import StoredSource
 from sbival.simulation.structure import structure_of
 from sbival.stats import chains
@@ -45,7 +47,10 @@ def make_run(
             {name: np.zeros((count, *leaf.shape), leaf.dtype) for name, leaf in named.items()}
             for named in (named_leaves(truth_shapes), data_leaves)
         )
-    unfinished = Failure("unfinished", "the run was interrupted")
+    is_late = time.monotonic() > job.plan.deadline
+    unfinished = Failure(
+        "unfinished", "the time limit came first" if is_late else "the run was interrupted"
+    )
     failures = {i: why for i, why in assembly.failures.items() if i < count}
     failures |= {int(i): unfinished for i in np.flatnonzero(~assembly.finished[:count])}
     num_chains, settings = job.expected_structure.num_chains, _settings(job)
@@ -83,6 +88,16 @@ def make_run(
         notes=(*notes, *_late_notes(job, info, damaged)),
     )
     return run, plan
+
+
+def time_limit_note(job: Job, count: int) -> tuple[str, ...]:
+    """The note for a run that the time limit has ended after `count` simulations, if it has."""
+    if job.plan.time_limit is None or count == job.plan.num_simulations:
+        return ()
+    return (
+        f"The time limit of {job.plan.time_limit:g} s ended the run after {count:,} of "
+        f"{job.plan.num_simulations:,} simulations.",
+    )
 
 
 def judged_shapes(job: Job) -> tuple[PyTree, PyTree]:
@@ -133,6 +148,7 @@ def _settings(job: Job) -> dict[str, Any]:
         "num_simulations": plan.num_simulations,
         "sampler": sampler,
         "reject_rule": plan.reject is not None,
+        **({} if plan.generator == DEFAULT_GENERATOR else {"generator": plan.generator}),
         "x64": plan.context.x64,
         "backend": jax.default_backend(),
         "batch_size": schedule.width,

@@ -32,10 +32,23 @@ class ShippedJob:
     tuned: bool
     digests: tuple[str | None, ...]
 
-    def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> FinishedFits:
+    def _job(self) -> Job:
         with _unpacking:
-            job = _unpacked(self)
-        return job.simulate_and_fit(index, thinning)
+            return _unpacked(self)
+
+    def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> FinishedFits:
+        return self._job().simulate_and_fit(index, thinning)
+
+    def simulate(self, index: Int[np.ndarray, " n"]) -> FinishedFits:
+        """Do these simulations without fitting them."""
+        return self._job().simulate(index)
+
+    def compile(self) -> None:
+        """Unpack and compile now, so that the first fit takes no longer than others."""
+        (job := self._job()).compile()
+        if job.source.program is not None:
+            with job.plan.context.entered():
+                job.source.program.compile()
 
 
 def ship(job: Job) -> ShippedJob:

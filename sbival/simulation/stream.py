@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 
@@ -21,10 +23,13 @@ from sbival.simulation.runs import make_run
 from sbival.simulation.samplers import MarkovChain, sampler_settings
 from sbival.simulation.seeds import FIRST_PILOT
 from sbival.simulation.source import FAILURES_BEFORE_STOPPING
-from sbival.simulation.workers import FitStream, Workers
+from sbival.simulation.stragglers import naming_stragglers
+from sbival.simulation.workers import FitStream, TimeUp, Workers
 
 _PILOT_FITS = 16
 _EXTERNAL_PILOT_FITS = 4
+_PILOT_SHARE = 0.25
+"""Of a time limit, after which the pilot tries no further thinning."""
 _TIMED_TASKS = 3
 
 
@@ -42,13 +47,15 @@ def run_in_parts(
 
     `kept` is the most simulations whose draws the caller holds at one time. `meanwhile` is called
     while the sampler compiles. Ctrl-C raises `Interrupted`, with the present span's finished fits.
+    At the time limit, the last run is cut short.
     """
     _check_feasible(job, kept)
-    assembly = Assembly(0, 0)
+    assembly = Assembly(0, 1)
     with (
         contextlib.closing(Workers(job, executor, meanwhile)) as workers,
         contextlib.closing(Bar(job.plan.num_simulations, progress)) as bar,
         checkpoint or contextlib.nullcontext(),
+        naming_stragglers(job.fitter.stopwatch, bar.say),
     ):
         damaged = checkpoint.unused if checkpoint else []
         try:
@@ -74,6 +81,11 @@ def run_in_parts(
                 run, equalising = make_run(job, assembly, stop - start, damaged)
                 job = dataclasses.replace(job, equalising=equalising)
                 yield run
+        except TimeUp:
+            job = dataclasses.replace(job, structure=assembly.structure or job.structure)
+            # With nothing finished, one unfinished simulation makes the verdict inconclusive.
+            if count := assembly.fair_count() or int(assembly.start == 0):
+                yield make_run(job, assembly, count, damaged)[0]
         except KeyboardInterrupt:
             job = dataclasses.replace(job, structure=assembly.structure or job.structure)
             finished = np.flatnonzero(assembly.finished)
@@ -101,7 +113,8 @@ class _Teller:
         left = job.plan.num_simulations - self._bar.done
         if not self._told and parallel and left and timings.count() >= enough:
             self._told, seconds = True, timings.at(job.thinning, sampler_settings(job.plan.sampler))
-            self._bar.forecast(left, left * seconds / parallel)
+            if time.monotonic() + left * seconds / parallel < job.plan.deadline:
+                self._bar.forecast(left, left * seconds / parallel)
 
 
 def prepare(
@@ -118,6 +131,7 @@ def prepare(
         sampler,
         lambda index, thinning: _after_first_success(fit(index, thinning), job, kept),
         _EXTERNAL_PILOT_FITS if job.fitter.program is None else _PILOT_FITS,
+        time.monotonic() + _PILOT_SHARE * (job.plan.time_limit or math.inf),
     )
     return dataclasses.replace(
         job, thinning=thinning, structure=structure, notes=(*job.notes, note)

@@ -1,16 +1,23 @@
 """Handing out simulations as threads or workers come free."""
 
+import collections
 import concurrent.futures as futures
+import math
 import time
+import uuid
 from collections.abc import Callable, Iterator
 
+import jax
+import joblib
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.types import FinishedFits
+from sbival.core.types import Failure, FinishedFits
 from sbival.simulation.forecast import Timings
 from sbival.simulation.job import Job
+from sbival.simulation.processes import Lost, Processes
 from sbival.simulation.shipping import ship
+from sbival.simulation.threads import DaemonThreads, InThisThread
 
 FitStream = Callable[[np.ndarray, int], Iterator[FinishedFits]]
 """fit(indices, thinning) yields those simulations as they finish."""
@@ -22,22 +29,24 @@ _BYTES_IN_FLIGHT = 256 * 2**20
 _POLL_SECONDS = 0.2
 
 
-class _InThisThread(futures.Executor):
-    """Runs each task at once in the calling thread, so that Ctrl-C reaches external code."""
-
-    def submit(self, function: Callable, /, *args: object, **kwargs: object) -> futures.Future:
-        future: futures.Future = futures.Future()
-        future.set_result(function(*args, **kwargs))
-        return future
+class TimeUp(Exception):
+    """The run's time limit has passed."""
 
 
-def _timed(work: Work, index: np.ndarray, thinning: int) -> tuple[FinishedFits, float]:
+def _timed(work: Work, index: np.ndarray, thinning: int, _: str) -> tuple[FinishedFits, float]:
+    """The last argument is unique, as Dask gives an earlier call's result for equal arguments."""
     start = time.perf_counter()
     return work(index, thinning), time.perf_counter() - start
 
 
+def _why_lost(error: BaseException | None) -> str | None:
+    if type(error).__name__ == "KilledWorker":  # Dask has tried it on several workers.
+        return "each Dask worker that tried it died"
+    return str(error) if isinstance(error, Lost) else None
+
+
 class Workers:
-    """Runs a job on the user's executor, or on every core.
+    """Runs a job on the user's executor, in processes if its fits have a timeout, or in threads.
 
     `meanwhile` is called once, in this thread, while our own threads compile the sampler.
     `parallel` is how many tasks run at once, or None if only the user's executor knows.
@@ -46,59 +55,101 @@ class Workers:
     def __init__(
         self, job: Job, executor: futures.Executor | None, meanwhile: Callable[[], None]
     ) -> None:
-        self._job, self._own = job, executor is None
-        self._meanwhile = meanwhile if self._own and not job.is_external else None
-        self.timings, self.parallel = Timings(), 1 if executor is None else None
+        self._job, self._own, self._deadline = job, executor is None, job.plan.deadline
+        self._meanwhile: Callable[[], None] | None = None
+        self._processes: Processes | None = None
         self._work: Work = job.simulate_and_fit
-        self._seconds = _LOCAL_TASK_SECONDS
+        self.timings = Timings()
+        self.parallel: int | None = None
+        # Tasks of external code stay single, so that Ctrl-C or a crash loses no finished fit.
+        self._seconds = 0.0
         if executor is not None:
             self._work = shipped = ship(job)
             self._seconds = _REMOTE_TASK_SECONDS
             self._window = min(_MOST_IN_FLIGHT, max(16, _BYTES_IN_FLIGHT // len(shipped.plan)))
+        elif job.plan.fit_timeout is not None:
+            self.parallel = joblib.cpu_count() if jax.default_backend() == "cpu" else 1
+            self._work = self._processes = Processes(ship(job), self.parallel, job.plan.fit_timeout)
+            executor, self._window = DaemonThreads(self.parallel), 2 * self.parallel
         elif job.is_external:
-            # Tasks stay single, so that Ctrl-C loses no finished fit.
-            executor, self._window, self._seconds = _InThisThread(), 1, 0.0
+            # With a time limit, this thread must stay free to leave a fit that hangs.
+            executor = InThisThread() if math.isinf(self._deadline) else DaemonThreads(1)
+            self.parallel = self._window = 1
         else:
-            threads = job.fitter.schedule.threads
-            self.parallel = threads
-            executor, self._window = futures.ThreadPoolExecutor(threads, "sbival"), 2 * threads
+            self.parallel, self._seconds = job.fitter.schedule.threads, _LOCAL_TASK_SECONDS
+            executor, self._window = DaemonThreads(self.parallel), 2 * self.parallel
+            self._meanwhile = meanwhile
         self._executor = executor
 
     def fit(self, index: Int[np.ndarray, " n"], thinning: int) -> Iterator[FinishedFits]:
-        """Do these simulations, and yield them in the order that they finish.
+        """Do these simulations, and yield them in the order that they finish. Raises `TimeUp`.
 
         Tasks grow until their overhead is slight, and always hold whole batches, so no result
         depends on the timing.
         """
         batch = self._job.fitter.schedule.batch
         done, batches = 0, 1
-        running: set[futures.Future] = set()
+        running: dict[futures.Future, np.ndarray] = {}
+        again: collections.deque[np.ndarray] = collections.deque()
         try:
-            if len(index) and (meanwhile := self._meanwhile):
-                self._meanwhile = None
-                self._executor.submit(self._job.compile)
-                self._job.source(index[:1])
-                meanwhile()
-            while done < len(index) or running:
-                while done < len(index) and len(running) < self._window:
-                    fair = (len(index) - done) // (batch * self._window)
-                    end = (index[done] // batch + max(1, min(batches, fair))) * batch
-                    task = index[done : index.searchsorted(end)]
-                    running.add(self._executor.submit(_timed, self._work, task, thinning))
-                    done += len(task)
-                finished, running = futures.wait(running, _POLL_SECONDS, futures.FIRST_COMPLETED)
-                for future in finished:
-                    fits, seconds = future.result()
-                    if len(fits.fitted):
-                        self.timings.add(thinning, seconds / max(batch, len(fits.indices)))
-                        enough = len(fits.indices) / batch * self._seconds / max(seconds, 1e-6)
-                        batches = max(1, int(min(2 * batches, enough)))
-                    yield fits
+            if len(index):
+                self._start(index[:1])
+            while done < len(index) or running or again:
+                if (left := self._deadline - time.monotonic()) <= 0:
+                    raise TimeUp
+                while (again or done < len(index)) and len(running) < self._window:
+                    if again:
+                        task = again.popleft()
+                    else:
+                        fair = (len(index) - done) // (batch * self._window)
+                        end = (index[done] // batch + max(1, min(batches, fair))) * batch
+                        task = index[done : index.searchsorted(end)]
+                        done += len(task)
+                    call = _timed, self._work, task, thinning, uuid.uuid4().hex
+                    running[self._executor.submit(*call)] = task
+                for future in futures.wait(
+                    running, min(left, _POLL_SECONDS), futures.FIRST_COMPLETED
+                ).done:
+                    task = running.pop(future)
+                    if (reason := _why_lost(future.exception())) and len(task) > 1:
+                        again.extend(task[:, None])  # Find which simulation it was.
+                    elif reason:
+                        yield self._failed(task, reason)
+                    else:
+                        fits, seconds = future.result()
+                        if len(fits.fitted):
+                            self.timings.add(thinning, seconds / max(batch, len(task)))
+                            enough = len(task) / batch * self._seconds / max(seconds, 1e-6)
+                            batches = max(1, int(min(2 * batches, enough)))
+                        yield fits
         finally:
             for future in running:
                 future.cancel()
 
+    def _start(self, first: Int[np.ndarray, "1"]) -> None:
+        """Compile the sampler, the simulator and the diagnostics side by side."""
+        if meanwhile := self._meanwhile:
+            self._meanwhile = None
+            self._executor.submit(self._job.compile)
+            self._job.source(first)
+            meanwhile()
+
+    def _failed(self, index: Int[np.ndarray, "1"], reason: str) -> FinishedFits:
+        """A lost simulation, with its truth and data if those can be had safely."""
+        failure, none = Failure("sampler", reason), index[:0]
+        fits = FinishedFits(index, none, {}, {}, none, {}, {}, none, {})
+        if self._job.source.program is not None:
+            fits = self._job.simulate(index)
+        elif self._processes is not None:
+            try:
+                fits = self._processes.simulate(index)
+            except Lost:
+                failure = Failure("simulator", reason)
+        return fits._replace(failures={int(index[0]): failure})
+
     def close(self) -> None:
-        """Stop our own threads, without waiting for the fits that they are in."""
+        """Stop our own processes and threads, without waiting for the fits that they are in."""
+        if self._processes is not None:
+            self._processes.close()
         if self._own:
             self._executor.shutdown(wait=False, cancel_futures=True)

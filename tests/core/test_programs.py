@@ -1,6 +1,7 @@
 """No cache takes two functions for the same when a value that they close over differs."""
 
 import functools
+import gc
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -170,3 +171,23 @@ def test_a_worker_sees_the_present_globals_of_an_imported_function(tmp_path, mon
         sys.modules["trained_weights"].shift = 1.0
         with pytest.raises(RuntimeError, match="A worker traced another"):
             validate(module.through_a_module)
+
+
+@pytest.mark.slow
+@pytest.mark.both_jax
+def test_many_runs_with_new_weights_keep_no_more_objects_and_compile_nothing():
+    def objects_after(calls):
+        for call in range(calls):
+            weights = np.full(1000, 0.5 + 1e-6 * call, np.float32)
+
+            def fit(key, y, weights=weights):
+                return y * jnp.mean(weights) + helpers.SD * jax.random.normal(key, (99, 2))
+
+            sbival.validate(helpers.simulator(), fit, num_simulations=32)
+        gc.collect()
+        return len(gc.get_objects())
+
+    settled = objects_after(128)
+    with helpers.compilations() as compiled:
+        assert objects_after(128) < settled + 128 * 500  # A kept trace adds about 2,000.
+    assert not compiled

@@ -67,3 +67,33 @@ def test_numpyro_with_its_pilot_on_a_process_pool():
     model = sbival.from_numpyro(demo.non_centred, demo.SIGMA, y=demo.EFFECTS)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_same_as_local(model, model.nuts(num_warmup=100), pool, num_simulations=40)
+
+
+def test_dask_does_not_reuse_the_fits_of_a_sampler_that_ignores_its_seed(client, tmp_path):
+    unseeded = sbival.external(lambda _, y: np.random.default_rng().normal(y / 2, SD, (9, 2)))
+    options = {"checkpoint": tmp_path, "executor": client.get_executor()}
+    first = sbival.simulate(simulator(), unseeded, num_simulations=5, **options)
+    resumed = sbival.simulate(simulator(), unseeded, num_simulations=8, **options)
+    assert_same(resumed.draws[:5], first.draws)
+    assert "ignores its seed" in " ".join(resumed.notes)
+
+
+@pytest.mark.slow
+def test_a_fit_that_kills_every_dask_worker_fails_alone():
+    data = sbival.simulate(simulator(), sampler(), num_simulations=6).data
+
+    @sbival.external
+    def fatal(seed, y):
+        if (y == data[5]).all():
+            time.sleep(2)  # Dask blames every task that the worker holds, so the others end first.
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.random.default_rng(seed).normal(y / 2, SD, (9, 2))
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 6}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        Client(n_workers=1, **options) as own,
+    ):
+        run = sbival.simulate(simulator(), fatal, num_simulations=6, executor=own.get_executor())
+    assert list(run.failures) == [5]
+    assert "Dask worker" in run.failures[5].message

@@ -162,7 +162,9 @@ class PyMCModel(Simulator):
             return Fit(draws, info, num_chains=lengths.num_chains)
 
         settings = {"kernel": "NUTS"} | scalar_options(options) | lengths.settings
-        sampler = SiteSampler(fit, settings, self._structure, notes=(_THROUGH_JAX,))
+        sampler = SiteSampler(
+            fit, settings, self._structure, notes=(_THROUGH_JAX,), takes_any_key=True
+        )
         return lengths.sampler(sampler, max_thinning)
 
     def sample(

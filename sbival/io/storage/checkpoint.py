@@ -3,6 +3,7 @@
 import contextlib
 import pathlib
 import re
+import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -45,6 +46,8 @@ class Checkpoint:
         self._waiting: list[FinishedFits] = []
         self._waiting_bytes, self._flushed = 0, 0.0
         self._shapes: Any = None
+        self._writing = threading.RLock()
+        self._timer: threading.Timer | None = None
 
     def __enter__(self) -> Self:
         if self.path.is_file():
@@ -67,18 +70,17 @@ class Checkpoint:
     def __exit__(self, *_: object) -> None:
         try:
             # An error is on its way already if anything is left; a full disk must not hide it.
-            with contextlib.suppress(OSError):
-                self.flush()
+            self._flush_quietly()
         finally:
             self._lock.release()
 
-    def is_of_version_1(self) -> bool:
-        """Whether the directory has a readable manifest of format version 1. It takes no lock."""
+    def peek(self) -> dict[str, Any]:
+        """The directory's manifest, or an empty one if none is readable. It takes no lock."""
         file = self.path / _MANIFEST
         try:
-            return archive.unstamped("checkpoint", file.read_bytes(), file)["format_version"] == 1
+            return archive.unstamped("checkpoint", file.read_bytes(), file)
         except (OSError, ValueError, KeyError, TypeError):  # Opening it says what is wrong.
-            return False
+            return {}
 
     def _scan(self) -> None:
         for file in sorted(self.path.iterdir()):
@@ -134,18 +136,35 @@ class Checkpoint:
 
     def add(self, piece: FinishedFits) -> None:
         """Store a piece. Those of one shape that come in quick succession share a file."""
-        if len(piece.fitted):
-            shapes = jax.tree.map(lambda leaf: leaf.shape[1:], (piece.draws, piece.info))
-            if shapes != self._shapes:
+        with self._writing:
+            if len(piece.fitted):
+                shapes = jax.tree.map(lambda leaf: leaf.shape[1:], (piece.draws, piece.info))
+                if shapes != self._shapes:
+                    self.flush()
+                self._shapes = shapes
+            self._waiting.append(piece)
+            self._waiting_bytes += size_in_bytes((piece.data, piece.draws))
+            is_due = time.monotonic() - self._flushed > _FLUSH_SECONDS
+            if is_due or self._waiting_bytes > _FLUSH_BYTES:
                 self.flush()
-            self._shapes = shapes
-        self._waiting.append(piece)
-        self._waiting_bytes += size_in_bytes((piece.data, piece.draws))
-        if time.monotonic() - self._flushed > _FLUSH_SECONDS or self._waiting_bytes > _FLUSH_BYTES:
+            elif self._timer is None:  # The next fit may never end.
+                self._timer = threading.Timer(2 * _FLUSH_SECONDS, self._flush_quietly)
+                self._timer.start()
+
+    def _flush_quietly(self) -> None:
+        """What cannot be written stays waiting, and the next `add` raises the error."""
+        with contextlib.suppress(OSError):
             self.flush()
 
     def flush(self) -> None:
         """Write what is waiting."""
+        with self._writing:
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
         if not (waiting := self._waiting):
             return
         arrays = {

@@ -1,0 +1,100 @@
+"""Fits in processes of their own, where one that hangs or crashes can be stopped alone."""
+
+import concurrent.futures as futures
+import dataclasses
+import math
+import os
+import queue
+import re
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import loky
+import numpy as np
+from jaxtyping import Int
+
+from sbival.core.types import FinishedFits
+from sbival.simulation.shipping import ShippedJob
+
+_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Lost(Exception):
+    """A task gave no result. The message says why."""
+
+
+def _leave_ctrl_c_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+class Processes:
+    """Up to `count` of loky's pools, each of one process, so that a death has one culprit.
+
+    Any number of threads may call it. The time to start a process and compile does not count.
+    """
+
+    def __init__(self, job: ShippedJob, count: int, timeout: float) -> None:
+        self._job, self._timeout = job, timeout
+        self._known = dataclasses.replace(job, plan=b"")  # A process keeps the job by its token.
+        self._idle = queue.LifoQueue[Any]()
+        for _ in range(count):
+            self._idle.put(None)
+        self._pools: set[Any] = set()
+        self._lock, self._closed = threading.Lock(), False
+        defaults = dict.fromkeys(_ONE_THREAD, "1") | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        if cache := jax.config.values["jax_compilation_cache_dir"]:
+            defaults["JAX_COMPILATION_CACHE_DIR"] = cache
+        self._environment = {name: os.environ.get(name, own) for name, own in defaults.items()}
+
+    def _started(self) -> Any:
+        with self._lock:
+            if self._closed:
+                raise futures.CancelledError
+            pool = loky.ProcessPoolExecutor(
+                1, initializer=_leave_ctrl_c_to_the_parent, env=self._environment
+            )
+            self._pools.add(pool)
+            ready = pool.submit(self._job.compile)
+        ready.result()
+        return pool
+
+    def _call(self, function: Callable[..., FinishedFits], *args: Any) -> FinishedFits:
+        pool = self._idle.get()
+        try:
+            pool = pool or self._started()
+            future = pool.submit(function, *args)
+            if not futures.wait(
+                [future], None if math.isinf(self._timeout) else self._timeout
+            ).done:
+                reason = f"it was stopped after fit_timeout = {self._timeout:g} s"
+            elif isinstance(error := future.exception(), loky.BrokenProcessPool):
+                codes = re.search(r"exit codes of the workers are \{(.+?)\}", str(error))
+                reason = f"its process died, with {codes[1]}" if codes else "its process died"
+            elif isinstance(error, SystemExit):
+                reason = f"it called sys.exit({error.code})"
+            else:
+                return future.result()
+            pool.shutdown(kill_workers=True)
+            self._pools.discard(pool)
+            pool = None
+            raise Lost(reason)
+        finally:
+            self._idle.put(pool)
+
+    def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> FinishedFits:
+        """Simulate and fit, or raise `Lost`."""
+        return self._call(self._known, index, thinning)
+
+    def simulate(self, index: Int[np.ndarray, " n"]) -> FinishedFits:
+        """Simulate without fitting, or raise `Lost`."""
+        return self._call(self._known.simulate, index)
+
+    def close(self) -> None:
+        """Stop all processes, with any that their fits have started."""
+        with self._lock:
+            self._closed = True
+            for pool in list(self._pools):
+                pool.shutdown(kill_workers=True)
