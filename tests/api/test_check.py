@@ -163,7 +163,7 @@ DRAWS, TRUTH, Y = helpers.arrays(0, total=10)
         (({"a": DRAWS}, {"b": TRUTH}), {}, r"\[a\].*\[b\]"),
         (({"a": DRAWS}, TRUTH), {}, "one array"),
         (({"a": DRAWS, "b": DRAWS[:, :5]}, {"a": TRUTH, "b": TRUTH}), {}, "same N and S"),
-        (([[1, 2], [3]], [1, 2]), {}, "ragged"),
+        ((DRAWS, [[1, 2], [3]]), {}, "ragged"),
         ((DRAWS.astype(str), TRUTH), {}, "real numbers"),
         ((DRAWS,), {}, "true parameters"),
         ((DRAWS, TRUTH), {"data": Y[:4]}, "10 simulations"),

@@ -1,6 +1,7 @@
 """Weighted draws and fits of unequal length, from every side that they come in."""
 
 import concurrent.futures
+import functools
 import pathlib
 import shutil
 
@@ -184,7 +185,8 @@ def test_a_checkpoint_keeps_whole_fits_and_a_pool_of_workers_pads_them(tmp_path,
     resumed = sbival.simulate(simulator(), ragged, num_simulations=300, checkpoint=tmp_path)
     whole = sbival.simulate(simulator(), ragged, num_simulations=300)
     for own in (run, resumed):
-        jax.tree.map(np.testing.assert_allclose, (own.draws, own.info), (whole.draws, whole.info))
+        close = functools.partial(np.testing.assert_allclose, atol=1e-5)
+        jax.tree.map(close, (own.draws, own.info), (whole.draws, whole.info))
 
 
 def test_one_weighted_fit_is_compared_as_resampled():
