@@ -197,6 +197,19 @@ def test_the_width_on_an_accelerator_follows_its_memory():
     assert width(80, total=100) == 128
 
 
+@pytest.mark.parametrize("error", [ValueError("RESOURCE_EXHAUSTED: 8 GiB"), MemoryError()])
+def test_the_width_shrinks_when_memory_runs_out_only_as_results_are_fetched(error, monkeypatch):
+    def fetch(results, fetch=jax.device_get):
+        if any(x.ndim == 3 and len(x) > 16 for x in jax.tree.leaves(results)):
+            raise error
+        return fetch(results)
+
+    monkeypatch.setattr(jax, "device_get", fetch)
+    run = sbival.simulate(simulator(), sampler(), num_simulations=100, batch_size=64)
+    assert "fell from 64 to 16" in run.notes[-1]
+    assert not run.failures
+
+
 def test_the_width_shrinks_when_memory_runs_out():
     def limited(y):
         if len(y) > 16:

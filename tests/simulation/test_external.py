@@ -143,7 +143,8 @@ def test_a_batched_sampler_loses_only_the_data_set_that_raises():
 
 def test_varying_shapes_are_refused():
     with pytest.raises(ValueError, match="only in their number of draws"):
-        sbival.simulate(simulator(), sbival.external(lambda s, y: np.zeros((9, 1 + s % 5))))
+        fit = sbival.external(lambda s, y: sbival.Fit(np.zeros((9, 2)), {"a": np.zeros(1 + s % 5)}))
+        sbival.simulate(simulator(), fit)
     ragged = sbival.Simulator(numpy_prior, sbival.external(lambda s, t: np.zeros(1 + s % 5)))
     with pytest.raises(ValueError, match="Shapes must not vary"):
         sbival.simulate(ragged, lambda *_: np.zeros((9, 2)))

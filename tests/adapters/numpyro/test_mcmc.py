@@ -1,3 +1,5 @@
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from scipy import special
 
 import sbival
 from benchmarks import gallery, models
+from sbival.simulation import seeds
 from tests.helpers import SD, assert_normal, assert_surely_rejected, firmly
 
 UNIT = dist.Normal(0, 1)
@@ -40,6 +43,29 @@ def test_the_draws_are_those_of_mcmc_run(num_chains):
     mcmc.run(jax.random.key(1), y)
     for name, theirs in mcmc.get_samples().items():
         np.testing.assert_allclose(ours.draws[name], theirs, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not seeds.has_generator(seeds.FAST_GENERATOR), reason="this JAX has no Philox")
+def test_a_checkpoint_resumes_with_the_generator_that_began_it(tmp_path, monkeypatch):
+    model = sbival.from_numpyro(normal_mean, np.zeros(3))
+
+    def run(total, checkpoint=None):
+        sampler = model.nuts(num_warmup=20, num_draws=9, thinning=1)
+        return sbival.simulate(model, sampler, num_simulations=total, checkpoint=checkpoint)
+
+    with monkeypatch.context() as patched:
+        patched.setattr("sbival.simulation.samplers.FAST_GENERATOR", seeds.DEFAULT_GENERATOR)
+        run(4, tmp_path)
+        threefry = run(8)
+    manifest = json.loads((file := tmp_path / "manifest.json").read_text())
+    assert manifest.pop("generator") == seeds.DEFAULT_GENERATOR  # Earlier formats name none.
+    file.write_text(json.dumps(manifest))
+
+    resumed, philox = run(8, tmp_path), run(8)
+    np.testing.assert_array_equal(resumed.draws["mu"], threefry.draws["mu"])
+    np.testing.assert_array_equal(philox.data["y"], threefry.data["y"])
+    assert not np.allclose(philox.draws["mu"], threefry.draws["mu"])
 
 
 def test_no_plate_and_a_masked_nan_give_the_closed_form():
