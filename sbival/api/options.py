@@ -7,7 +7,6 @@ from typing import Any
 from sbival.io.storage.checkpoint import Checkpoint
 from sbival.simulation.job import Job, trace
 from sbival.simulation.plan import Plan
-from sbival.simulation.seeds import DEFAULT_GENERATOR, has_generator
 
 
 def checked_executor(executor: Any, plan: Plan) -> Executor | None:
@@ -28,11 +27,6 @@ def checked_executor(executor: Any, plan: Plan) -> Executor | None:
 def traced_job(plan: Plan, checkpoint: Checkpoint | None) -> Job:
     """Trace the plan so that it repeats the fits in the checkpoint, if there is one."""
     if checkpoint is not None and (stored := checkpoint.peek()):
-        if not has_generator(generator := stored.get("generator", DEFAULT_GENERATOR)):
-            raise ValueError(
-                f"The checkpoint in {checkpoint.path} was begun with the generator {generator}, "
-                "which this version of JAX lacks. Upgrade JAX, or choose a new directory."
-            )
-        embed = stored["format_version"] == 1
-        plan = dataclasses.replace(plan, embed_constants=embed, generator=generator)
+        unnamed = "embedded" if stored["format_version"] == 1 else "plain"
+        plan = dataclasses.replace(plan, compilation=stored.get("compilation", unnamed))
     return trace(plan)

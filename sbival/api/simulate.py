@@ -153,5 +153,5 @@ def replay(simulator: Simulator, sampler: Sampler, index: int, *, seed: Seed = 0
     if not isinstance(job.fitter, CompiledFitter):
         return Replay(truth, data, job.fitter.fit(indices, simulated.data, thinning))
     with plan.context.entered():
-        key = key_for(plan.words, index, Role.SAMPLER, plan.generator)
+        key = key_for(plan.words, index, Role.SAMPLER)
         return Replay(truth, data, call_sampler(sampler, key, jax.device_put(data), thinning))

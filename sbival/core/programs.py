@@ -12,14 +12,19 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from sbival.core import compat, jaxprs, lapack
 from sbival.core.closures import closed_over
+from sbival.core.threefry import unrolled_threefry
 from sbival.core.types import PyTree
+
+Style = Literal["quick", "plain", "embedded"]
+"""How a program is compiled; each rounds in its own way. "plain" is as `jax.jit` does it, and
+"embedded" also compiles in the arrays that the function closes over."""
 
 TRACING = threading.RLock()
 """Held while tracing, because NumPyro's handler stack is shared by all threads."""
@@ -46,12 +51,9 @@ class Digest(NamedTuple):
 
 
 class Program:
-    """A function traced for the shapes of `args`, and compiled when first called.
+    """A function traced for the shapes of `args`, and compiled when first called."""
 
-    With `embed`, the arrays that it closes over are compiled in, which rounds differently.
-    """
-
-    def __init__(self, function: Callable[..., Any], *args: PyTree, embed: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], *args: PyTree, style: Style = "quick") -> None:
         _forget_old_conversions(function)
         with TRACING, _trace_context(number := next(_trace_numbers)):
             if number % _TRACES_KEPT == 0:
@@ -68,7 +70,7 @@ class Program:
             jax.device_put(np.array(value)) for value in jaxprs.lifted_constants(self._closed)
         ]
         self._context = str(default_device()), repr(jax.config.values)
-        self._embed = embed
+        self._style, self._embed = style, style == "embedded"
         self._executable: Any = None
         self._compiling = threading.Lock()
 
@@ -96,7 +98,7 @@ class Program:
         """Compile now, unless an equal program has been compiled before."""
         with self._compiling:
             if self._executable is None:
-                key = (self._fingerprint, self._embed and self.digest, self._context)
+                key = (self._fingerprint, self._style, self._embed and self.digest, self._context)
                 slot = [] if self._fingerprint is None else _slot_for(key)
                 if not slot:
                     slot.append(self._compiled())
@@ -110,8 +112,10 @@ class Program:
             own = self._constants if self._embed else constants
             return jaxprs.evaluate(closed, iter(own), args)
 
-        jitted = jax.jit(program, keep_unused=True)
-        return jitted.trace(self._constants, self._inputs).lower().compile()
+        traced = jax.jit(program, keep_unused=True).trace(self._constants, self._inputs)
+        if on_cpu and self._style == "quick" and compat.can_compile_quickly():
+            return compat.compiled_quickly(traced, unrolled_threefry)
+        return traced.lower().compile()
 
     def __call__(self, *args: PyTree) -> PyTree:
         """The result, as NumPy arrays."""

@@ -53,7 +53,7 @@ class CompiledFitter:
 
     def __init__(self, plan: Plan, shapes: tuple[PyTree, PyTree]) -> None:
         simulator, sampler, words, (truth, given) = plan.simulator, plan.sampler, plan.words, shapes
-        self._words, self._embed = words, plan.embed_constants
+        self._words, self._style = words, plan.compilation
         self._data = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), given
         )
@@ -61,13 +61,13 @@ class CompiledFitter:
 
         def fit(words: jax.Array, index: jax.Array, data: PyTree, thinning: jax.Array) -> PyTree:
             with pointing_to_external("the sampler"):
-                key = key_for(words, index, Role.SAMPLER, plan.generator)
+                key = key_for(words, index, Role.SAMPLER)
                 result = call_sampler(sampler, key, data, thinning)
             draws, info, self.structure = match_fit(result, data, truth, simulator, sampler)
             return jax.tree.map(jnp.asarray, (draws, info))
 
         number = jax.ShapeDtypeStruct((), np.int32)
-        self.program = Program(fit, words, number, self._data, number, embed=self._embed)
+        self.program = Program(fit, words, number, self._data, number, style=self._style)
         self.schedule = choose_schedule(
             self.program.jaxpr,
             lambda: self._widened(Schedule(2, 1, (None,))).jaxpr,
@@ -109,7 +109,7 @@ class CompiledFitter:
             lambda leaf: jax.ShapeDtypeStruct((schedule.batch, *leaf.shape), leaf.dtype),
             (number, self._data),
         )
-        return Program(fit, self._words, index, data, number, embed=self._embed)
+        return Program(fit, self._words, index, data, number, style=self._style)
 
     def __call__(self, index: Int[np.ndarray, " n"], data: PyTree, thinning: int) -> Fitted:
         program, schedule = self._current()

@@ -55,7 +55,7 @@ def identity_of(job: Job) -> dict[str, Any]:
             "simulator": job.source.program and job.source.program.digest,
             "sampler": job.fitter.program and job.fitter.program.digest,
         },
-        "generator": plan.generator,
+        "compilation": plan.compilation,
         "closures": _closures(job),
         "platform": versions()
         | {

@@ -10,12 +10,11 @@ from jaxtyping import UInt32
 
 from sbival.core import inputs
 from sbival.core.contexts import JaxContext
+from sbival.core.programs import Style
 from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.types import PyTree, Seed
 from sbival.simulation.drawing import num_truths
-from sbival.simulation.samplers import generator_for
 from sbival.simulation.screening import Rule
-from sbival.simulation.seeds import DEFAULT_GENERATOR
 from sbival.simulation.stored import StoredSimulations
 
 
@@ -35,9 +34,8 @@ class Plan:
         words: The seed, as the two words of a JAX key.
         context: The JAX settings of the call.
         shapes: Those of the truth and the data, if another process has found them already.
-        embed_constants: Compile closed-over arrays into the programs. That rounds as a checkpoint
-            of format version 1 did, whose chains depend on every last bit.
-        generator: The kind of key that sbival's own NUTS gets.
+        compilation: A checkpoint resumes with the style that began it, since a chain depends on
+            every last bit.
         time_limit: The seconds that the run may take, and `deadline` when they end, by the
             monotonic clock.
         fit_timeout: The seconds that one fit may take.
@@ -51,8 +49,7 @@ class Plan:
     num_simulations: int
     context: JaxContext
     shapes: PyTree = None
-    embed_constants: bool = False
-    generator: str = DEFAULT_GENERATOR
+    compilation: Style = "quick"
     time_limit: float | None = None
     deadline: float = math.inf
     fit_timeout: float | None = None
@@ -107,7 +104,6 @@ def checked_plan(
         plan = Plan(simulator, sampler, words, reject, width, total, JaxContext.current())
     return dataclasses.replace(
         plan,
-        generator=generator_for(sampler),
         time_limit=time_limit,
         deadline=time.monotonic()
         + (math.inf if time_limit is None else inputs.seconds("time_limit", time_limit)),

@@ -26,7 +26,6 @@ from sbival.simulation.equalising import Equalising, equalise
 from sbival.simulation.job import Job
 from sbival.simulation.networks import Network
 from sbival.simulation.samplers import MarkovChain, sampler_settings
-from sbival.simulation.seeds import DEFAULT_GENERATOR
 from sbival.simulation.stored import StoredSource
 from sbival.simulation.structure import structure_of
 from sbival.stats import chains
@@ -148,7 +147,6 @@ def _settings(job: Job) -> dict[str, Any]:
         "num_simulations": plan.num_simulations,
         "sampler": sampler,
         "reject_rule": plan.reject is not None,
-        **({} if plan.generator == DEFAULT_GENERATOR else {"generator": plan.generator}),
         "x64": plan.context.x64,
         "backend": jax.default_backend(),
         "batch_size": schedule.width,

@@ -6,11 +6,9 @@ from typing import Any
 
 from sbival.core import inputs
 from sbival.core.external import External
-from sbival.core.programs import default_device
 from sbival.core.protocols import Sampler
 from sbival.core.types import Fit, PyTree
 from sbival.simulation.networks import Network
-from sbival.simulation.seeds import DEFAULT_GENERATOR, FAST_GENERATOR, has_generator
 
 _THINNING_WITHOUT_PILOT = 10
 
@@ -76,7 +74,7 @@ class SiteSampler:
     """A sampler of a model's named sites, which may be those of another model than simulated.
 
     `structure(simulator)` returns what the remedies may use, as JSON values. `notes` are sentences
-    for the report. `takes_any_key` says that its key reaches no function of the user's.
+    for the report.
     """
 
     function: Callable[..., Fit] = dataclasses.field(repr=False)
@@ -85,7 +83,6 @@ class SiteSampler:
         default=lambda _: {}, repr=False
     )
     notes: tuple[str, ...] = ()
-    takes_any_key: bool = False
 
     def __call__(self, *args: Any) -> Fit:
         return self.function(*args)
@@ -103,13 +100,6 @@ def scalar_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def inner_function(sampler: Sampler) -> Callable[..., Any]:
     """The function that does the fitting."""
     return sampler.run if isinstance(sampler, MarkovChain) else sampler
-
-
-def generator_for(sampler: Sampler) -> str:
-    """The fastest kind of key that the sampler may get."""
-    is_ours = isinstance(own := inner_function(sampler), SiteSampler) and own.takes_any_key
-    on_cpu = is_ours and default_device().platform == "cpu"
-    return FAST_GENERATOR if on_cpu and has_generator(FAST_GENERATOR) else DEFAULT_GENERATOR
 
 
 def call_sampler(sampler: Sampler, key: Any, data: PyTree, thinning: Any) -> Fit:

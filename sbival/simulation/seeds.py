@@ -1,7 +1,6 @@
 """Random keys and seeds. Each depends on the run's seed and the simulation's index alone."""
 
 import enum
-import functools
 from typing import Any
 
 import jax
@@ -12,9 +11,6 @@ from sbival.core.inputs import key_of
 
 FIRST_PILOT = 2**29
 """Pilot simulations have indices from here on, which no run reaches."""
-DEFAULT_GENERATOR = "threefry2x32"
-FAST_GENERATOR = "philox4x32"
-"""NUTS spends a third of its time on Threefry. The two-word Philox has keys of only 32 bits."""
 _ODD = 0x4F1BBCDD
 
 
@@ -26,27 +22,9 @@ class Role(enum.IntEnum):
     SAMPLER = 2
 
 
-def key_for(
-    words: UInt32[Array, "2"] | np.ndarray,
-    index: Any,
-    role: Role,
-    generator: str = DEFAULT_GENERATOR,
-) -> PRNGKeyArray:
+def key_for(words: UInt32[Array, "2"] | np.ndarray, index: Any, role: Role) -> PRNGKeyArray:
     """The key of a JAX function."""
-    key = jax.random.fold_in(jax.random.fold_in(key_of(words), index), int(role))
-    if generator == DEFAULT_GENERATOR:
-        return key
-    return jax.random.wrap_key_data(jax.random.key_data(key), impl=generator)
-
-
-@functools.cache
-def has_generator(name: str) -> bool:
-    """Whether this version of JAX has it."""
-    try:
-        jax.random.key_dtype(name)
-    except (ValueError, AttributeError):
-        return name == DEFAULT_GENERATOR
-    return True
+    return jax.random.fold_in(jax.random.fold_in(key_of(words), index), int(role))
 
 
 def seed_for(words: UInt32[np.ndarray, "2"], index: int, role: Role) -> int:

@@ -73,7 +73,7 @@ class CompiledSource:
         self._size = power_of_two_below(_BLOCK_BYTES / size_in_bytes(self.shapes), _LARGEST_BLOCK)
         indices = jax.ShapeDtypeStruct((self._size,), np.int32)
         self.program: Program | None = Program(
-            jax.vmap(one.function, (None, 0)), words, indices, embed=plan.embed_constants
+            jax.vmap(one.function, (None, 0)), words, indices, style=plan.compilation
         )
         self._block = functools.lru_cache(maxsize=8)(self._simulate_block)
         self._lock = threading.Lock()
@@ -135,7 +135,7 @@ class HostSource:
 
     def __init__(self, plan: Plan) -> None:
         self._simulator, self._words, self._rule = plan.simulator, plan.words, plan.reject
-        self._embed = plan.embed_constants
+        self._style = plan.compilation
         self._programs: dict[Role, Program] = {}
         self._ahead: dict[int, tuple[PyTree, PyTree] | Failure] = {}
         self.shapes = plan.shapes or self._first_shapes()
@@ -167,7 +167,7 @@ class HostSource:
 
         args = (self._words, np.int32(index), params)
         if role not in self._programs:
-            self._programs[role] = Program(traced, *args, embed=self._embed)
+            self._programs[role] = Program(traced, *args, style=self._style)
         return self._programs[role](*args)
 
     def _one(self, index: int, *, catch: bool) -> tuple[PyTree, PyTree] | Failure:

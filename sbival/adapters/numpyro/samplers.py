@@ -83,7 +83,6 @@ class Samplers:
             {"kernel": "NUTS"} | scalar_options(options),
             Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws),
             max_thinning,
-            is_ours=True,
         )
 
     def mcmc(
@@ -146,7 +145,6 @@ class Samplers:
         settings: dict[str, Any],
         lengths: Lengths,
         max_thinning: int,
-        is_ours: bool = False,
     ) -> Sampler:
         sites, num_chains = self._call.sites, lengths.num_chains
         may_be_stale = sites.has_computed_bounds and not sites.deterministic and not sites.discrete
@@ -168,9 +166,7 @@ class Samplers:
             )
             return Fit(self._with_discrete(key, model, draws, data), info, num_chains=num_chains)
 
-        sampler = SiteSampler(
-            fit, settings | lengths.settings, self._structure, takes_any_key=is_ours
-        )
+        sampler = SiteSampler(fit, settings | lengths.settings, self._structure)
         return lengths.sampler(sampler, max_thinning)
 
     def svi(

@@ -162,9 +162,7 @@ class PyMCModel(Simulator):
             return Fit(draws, info, num_chains=lengths.num_chains)
 
         settings = {"kernel": "NUTS"} | scalar_options(options) | lengths.settings
-        sampler = SiteSampler(
-            fit, settings, self._structure, notes=(_THROUGH_JAX,), takes_any_key=True
-        )
+        sampler = SiteSampler(fit, settings, self._structure, notes=(_THROUGH_JAX,))
         return lengths.sampler(sampler, max_thinning)
 
     def sample(

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -13,7 +14,8 @@ from scipy import special
 
 import sbival
 from benchmarks import gallery, models
-from sbival.simulation import seeds
+from sbival.cli import demo
+from sbival.simulation import job
 from tests.helpers import SD, assert_normal, assert_surely_rejected, firmly
 
 UNIT = dist.Normal(0, 1)
@@ -46,26 +48,27 @@ def test_the_draws_are_those_of_mcmc_run(num_chains):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not seeds.has_generator(seeds.FAST_GENERATOR), reason="this JAX has no Philox")
-def test_a_checkpoint_resumes_with_the_generator_that_began_it(tmp_path, monkeypatch):
-    model = sbival.from_numpyro(normal_mean, np.zeros(3))
+@pytest.mark.both_jax
+@pytest.mark.optimised
+def test_a_checkpoint_resumes_with_the_compilation_that_began_it(tmp_path, monkeypatch):
+    model = sbival.from_numpyro(demo.non_centred, demo.SIGMA, y=demo.EFFECTS)
 
     def run(total, checkpoint=None):
-        sampler = model.nuts(num_warmup=20, num_draws=9, thinning=1)
+        sampler = model.nuts(num_warmup=200, num_draws=9, thinning=1)
         return sbival.simulate(model, sampler, num_simulations=total, checkpoint=checkpoint)
 
     with monkeypatch.context() as patched:
-        patched.setattr("sbival.simulation.samplers.FAST_GENERATOR", seeds.DEFAULT_GENERATOR)
+        patched.setattr(
+            "sbival.api.options.trace",
+            lambda plan: job.trace(dataclasses.replace(plan, compilation="plain")),
+        )
         run(4, tmp_path)
-        threefry = run(8)
+        plain = run(8)
     manifest = json.loads((file := tmp_path / "manifest.json").read_text())
-    assert manifest.pop("generator") == seeds.DEFAULT_GENERATOR  # Earlier formats name none.
+    assert manifest.pop("compilation") == "plain"  # Format version 2 names none.
     file.write_text(json.dumps(manifest))
-
-    resumed, philox = run(8, tmp_path), run(8)
-    np.testing.assert_array_equal(resumed.draws["mu"], threefry.draws["mu"])
-    np.testing.assert_array_equal(philox.data["y"], threefry.data["y"])
-    assert not np.allclose(philox.draws["mu"], threefry.draws["mu"])
+    np.testing.assert_array_equal(run(8, tmp_path).draws["mu"], plain.draws["mu"])
+    np.testing.assert_allclose(run(8).data["y"], plain.data["y"], atol=1e-4)
 
 
 def test_no_plate_and_a_masked_nan_give_the_closed_form():
