@@ -2,6 +2,6 @@
 
 import sys
 
-from sbival.cli import main
+from sbival.cli import process
 
-sys.exit(main())
+sys.exit(process())

@@ -21,6 +21,7 @@ from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.judging import judge
 from sbival.io.storage.checkpoint import Checkpoint
 from sbival.simulation import runs
+from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import Job
 from sbival.simulation.networks import Network
 from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
@@ -173,6 +174,8 @@ def validate(
     in_parts = looks or longest < total
     if in_parts and isinstance(simulator, StoredSimulations) and simulator.look_sorted:
         looks, longest, notes = [], total, (_SORTED,)
+    if isinstance(job.fitter, CompiledFitter):
+        start = start._replace(resident=job.fitter.keep_on_device(longest))
     stops = sorted({*looks, *range(longest, total, longest), total})
     parts = run_in_parts(
         job,

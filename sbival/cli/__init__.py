@@ -1,5 +1,6 @@
 """The command line: parse, call, print."""
 
+import gc
 import sys
 import traceback
 from argparse import Namespace
@@ -11,12 +12,21 @@ from sbival.cli.streams import ignoring_closed_pipes
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. A crash gives 2, which no verdict does."""
     with ignoring_closed_pipes():
         return _status_of(parse(arguments))
+
+
+def process() -> int:
+    """`main`, in a process of its own. Imports and tracing make many objects and little garbage."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # Spares the collections at exit.
+    return status
 
 
 def _status_of(options: Namespace) -> int:

@@ -119,9 +119,13 @@ class Program:
 
     def __call__(self, *args: PyTree) -> PyTree:
         """The result, as NumPy arrays."""
+        return jax.device_get(self.on_device(*args))
+
+    def on_device(self, *args: PyTree) -> PyTree:
+        """The result, which may still be computing."""
         if self._executable is None:
             self.compile()
-        results = jax.device_get(self._executable(self._constants, jax.tree.leaves(args)))
+        results = self._executable(self._constants, jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
 
 

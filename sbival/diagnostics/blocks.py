@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from sbival.core.columns import (
     as_columns,
@@ -21,10 +21,12 @@ from sbival.core.columns import (
     size_in_bytes,
     take_rows,
 )
+from sbival.core.resident import ResidentDraws
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, Failure, PyTree, Run, Stage
 from sbival.diagnostics.embedding import Embed, embedder
 from sbival.diagnostics.quantities import Column, Evaluator, NamedQuantity, name_columns
-from sbival.diagnostics.rounding import Rounding, hide_truth, pool_candidates
+from sbival.diagnostics.resident_pool import pool_on_device
+from sbival.diagnostics.rounding import Rounding, hide_truth, pool_candidates, random_positions
 
 FIRST_BLOCK = 32
 """A run that is cut at this times a power of two has the same blocks as the whole run."""
@@ -57,7 +59,8 @@ class Block(NamedTuple):
     """B simulations. B is the same in every block, so that no N compiles anything anew.
 
     Attributes:
-        params: The candidates' parameters.
+        params: The candidates' parameters, on the device if the draws have stayed there.
+        truth: The truth's parameters.
         quantities: The log-likelihood and the user's quantities at each candidate.
         position: Which candidate is the truth.
         data: Leaves [B, ...], or None.
@@ -70,7 +73,8 @@ class Block(NamedTuple):
         embedding: The user's summaries of each data set, if there are any.
     """
 
-    params: Float[np.ndarray, "B K D"]
+    params: Float[np.ndarray | Array, "B K D"]
+    truth: Float[np.ndarray, "B D"]
     quantities: Float[np.ndarray, "B K E"]
     position: Int[np.ndarray, " B"]
     data: PyTree
@@ -179,13 +183,38 @@ def make_block(
         layout = _layout(candidates, quantities, values, rounding, evaluate)._replace(embed=embed)
     params = as_columns(candidates, 2, layout.dtype)
     others = as_columns(values, 2, layout.dtype) if values else params[..., :0]
-    block = Block(params, others, position, data, usable, simulations, layout, random, run, rows)
-    if layout.embed is not None:
-        block = block._replace(embedding=layout.embed(data, simulations, usable))
-
-    block, undefined, impossible_draws = _resolve_nan(block)
+    true = params[np.arange(len(rows)), position]
+    block, undefined, impossible_draws = _completed(
+        Block(params, true, others, position, data, usable, simulations, layout, random, run, rows)
+    )
     tied = {name: int(joined[block.usable].sum()) for name, joined in at_edge.items()}
     return block, Incidents(failures | undefined, impossible_draws, tied)
+
+
+def block_on_device(
+    run: Run, selection: Selection, layout: Layout, resident: ResidentDraws
+) -> tuple[Block, Incidents] | None:
+    """What `make_block` gives for traced quantities, or None if the block needs the host."""
+    rows, usable, simulations, _ = selection
+    truth, data = take_rows((run.truth, run.data), rows)
+    random = copy.deepcopy(selection.random)
+    position = random_positions(len(rows), run.num_draws, random)
+    pool = pool_on_device(resident, simulations, truth, position, layout.rounding, layout.dtype)
+    if pool is None or not finite_rows(data, len(rows)).all():
+        return None
+    values = layout.evaluate(pool.candidates, data, usable)
+    nothing = np.zeros((*pool.params.shape[:2], 0), layout.dtype)
+    columns = pool.params, pool.truth, as_columns(values, 2, layout.dtype) if values else nothing
+    block, undefined, impossible_draws = _completed(
+        Block(*columns, position, data, usable, simulations, layout, random, run, rows)
+    )
+    return block, Incidents(undefined, impossible_draws, {})
+
+
+def _completed(block: Block) -> tuple[Block, dict[int, Failure], int]:
+    if (embed := block.layout.embed) is not None:
+        block = block._replace(embedding=embed(block.data, block.simulations, block.usable))
+    return _resolve_nan(block)
 
 
 def _non_finite(

@@ -14,6 +14,7 @@ from jaxtyping import Int
 
 from sbival.core.columns import COORDINATES, TRUTH_CHECKSUM, checksum
 from sbival.core.external import External
+from sbival.core.resident import ResidentDraws
 from sbival.core.types import PyTree, Quantity, Run
 from sbival.diagnostics import blocks, coverage, fits, learned, ranking, scoring, selection
 from sbival.diagnostics.blocks import Block, Incidents
@@ -54,12 +55,13 @@ class State(NamedTuple):
     """A check after `seen` simulations.
 
     `judged` are those of the `quantities` that the selection leaves. `running` pairs each
-    diagnostic with its state.
+    diagnostic with its state. `resident` has those draws that are still on the device.
     """
 
     criteria: Criteria
     quantities: list[NamedQuantity]
     judged: list[NamedQuantity]
+    resident: ResidentDraws | None = None
     seen: int = 0
     observations: Observations | None = None
     layout: blocks.Layout | None = None
@@ -106,6 +108,7 @@ def update(state: State, given: Run) -> State:
     if not len(rows := order[usable[order]]):
         return state
     run, quantities = _selected(state, given)
+    as_drawn = given.draws if all(own.is_traced for own in quantities) else None
     # Only the quantities need the parameters as they were given.
     given = given if quantities else run
     before = state.observations or _observe_first(run, given, rows)
@@ -115,7 +118,10 @@ def update(state: State, given: Run) -> State:
     run, incidents = fits.thin(run, before.chains.thinning), [before.incidents]
     state, log_likelihoods = state._replace(judged=quantities), before.log_likelihoods
     for chosen in blocks.select_rows(run, start, usable, order, state.criteria.seed_words):
-        block, own = blocks.make_block(
+        made = None
+        if state.resident and state.layout and run.draws is as_drawn:
+            made = blocks.block_on_device(run, chosen, state.layout, state.resident)
+        block, own = made or blocks.make_block(
             run,
             chosen,
             quantities,

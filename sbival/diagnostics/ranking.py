@@ -73,7 +73,7 @@ def update(state: State, block: Block) -> State:
     # The user's summaries stand in for the data, which may be too large for a regression to read.
     given = block.data if block.embedding is None else block.embedding
     data = data_columns(given) if size_in_bytes(given) else None
-    predicted = np.zeros_like(params[:, 0])
+    predicted = np.zeros_like(block.truth)
     predicted += adaptation.predicted_params(adapted, data)
     tie_breakers = block.random.random((len(usable), len(state.columns)), dtype)
     references = block.random.standard_normal(predicted.shape, dtype)
@@ -89,9 +89,8 @@ def update(state: State, block: Block) -> State:
             block.layout.resolution,
             adapted.settings,
         )
-    truth = params[usable, block.position[usable]]
     data = data and data._replace(values=data.values[usable])
-    launched = _Launched(summary, usable, block.simulations[usable], truth, data)
+    launched = _Launched(summary, usable, block.simulations[usable], block.truth[usable], data)
     return state._replace(waiting=(*state.waiting, launched))
 
 

@@ -187,8 +187,7 @@ def pool_candidates(
 ) -> Pool:
     """Each simulation's draws, with the truth at a random position, all rounded alike."""
     leaves, structure = jax.tree.flatten(draws)
-    total, num_draws = leaves[0].shape[:2]
-    position = random.integers(num_draws + 1, size=total, dtype=np.int32)
+    position = random_positions(len(leaves[0]), leaves[0].shape[1], random)
     candidates, at_edge = [], {}
     for drawn, true, (name, plan) in zip(
         leaves, jax.tree.leaves(truth), rounding.items(), strict=True
@@ -197,6 +196,13 @@ def pool_candidates(
         at_edge[name] = _round_pooled(pooled, plan, random)
         candidates.append(pooled)
     return Pool(jax.tree.unflatten(structure, candidates), position, at_edge)
+
+
+def random_positions(
+    total: int, num_draws: int, random: np.random.Generator
+) -> Int[np.ndarray, " total"]:
+    """Where each simulation's truth goes among its draws."""
+    return random.integers(num_draws + 1, size=total, dtype=np.int32)
 
 
 def hide_truth(
@@ -238,22 +244,31 @@ def _join_at_edges(
     Libraries clip differently there: for a probability, one gives 0 and 1, another the least
     positive float and 1 - eps.
     """
-    info = jnp.finfo(np.float32 if _is_half(precision) else precision)
     joined = np.zeros(len(columns), bool)
-    lowest, highest = columns.min(0), columns.max(0)
+    for sign, piled, start in piles_at_edges(columns.min(0), columns.max(0), precision):
+        values = sign * columns[..., piled]
+        near = values >= start
+        inner = np.where(near, values, np.inf).min((0, 1))
+        outer = np.where(near, values, -np.inf).max(1)
+        joined |= (outer > np.where(near, values, np.inf).min(1)).any(1)
+        columns[..., piled] = sign * np.minimum(values, inner)
+    return joined
+
+
+@np.errstate(over="ignore")
+def piles_at_edges(
+    lowest: Float[np.ndarray, "K C"], highest: Float[np.ndarray, "K C"], precision: np.dtype
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """For each end with a pile: its sign, its columns, and where the pile starts in each."""
+    info, piles = jnp.finfo(np.float32 if _is_half(precision) else precision), []
     span = highest.max(0) - lowest.min(0)
     for sign, extremes in ((1, highest), (-1, -lowest)):
         edge = extremes.max(0)
         reach = _EDGE_STEPS * float(info.eps) * np.abs(edge) + _UNDERFLOW_MARGIN * float(info.tiny)
         piled = ((extremes >= edge - reach).sum(0) > 1) & (span > 1e4 * reach)
         if piled.any():
-            values = sign * columns[..., piled]
-            near = values >= (edge - reach)[piled]
-            inner = np.where(near, values, np.inf).min((0, 1))
-            outer = np.where(near, values, -np.inf).max(1)
-            joined |= (outer > np.where(near, values, np.inf).min(1)).any(1)
-            columns[..., piled] = sign * np.minimum(values, inner)
-    return joined
+            piles.append((sign, piled, (edge - reach)[piled]))
+    return piles
 
 
 def rounding_notes(rounding: Rounding, at_edge: dict[str, int]) -> list[str]:

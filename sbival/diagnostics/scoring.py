@@ -134,7 +134,8 @@ def _rank(state: State, block: Block) -> FeatureRanks:
         priority[rows, position] = -1
         chosen = priority.argpartition(state.num_ranks - 1)[:, : state.num_ranks]
         flat = chosen + state.full_ranks * rows[:, None]
-        arrays = [own.reshape(priority.size, own.shape[2]).take(flat, 0) for own in arrays]
+        with own_precision(block.params):
+            arrays = [own.reshape(priority.size, own.shape[2]).take(flat, 0) for own in arrays]
         position = (chosen == position[:, None]).argmax(1).astype(np.int32)
         priority = block.random.random(chosen.shape, np.float32)
     tolerance = state.tolerance and np.array(state.tolerance, np.float32)

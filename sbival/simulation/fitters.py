@@ -15,8 +15,9 @@ from sbival.core import inputs
 from sbival.core.columns import join_rows, named_leaves, take_rows
 from sbival.core.external import External, pointing_to_external
 from sbival.core.programs import TRACING, Program
+from sbival.core.resident import ResidentDraws
 from sbival.core.types import DrawStructure, Failure, Fit, PyTree
-from sbival.core.uneven import LENGTH, LOG_WEIGHTS, padded
+from sbival.core.uneven import LENGTH, LOG_WEIGHTS, is_uneven, padded
 from sbival.simulation.matching import match_fit
 from sbival.simulation.plan import Plan
 from sbival.simulation.samplers import call_sampler, inner_function
@@ -78,6 +79,14 @@ class CompiledFitter:
         self.first_width = self.schedule.width
         self._batched: Program | None = None
         self._lock, self.stopwatch = threading.Lock(), Stopwatch()
+        self.resident = ResidentDraws()
+
+    def keep_on_device(self, count: int) -> ResidentDraws:
+        """Leave the last `count` fits on the device too, unless they are yet to be resampled."""
+        draws, info = self.program.shapes
+        if len(self.schedule.devices) == 1 and not is_uneven(info):
+            self.resident.reserve(max(count, self.schedule.batch), draws, self.schedule.devices[0])
+        return self.resident
 
     def _current(self) -> tuple[Program, Schedule]:
         with self._lock:
@@ -122,6 +131,7 @@ class CompiledFitter:
         except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
             if not _is_out_of_memory(error):
                 raise
+            self.resident.release()
             if schedule.width == 1:
                 raise MemoryError(
                     "A single fit does not fit in the device's memory. Take fewer draws."
@@ -152,7 +162,11 @@ class CompiledFitter:
         # Each simulation always has the same lane; idle lanes repeat the first one.
         lanes, source = index[rows] % batch, np.full(batch, rows[0])
         source[lanes] = rows
-        result = program(self._words, *take_rows((index, data), source), thinning)
+        on_device = program.on_device(self._words, *take_rows((index, data), source), thinning)
+        result = jax.device_get(on_device)
+        self.resident.add(
+            np.where(np.isin(np.arange(batch), lanes), index[source], -1), on_device[0]
+        )
         return result if len(rows) == batch else take_rows(result, lanes)
 
 

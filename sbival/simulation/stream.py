@@ -14,6 +14,7 @@ from sbival.core import inputs, tuning
 from sbival.core.types import FinishedFits, Interrupted, Run
 from sbival.simulation import identity, resuming
 from sbival.simulation.assembly import Assembly
+from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import Job
 from sbival.simulation.memory import bytes_of_one, require_memory
 from sbival.simulation.pilot import choose_thinning
@@ -67,6 +68,8 @@ def run_in_parts(
             teller = _Teller(job, workers, bar)
             for start, stop in spans:
                 assembly = Assembly(start, stop)
+                if isinstance(job.fitter, CompiledFitter):  # Fits redone to compare do not count.
+                    job.fitter.resident.forget()
                 if checkpoint:
                     assembly.add_all(
                         bar.counted(checkpoint.read(start, stop), within=(start, stop))
