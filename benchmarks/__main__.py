@@ -10,7 +10,10 @@ import sys
 import jax
 import joblib
 
-SPEED = ("fits", "pymc_fits", "widths", "kernels", "verdict", "predictive", "neural", "readers")
+SPEED = (
+    *("fits", "demo", "pymc_fits", "widths", "kernels", "dimensions"),
+    *("verdict", "predictive", "neural", "readers"),
+)
 LONG = ("million", "gallery", "power", "blind_spots", "false_alarms", "observed", "weights")
 LIBRARIES = (
     "jax",

@@ -1,6 +1,7 @@
 """1,000 NUTS fits of eight schools: beside simuk and hand-written JAX, and with a checkpoint."""
 
 import argparse
+import compileall
 import contextlib
 import itertools
 import json
@@ -161,6 +162,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=7)
     repeats = parser.parse_args().repeats
+    compileall.compile_dir(pathlib.Path(sbival.__file__).parent, quiet=1)  # As pip does.
     sbival.tune_jax()
     model = sbival.from_numpyro(non_centred, SIGMA, y=EFFECTS)
     sampler = model.nuts(**SAMPLER_SETTINGS)

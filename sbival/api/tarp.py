@@ -81,8 +81,8 @@ def tarp_coverage(
     if not callable(metric) and metric not in ("euclidean", "manhattan"):
         raise ValueError(f"metric is {metric!r}; use 'euclidean', 'manhattan' or a function.")
     level, alpha = inputs.fraction("level", level), _checked_alphas(alphas)
-    total, num_draws, size = arrays[0].shape
-    weights: Any = 1 / _pooled_sd(*arrays[:2]) if standardize else np.ones(size, np.float32)
+    total, num_draws = arrays[0].shape[:2]
+    weights = 1 / _pooled_sd(*arrays[:2]) if standardize else None
     kernel: Any = functools.partial(
         locate_truth if callable(metric) else locate_truth_by_name, weights=weights, metric=metric
     )

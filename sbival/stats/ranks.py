@@ -8,8 +8,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
 _FOLDS = 8
-_FEWEST_FOLDED = 256
-_MOST_UNFOLDED_COLUMNS = 5
+_WORTH_FOLDING = ((256, 8), (64, 16))
+"""Pairs of the fewest draws and the fewest columns."""
 
 
 def row_sums(values: Float[Array, "C K"]) -> Float[Array, " C"]:
@@ -73,7 +73,8 @@ def count_below_and_tied(
     """Draws below the truth, and draws equal to it. The first is -1 where a NaN took part."""
     draws, truth = in_common_precision(draws, truth)
     truth, num_draws = truth[:, None], draws.shape[1]
-    fold = num_draws >= _FEWEST_FOLDED and math.prod(truth.shape[2:]) > _MOST_UNFOLDED_COLUMNS
+    size = math.prod(truth.shape[2:])
+    fold = any(num_draws >= rows and size >= columns for rows, columns in _WORTH_FOLDING)
     folded = num_draws // _FOLDS * _FOLDS if fold else 0
     rest = draws[:, folded:]
     counts = _sum_over_draws(rest < truth, rest == truth, rest > truth)

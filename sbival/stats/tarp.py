@@ -11,26 +11,29 @@ from jaxtyping import Array, Float, Int, Real
 from sbival.stats.ranks import in_common_precision
 
 Metric = str | Callable[[Array, Array], Array]
-_MOST_UNROLLED = 16
+_MOST_UNROLLED = 48
 
 
 def _distances(
     points: Float[Array, "N S D"],
     references: Float[Array, "N D"],
-    weights: Float[Array, " D"],
+    weights: Float[Array, " D"] | None,
     metric: Metric,
 ) -> Float[Array, "N S"]:
     """Distances; for the Euclidean metric, their squares."""
+
+    def weighted(values: Array, d: int | slice = slice(None)) -> Array:
+        return values if weights is None else values * weights[d].astype(values.dtype)
+
     if callable(metric):
         between = jax.vmap(jax.vmap(metric, (0, None)))
-        return between(points * weights, references * weights).astype(points.dtype)
+        return between(weighted(points), weighted(references)).astype(points.dtype)
     size = jnp.square if metric == "euclidean" else jnp.abs
     if points.shape[-1] > _MOST_UNROLLED:
-        return size((points - references[:, None]) * weights).sum(-1)
+        return size(weighted(points - references[:, None])).sum(-1)
     # XLA reduces a short last axis slowly on a CPU.
     terms = [
-        size((points[..., d] - references[:, d, None]) * weights[d])
-        for d in range(points.shape[-1])
+        size(weighted(points[..., d] - references[:, d, None], d)) for d in range(points.shape[-1])
     ]
     return functools.reduce(jnp.add, terms)
 
@@ -45,7 +48,7 @@ def locate_truth(
     truth: Real[Array, "N D"],
     references: Real[Array, "N D"],
     *,
-    weights: Float[Array, " D"],
+    weights: Float[Array, " D"] | None,
     metric: Metric,
 ) -> tuple[Int[Array, " N"], Int[Array, " N"], Float[Array, " N"]]:
     """Where the truth's distance lies among those of the draws.
@@ -55,8 +58,8 @@ def locate_truth(
         the true distance lies from its lower neighbour towards its upper one, from 0 to 1.
     """
     dtype = jnp.result_type(draws, truth, references, jnp.float32)
-    given = (*in_common_precision(draws, truth), references, weights)
-    draws, truth, references, weights = (x.astype(dtype) for x in given)
+    given = (*in_common_precision(draws, truth), references)
+    draws, truth, references = (x.astype(dtype) for x in given)
     distance = _distances(draws, references, weights, metric)
     true = _distances(truth[:, None], references, weights, metric)
     # The two distances are compiled apart and may round differently, so equal points are ties.

@@ -79,9 +79,9 @@ def test_the_report_is_the_same_and_only_the_first_block_needs_the_host(name, on
 @pytest.mark.slow
 def test_float64_stays_whole(on_device):
     with jax.enable_x64(True):
-        expected = sbival.validate(simulator(), sampler(num_draws=200), num_simulations=100)
+        expected = sbival.validate(simulator(), sampler(num_draws=200), num_simulations=128)
         on_host = on_device()
-        report = sbival.validate(simulator(), sampler(num_draws=200), num_simulations=100)
+        report = sbival.validate(simulator(), sampler(num_draws=200), num_simulations=128)
     assert_same_reports(report, expected)
     assert len(on_host) == 2
 
