@@ -108,7 +108,8 @@ def test_netcdf_with_a_huge_unwritten_dimension_is_refused(group, variable, axes
 def test_what_unpacks_past_the_memory_is_refused_unread(monkeypatch):
     pq.write_table(pa.table({"theta": [np.zeros(10**5)]}), "lists.parquet")
     np.savez_compressed("zeros.npz", np.zeros((1, 10**5)))
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=10**5))
+    little = types.SimpleNamespace(total=10**5, available=10**5)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
     for name in ("lists.parquet", "zeros.npz"):
         with pytest.raises(ValueError, match="of memory"):
             sbival.read_draws(name, "truth.npy")

@@ -5,7 +5,7 @@ values, unless their array is replaced too. To find such uses, each array that t
 has captured is perturbed in turn, to see which sites change.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -133,6 +133,10 @@ def _perturbed(values: np.ndarray) -> np.ndarray:
     return np.where(values > 0, values - 1, values + 1).astype(values.dtype)
 
 
+def _perturbed_the_other_way(values: np.ndarray) -> np.ndarray:
+    return _perturbed(values) if values.dtype.kind == "b" else 2 * values - _perturbed(values)
+
+
 def _as_type_of(original: Any, values: np.ndarray) -> Any:
     if isinstance(original, list | float):
         return values.tolist()
@@ -143,11 +147,11 @@ def _as_type_of(original: Any, values: np.ndarray) -> Any:
     return jax.numpy.asarray(values) if isinstance(original, jax.Array) else values
 
 
-def _perturbations(leaf: Any) -> Iterator[Any]:
+def _perturbations(leaf: Any, perturb: Callable = _perturbed) -> Iterator[Any]:
     """Yield the leaf with all values perturbed, and then, for a table, with each column alone."""
     if hasattr(leaf, "columns"):
         numeric = leaf.select_dtypes(["number", "bool"]).columns
-        changes = {name: _perturbed(leaf[name].to_numpy()) for name in numeric}
+        changes = {name: perturb(leaf[name].to_numpy()) for name in numeric}
         for chosen in [changes, *({name: new} for name, new in changes.items())]:
             frame = leaf.copy()
             for name, new in chosen.items():
@@ -157,7 +161,7 @@ def _perturbations(leaf: Any) -> Iterator[Any]:
     values = np.asarray(leaf)
     if values.dtype.kind not in "biuf":
         return
-    perturbed = _perturbed(values)
+    perturbed = perturb(values)
     yield _as_type_of(leaf, perturbed)
     if values.ndim == 2 and 1 < values.shape[1] <= _MOST_COLUMNS:
         for column in range(values.shape[1]):
@@ -176,10 +180,15 @@ def _far_values(leaf: Any) -> Iterator[Any]:
         yield _as_type_of(leaf, np.full_like(values, min(1000, np.iinfo(values.dtype).max)))
 
 
+def _differences(first: Any, second: Any) -> np.ndarray:
+    if np.shape(first) != np.shape(second):
+        return np.array(True)
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    return ~np.isclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
+
+
 def _differ(first: Any, second: Any) -> bool:
-    return np.shape(first) != np.shape(second) or not np.allclose(
-        np.asarray(first, float), np.asarray(second, float), rtol=1e-6, atol=0, equal_nan=True
-    )
+    return bool(_differences(first, second).any())
 
 
 class _Perturber:
@@ -198,10 +207,12 @@ class _Perturber:
             return None
         return trace if trace.keys() == self._trace.keys() else None
 
-    def changed_observations(self, place: Input, value: Any) -> list[str]:
-        """Return the observed sites whose values change."""
-        trace = self._run(place, value, {})
-        return [n for n, old in self.template.items() if trace and _differ(trace[n]["value"], old)]
+    def changed_observations(self, place: Input, value: Any) -> dict[str, np.ndarray]:
+        """Return the observed sites whose values change, and which of their entries do."""
+        if (trace := self._run(place, value, {})) is None:
+            return {}
+        changes = {n: _differences(trace[n]["value"], old) for n, old in self.template.items()}
+        return {name: entries for name, entries in changes.items() if entries.any()}
 
     def changed_distribution(self, place: Input, value: Any) -> str | None:
         """Return a site whose distribution changes although every site keeps its value."""
@@ -231,6 +242,48 @@ def _fresh_data(call: ModelCall, site: str) -> np.ndarray:
         return np.zeros(())
 
 
+class _Effect(NamedTuple):
+    """The entries of a site that an array or column changes, and a site that it shapes, if any."""
+
+    array: Input
+    site: str
+    entries: np.ndarray
+    elsewhere: str | None
+
+
+def _effects(perturber: _Perturber, place: Input, values: Iterable[Any]) -> list[_Effect]:
+    changes = (perturber.changed_observations(place, value) for value in values)
+    return [_Effect(place, *own, None) for change in changes for own in change.items()]
+
+
+def _effects_by_column(perturber: _Perturber, place: Input) -> list[_Effect]:
+    found = []
+    both_ways = (_perturbations(place.value, way) for way in (_perturbed, _perturbed_the_other_way))
+    for one_way, other_way in list(zip(*both_ways, strict=True))[1:]:
+        if own := _effects(perturber, place, [one_way]):
+            elsewhere = perturber.changed_distribution(place, one_way)
+            # Data that a threshold has made binary change one way or the other.
+            own += [] if elsewhere else _effects(perturber, place, [other_way])
+            found += [effect._replace(elsewhere=elsewhere) for effect in own]
+    return found
+
+
+def _reuses(effects: list[_Effect]) -> list[Reuse]:
+    """Of the effects on one site, those by which its data shape a distribution.
+
+    An index or an exposure also changes both values and a distribution. But then the data are
+    something else, which changes the same entries and nothing more.
+    """
+    alone = [own.entries for own in effects if own.elsewhere is None]
+    return list(
+        {
+            id(own.array): Reuse(own.array, own.elsewhere)
+            for own in effects
+            if own.elsewhere and not any(np.any(own.entries & other) for other in alone)
+        }.values()
+    )
+
+
 def find_uses(
     call: ModelCall, trace: Trace, has_flat_sites: bool = False
 ) -> tuple[list[DataSource], dict[str, list[Reuse]]]:
@@ -239,17 +292,16 @@ def find_uses(
     The second result is by observed site. A model that `has_flat_sites` cannot be run forwards.
     """
     perturber, sources = _Perturber(call, trace), []
-    uses: dict[str, list[tuple[Input, str | None]]] = {name: [] for name in perturber.template}
+    effects: list[_Effect] = []
     inputs = _inputs(call)
     sizes = {name: np.size(value) for name, value in perturber.template.items()}
     for place in inputs:
         leaf = place.value
         # Skip captured arrays smaller than a site: they cannot be its data, and may be many.
         holds = {name for name in sizes if place.is_argument or np.size(leaf) >= sizes[name]}
-        changes = _perturbations(leaf) if holds else iter(())
-        whole = next(changes, None)
-        moved = [] if whole is None else perturber.changed_observations(place, whole)
-        if not (moved := [name for name in moved if name in holds]):
+        whole = next(_perturbations(leaf), None) if holds else None
+        changed = {} if whole is None else perturber.changed_observations(place, whole)
+        if not (moved := [name for name in changed if name in holds]):
             continue
         direct = None
         if not hasattr(leaf, "columns"):
@@ -263,22 +315,13 @@ def find_uses(
             fresh = _fresh_data(call, direct)
             if fresh.ndim > 0 and fresh.shape == np.shape(leaf) and _differ(fresh, leaf):
                 other = perturber.changed_distribution(place, _as_type_of(leaf, fresh))
-        parts = [(moved, other)]
-        if other is not None and direct is None:
-            by_column = [(perturber.changed_observations(place, each), each) for each in changes]
-            parts = [
-                (m, perturber.changed_distribution(place, each)) for m, each in by_column if m
-            ] or parts
-        for names, elsewhere in parts:
-            for name in names:
-                uses[name].append((place, elsewhere))
+        own = [_Effect(place, name, changed[name], other) for name in moved]
         if other is None:
+            own += [e for e in _effects(perturber, place, _far_values(leaf)) if e.site in moved]
             is_unique = sum(each.value is leaf for each in inputs) == 1
             sources.append(DataSource(leaf, place.arguments, direct, is_unique))
-    # An index or an exposure may change both a site's values and a distribution. So data count
-    # as reused only if no array changes the values alone.
-    return sources, {
-        name: [Reuse(array, str(elsewhere)) for array, elsewhere in found]
-        for name, found in uses.items()
-        if found and all(elsewhere is not None for _, elsewhere in found)
-    }
+        elif direct is None:
+            own = _effects_by_column(perturber, place) or own
+        effects += own
+    reused = {name: _reuses([own for own in effects if own.site == name]) for name in sizes}
+    return sources, {name: found for name, found in reused.items() if found}

@@ -63,7 +63,7 @@ WRONG = {
     "too wide": (TooWide, "does not follow its log_prob"),
     "other tails": (custom(lambda k, s, n: s * jax.random.t(k, 5, n), normal_density), "log_prob"),
     "no normaliser": (custom(normal, lambda x, s: -((x / s) ** 2) / 2), "normalising term"),
-    "counts from 1": (custom(lambda *a: 1 + geometric(*a), geometric_density, COUNTS), "follow"),
+    "counts from 1": (custom(lambda *a: 1 + geometric(*a), geometric_density, COUNTS), "shape"),
     "outside": (custom(normal, normal_density, dist.constraints.positive), "not finite"),
     "in a mixture": (
         lambda s: dist.MixtureGeneral(

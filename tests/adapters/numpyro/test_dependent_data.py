@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro import handlers, param, sample
 from numpyro.contrib.control_flow import scan
@@ -230,11 +231,52 @@ def test_removals_from_a_population_whose_counts_are_floats():
     assert_same_distribution(truth | data, list(map(by_hand, [np.random.default_rng(0)] * N)))
 
 
+def test_a_panel_with_a_series_in_each_row():
+    simulator = sbival.from_numpyro(lambda y: after(y[:, :-1], y[:, 1:]), np.full((2, 4), 2.0))
+    truth, data = simulations(simulator)
+    y = np.pad(data["y"], ((0, 0), (0, 0), (1, 0)), constant_values=2)
+    assert_standard_normal(y[..., 1:] - truth["phi"][:, None, None] * y[..., :-1])
+
+
+@pytest.mark.slow
+def test_one_series_drives_another_that_drives_nothing():
+    def apart(x, z):
+        after(x[:-1, None], jnp.stack([x[1:], z[1:]], -1))
+
+    for simulator in (
+        sbival.from_numpyro(apart, np.full(4, 2.0), np.full(4, 2.0)),
+        sbival.from_numpyro(lambda y: after(y[:-1, :1], y[1:]), np.full((4, 2), 2.0)),
+    ):
+        truth, data = simulations(simulator)
+        y = np.pad(data["y"], ((0, 0), (1, 0), (0, 0)), constant_values=2)
+        assert_standard_normal(y[:, 1:] - truth["phi"][:, None, None] * y[:, :-1, :1])
+
+
+def test_a_panel_that_cannot_be_rebuilt_is_refused():
+    table = np.random.default_rng(0).normal(size=(6, 4))
+    for model, given in (
+        (lambda y: after(y[:, :-1], jnp.diff(y)), table),
+        (lambda y: after(y.to_numpy()[:, :-1], y.to_numpy()[:, 1:]), pd.DataFrame(table)),
+    ):
+        with pytest.raises(ValueError, match="also shapes the distribution"):
+            sbival.from_numpyro(model, given)
+
+
+@pytest.mark.parametrize("combine", [jnp.divide, jnp.greater])
+def test_a_column_that_only_scales_or_cuts_the_data_is_a_covariate(combine):
+    table = np.random.default_rng(0).uniform(1, 2, size=(20, 2))
+    truth, data = simulations(
+        sbival.from_numpyro(lambda t: after(t[:, 1], 1.0 * combine(t[:, 0], t[:, 1])), table)
+    )
+    assert_standard_normal(data["y"] - truth["phi"][:, None] * table[:, 1])
+
+
 @pytest.mark.slow
 def test_ragged_series_padded_with_a_code_or_with_nan():
     def model(y, is_padding):
+        phi = sample("phi", dist.Uniform(0.5, 0.9))
         with handlers.mask(mask=~is_padding(y[:, 1:])):
-            after(jnp.nan_to_num(y[:, :-1]), y[:, 1:])
+            sample("y", dist.Normal(phi * jnp.nan_to_num(y[:, :-1]), 1), obs=y[:, 1:])
 
     for code, is_padding in ((-999.0, lambda y: y == -999), (np.nan, np.isnan)):
         template = np.array([[2, 0, 0, 0], [2, 0, code, code]])
