@@ -108,11 +108,11 @@ def main():
     options = parser.parse_args()
     sbival.tune_jax()
     print(f"N = {options.num_simulations}, JAX {jax.__version__}\n")
-    header("Model", "Expected", "Verdict", "p", "Thinning", "Failed fits", "Seconds", "Diagnosis")
+    header("Model", "Expected", "Verdict", "p", "Thinning", "Failed fits", "CPU, s", "Diagnosis")
     for name, (make, expected) in (CASES | (SLOW if options.only else {})).items():
         if options.only not in name:
             continue
-        start = time.perf_counter()
+        start = time.process_time()
         report = sbival.validate(*make(), num_simulations=options.num_simulations)
         row(
             name,
@@ -121,7 +121,7 @@ def main():
             f"{report.p_value:.2g}",
             report.run.settings["sampler"].get("thinning", ""),
             len(report.failed),
-            f"{time.perf_counter() - start:.0f}",
+            f"{time.process_time() - start:.0f}",
             " ".join(f"{own.text} {own.remedy or ''}" for own in report.diagnosis[:2]),
         )
 

@@ -22,17 +22,17 @@ def measure(total):
     def sampler(key, y):
         return y / 2 + 0.5**0.5 * jax.random.normal(key, (99, 10))
 
-    start = time.perf_counter()
+    start = time.process_time()
     report = sbival.validate(
         simulator, sampler, num_simulations=total, keep_draws=False, progress=False
     )
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return report.verdict, report.p_value, time.perf_counter() - start, peak
+    return report.verdict, report.p_value, time.process_time() - start, peak
 
 
 def main():
-    header("N", "Verdict", "p", "Seconds", "Per 100,000", "Peak GB (target 2)")
+    header("N", "Verdict", "p", "CPU, s", "Per 100,000", "Peak GB (target 2)")
     for total in SIZES:
         verdict, p_value, seconds, peak = in_new_process(measure, total)
         timing = f"{seconds:.0f}", f"{seconds * 1e5 / total:.1f}"
