@@ -16,7 +16,7 @@ from sbival.core.contexts import JaxContext, lenient
 from sbival.core.inputs import is_traced
 from sbival.core.types import PyTree
 
-_BLOCK_BYTES = 8 * 2**20
+_BLOCK_BYTES = 4 * 2**20
 _ALIGNMENT = 64
 _MOST_THREADS = 8
 

@@ -88,9 +88,11 @@ def test_float64_stays_whole(on_device):
 
 def test_what_does_not_fit_goes_through_the_host_and_no_kernel_compiles_again(on_device):
     def validate():
-        return sbival.validate(simulator(), sampler(), num_simulations=320, batch_size=64)
+        # A number of draws of its own, so that the count does not depend on earlier tests.
+        fit = sampler(num_draws=83)
+        return sbival.validate(simulator(), fit, num_simulations=320, batch_size=64)
 
-    expected, on_host = validate(), on_device(128 * 99 * 2 * 4)
+    expected, on_host = validate(), on_device(128 * 83 * 2 * 4)
     with compilations() as compiled:
         assert_same_reports(validate(), expected)
     assert 2 < len(on_host) < 8

@@ -117,13 +117,14 @@ def _read_text(path: pathlib.Path) -> Table:
         _require_distinct(path, [name for name in header if name])
         file.seek(0)
         collections.deque(itertools.islice(file, line), 0)
+        # From 3.1 on, pandas reads floats exactly unasked, and warns if it is asked to.
+        is_exact = tuple(map(int, pandas.__version__.split(".")[:2])) >= (3, 1)
         with warnings.catch_warnings():
             warnings.simplefilter("error", pandas.errors.ParserWarning)
             warnings.simplefilter("ignore", pandas.errors.DtypeWarning)
             frame = pandas.read_csv(
                 file,
                 sep=r"\s+" if separator == " " else separator,
-                float_precision="round_trip",
                 decimal=decimal,
                 names=range(len(header)),
                 index_col=False,
@@ -131,6 +132,7 @@ def _read_text(path: pathlib.Path) -> Table:
                 na_values=[""],
                 skip_blank_lines=False,
                 skipinitialspace=True,
+                **({} if is_exact else {"float_precision": "round_trip"}),
             )
     frame.index = pandas.RangeIndex(line + 1, line + 1 + len(frame), name="line")
     unnamed = [place for place, name in enumerate(header) if not name]
