@@ -57,18 +57,23 @@ class InThisThread(futures.Executor):
         return future
 
 
+def _any_alive() -> bool:
+    return any(thread.is_alive() for thread in list(_threads))
+
+
 @atexit.register
 def _leave() -> None:
     """Let fits end, since one that returns while the interpreter shuts down would abort it."""
     end = time.monotonic() + _GRACE_SECONDS
     try:
-        for thread in list(_threads):
-            thread.join(max(0, end - time.monotonic()))
+        # Before Python 3.13, Ctrl-C during `join` marks a thread that still runs as ended.
+        while _any_alive() and time.monotonic() < end:
+            time.sleep(0.01)
         if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             return
     except KeyboardInterrupt:
         pass
-    if any(thread.is_alive() for thread in _threads):
+    if _any_alive():
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(_INTERRUPTED)
