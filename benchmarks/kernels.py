@@ -83,8 +83,9 @@ def assert_same(work, ours, theirs, num_draws):
         assert gap.min() == 0 and gap.mean() < 1e-3, "the ranks differ"
     else:  # Each defines the quantile of S distances in its own way.
         coverage, alpha = (np.asarray(part)[2:-2] for part in theirs)
-        own = np.interp(alpha, ours["alpha"], ours["coverage"])
-        np.testing.assert_allclose(own, coverage, atol=0.01 + 2 / num_draws)
+        # The two have other grids of levels, which matters where the curve is steep.
+        low, high = (np.interp(alpha + s, ours["alpha"], ours["coverage"]) for s in (-0.01, 0.01))
+        np.testing.assert_allclose(coverage.clip(low, high), coverage, atol=2 / num_draws)
 
 
 def extra_memory(shape, work):

@@ -1,6 +1,7 @@
 """Every use of JAX's private names, so that a new release has one file to break."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ __all__ = ["backends_are_initialized", "can_compile_quickly", "compiled_quickly"
 
 # This preset keeps a function that is called from several places as one, and so compiles it once.
 _QUICK = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+_PROBING = threading.Lock()
 
 
 def forget_traces() -> None:
@@ -29,9 +31,14 @@ def compiled_quickly(traced: Any, threefry: Callable[..., Any]) -> Any:
     return traced.lower(_private_parameters=parameters).compile(compiler_options=_QUICK)
 
 
-@functools.cache
 def can_compile_quickly() -> bool:
     """Whether this JAX has the options for that. Without them, programs are only slower."""
+    with _PROBING:  # A second thread would read the cache's entry while the first writes it.
+        return _probe()
+
+
+@functools.cache
+def _probe() -> bool:
     try:
         compiled_quickly(jax.jit(lambda: ()).trace(), lambda *words: words[2:])
     except (AttributeError, TypeError, jax.errors.JaxRuntimeError):

@@ -19,6 +19,12 @@ from jaxtyping import Int
 from sbival.core.types import FinishedFits
 from sbival.simulation.shipping import ShippedJob
 
+# Without the size, JAX neither locks the cache nor writes the dates that it needs to evict entries.
+_CACHE_SETTINGS = (
+    "jax_compilation_cache_dir",
+    "jax_compilation_cache_max_size",
+    "jax_persistent_cache_min_compile_time_secs",
+)
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -45,8 +51,8 @@ class Processes:
         self._pools: set[Any] = set()
         self._lock, self._closed = threading.Lock(), False
         defaults = dict.fromkeys(_ONE_THREAD, "1") | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        if cache := jax.config.values["jax_compilation_cache_dir"]:
-            defaults["JAX_COMPILATION_CACHE_DIR"] = cache
+        if jax.config.values["jax_compilation_cache_dir"]:
+            defaults |= {name.upper(): str(jax.config.values[name]) for name in _CACHE_SETTINGS}
         self._environment = {name: os.environ.get(name, own) for name, own in defaults.items()}
 
     def _started(self) -> Any:

@@ -154,6 +154,20 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert cached() == first
 
 
+@pytest.mark.slow
+@pytest.mark.both_jax
+def test_the_processes_of_a_timeout_leave_the_cache_in_order(tmp_path):
+    words = [sys.executable, "-m", "sbival", "run", "m.py:simulator", "--fit-timeout", "100"]
+    home = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"} | home
+    done = subprocess.run(
+        [*words, "-n", "8", *FIRMLY.split()], env=environment, capture_output=True, check=True
+    )
+    assert b"compilation cache" not in done.stderr
+    entries, dates = (list(tmp_path.glob(f"cache/sbival/*-{end}")) for end in ("cache", "atime"))
+    assert len(entries) == len(dates) > 0
+
+
 def test_a_file_that_holds_both_simulator_and_sampler_is_run_once(command):
     status, out, err = command("run m.py:simulator --sampler m.py:narrow --num-simulations 100")
     assert status == 1
