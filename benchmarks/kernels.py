@@ -78,9 +78,9 @@ def tarp_calls(draws, truth, references):
 
 
 def assert_same(work, ours, theirs, num_draws):
-    if work == "ranks":  # sbi gives a tie no credit, and float32 makes a few.
+    if work == "ranks":  # Each breaks ties in its own way, and float32 makes a few.
         gap = np.asarray(ours) - np.asarray(theirs)
-        assert gap.min() == 0 and gap.mean() < 1e-3, "the ranks differ"
+        assert abs(gap).mean() < 1e-3, "the ranks differ"
     else:  # Each defines the quantile of S distances in its own way.
         coverage, alpha = (np.asarray(part)[2:-2] for part in theirs)
         # The two have other grids of levels, which matters where the curve is steep.
