@@ -164,9 +164,9 @@ class CompiledFitter:
         source[lanes] = rows
         on_device = program.on_device(self._words, *take_rows((index, data), source), thinning)
         result = jax.device_get(on_device)
-        self.resident.add(
-            np.where(np.isin(np.arange(batch), lanes), index[source], -1), on_device[0]
-        )
+        in_lane = np.full(batch, -1)
+        in_lane[lanes] = index[rows]
+        self.resident.add(in_lane, on_device[0])
         return result if len(rows) == batch else take_rows(result, lanes)
 
 
