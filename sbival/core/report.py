@@ -28,8 +28,8 @@ class Report(Judged):
     """One verdict, and the evidence behind it. Print it for a summary.
 
     Attributes:
-        verdict: "fail" exactly when `p_value` is at most `level`. Otherwise "inconclusive" if a
-            pass would mislead, and else "pass".
+        verdict: "fail" if `p_value` is at most `level`, and else "pass". But it is "inconclusive"
+            if a broken premise of the test could explain that rejection, or undo that pass.
         reason: Why, in a sentence.
         p_value: Adjusted for everything tested.
         level: The chance that a right inference fails.
@@ -37,7 +37,8 @@ class Report(Judged):
         num_draws: The draws that each truth was ranked among, after any thinning.
         ranks: Name to the ranks, 0 to `num_draws`, of the usable simulations.
         quantities: Name to its tests and effect sizes, the worst first.
-        diagnosis: For a failure, what is wrong and what to do, the likeliest cause first.
+        diagnosis: What is wrong and what to do, the likeliest cause first. For an inconclusive
+            run, the broken premises.
         regions: For a failure that depends on the data, where it is, the worst first.
         worst_simulations: The indices of up to 20 fits to look at with `replay`, the worst first.
         error_map: What `plot_error_map` draws; None with fewer than 30 usable simulations.
@@ -55,6 +56,7 @@ class Report(Judged):
         settings: The seeds, options and versions that repeat it.
         run: The truths, data, draws and per-fit info.
         held_out: With `learn=True`, the simulations that the learned quantity has ranks for.
+        repeated: The simulations that were not ranked because another has the same truth.
         coverage: With a density, the expected coverage at every level, its band and its
             `direction`, such as "overconfident".
         log_densities: With a density, log q(truth | data) in each usable simulation.
@@ -90,6 +92,9 @@ class Report(Judged):
     settings: Mapping[str, Any]
     run: Run
     held_out: Int[np.ndarray, " held_out"] | None = None
+    repeated: Int[np.ndarray, " repeated"] = dataclasses.field(
+        default_factory=lambda: np.zeros(0, int)
+    )
     regions: tuple[Region, ...] = ()
     worst_simulations: Int[np.ndarray, " worst"] = dataclasses.field(
         default_factory=lambda: np.zeros(0, int)

@@ -23,6 +23,15 @@ FaultKind = Literal[
     "shared_randomness",
     "dependent_draws",
     "unclear",
+    "few_effective_draws",
+    "divergences",
+    "missing_fits",
+    "constant_truths",
+    "truths_on_grid",
+    "repeated_truths",
+    "rounding",
+    "simulator",
+    "no_power",
 ]
 
 

@@ -38,7 +38,7 @@ class Observations(NamedTuple):
         chains: How the draws are thinned, as decided by the first usable fits.
         rounding: How the truth and the draws are rounded alike, as decided by the same fits.
         incidents: Those of all blocks together.
-        sample: The draws of a few fits, for the findings.
+        sample: A few fits, for the premises and the findings.
         given_rounding: The same as `rounding`, for the parameters before any were selected.
         log_likelihoods: At the first block's candidates, for the remedies.
     """
@@ -117,6 +117,7 @@ def update(state: State, given: Run) -> State:
         originals = blocks.Given(fits.thin(given, before.chains.thinning), before.given_rounding)
     run, incidents = fits.thin(run, before.chains.thinning), [before.incidents]
     state, log_likelihoods = state._replace(judged=quantities), before.log_likelihoods
+    sample = before.sample
     for chosen in blocks.select_rows(run, start, usable, order, state.criteria.seed_words):
         made = None
         if state.resident and state.layout and run.draws is as_drawn:
@@ -133,14 +134,13 @@ def update(state: State, given: Run) -> State:
         incidents.append(own)
         if block is not None:
             state = _update_diagnostics(state._replace(layout=block.layout), block)
+            sample = extend_sample(sample, block)
             log_likelihoods = (
                 _log_likelihoods(block) if log_likelihoods is None else log_likelihoods
             )
     return state._replace(
         observations=before._replace(
-            incidents=_total(incidents),
-            sample=extend_sample(before.sample, run.draws, rows),
-            log_likelihoods=log_likelihoods,
+            incidents=_total(incidents), sample=sample, log_likelihoods=log_likelihoods
         )
     )
 
@@ -169,6 +169,12 @@ def finish(state: State, *, early: bool = False) -> Outcome:
             evidence[0] = _with_more_tests(evidence[0], evidence[-1].more_tests)
     evidence = coverage.with_tolerance(evidence, state.criteria)
     return Outcome(state.criteria, state.judged, state.observations, evidence)
+
+
+def check_whole(run: Run, criteria: Criteria) -> Outcome:
+    """Feed a run that has its draws through all the diagnostics at once."""
+    start = init(criteria, run.log_likelihood, holds_density=fits.holds_density(run))
+    return finish(update(start, run))
 
 
 def _with_more_tests(first: Evidence, more: Evidence | None) -> Evidence:

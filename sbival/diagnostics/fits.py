@@ -28,7 +28,7 @@ def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
 def ranked_simulations(report: Report) -> Int[np.ndarray, " usable"]:
     """The indices of the simulations that the report has ranks for."""
     usable = usable_rows(report.run)
-    usable[report.failed] = False
+    usable[report.failed] = usable[report.repeated] = False
     return np.flatnonzero(usable)
 
 
@@ -80,12 +80,14 @@ class ChainTreatment(NamedTuple):
     Attributes:
         thinning: Its stride is 1 unless the draws are chains that nothing has thinned yet.
         time: The autocorrelation time after thinning; 1 if it could be due to chance.
+        given_time: The same before thinning.
         hardly_move: Whether the draws of a fit are so alike that no thinning would help.
         notes: What was done.
     """
 
     thinning: Thinning
     time: float
+    given_time: float
     hardly_move: bool
     notes: tuple[str, ...]
 
@@ -94,6 +96,7 @@ def treat_chains(run: Run, rows: Int[np.ndarray, " usable"]) -> ChainTreatment:
     """Decide from the first of these rows."""
     time, layout = _measure(run, rows)
     thinning, notes = Thinning(1, layout), []
+    given_time = 1.0 if time > max(1, run.num_draws - 1) else time
     if run.num_chains is not None and not run.thinned:
         thinning, note = _choose_thinning(run, time, layout)
         notes.append(note)
@@ -101,7 +104,8 @@ def treat_chains(run: Run, rows: Int[np.ndarray, " usable"]) -> ChainTreatment:
         run = thin(run, thinning)
         time, _ = _measure(run, rows)
     hardly_move = time > max(1, run.num_draws - 1)
-    return ChainTreatment(thinning, 1.0 if hardly_move else time, hardly_move, tuple(notes))
+    time = 1.0 if hardly_move else time
+    return ChainTreatment(thinning, time, given_time, hardly_move, tuple(notes))
 
 
 def _choose_thinning(run: Run, time: float, layout: chains.Layout) -> tuple[Thinning, str]:

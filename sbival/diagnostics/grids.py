@@ -12,6 +12,8 @@ ByColumn = Float[np.ndarray, " C"]
 
 _NARROW_FLOATS = (jnp.float32, jnp.float16, jnp.bfloat16)
 _MOST_DIGITS = 12
+_FEWEST_DIGITS = 3
+"""Constants that agree in fewer digits are different, and not two spellings of one."""
 _FEWEST_ON_STEPS = 4
 
 
@@ -86,6 +88,23 @@ def coarsest_grid(values: Sample) -> Grid:
         best = Grid(*(np.where(better, new, old) for new, old in zip(grid, best, strict=True)))
         longest = np.where(better, step, longest)
     return best
+
+
+def with_constants(grid: Grid, values: Sample, finer: Sample) -> tuple[Grid, Bool[np.ndarray, " C"]]:
+    """The grid, with the digits of each constant column that all `finer` values round to.
+
+    A constant shows no steps by itself. It also gives which columns those are.
+    """
+    found = np.zeros(values.shape[1], bool)
+    is_open = (np.ptp(values, axis=0) == 0) & (finer != values[0]).any(0)
+    for digits in range(_MOST_DIGITS, _FEWEST_DIGITS - 1, -1) if is_open.any() else ():
+        # Zero has no significant digits, so there the decimals count.
+        tried = Grid.of(len(found), digits=digits, step=(values[0] == 0) * 10.0 ** -(digits + 1))
+        agree = np.isclose(tried.nearest(finer), tried.nearest(values[0]), 1e-14, 0).all(0)
+        new = is_open & ~found & agree & ~tried.misses(values[:1])[0]
+        grid = Grid(*(np.where(new, own, old) for own, old in zip(tried, grid, strict=True)))
+        found |= new
+    return grid, found
 
 
 def _grids_holding(values: Sample) -> Iterator[Grid]:

@@ -12,16 +12,17 @@ from sbival.core.environment import versions
 from sbival.core.report import Report
 from sbival.core.results import Estimates, Sensitivity
 from sbival.core.types import OUTSIDE_PRIOR, Run
-from sbival.diagnostics import coverage, fits, notes, power, verdict
+from sbival.diagnostics import coverage, notes, power
 from sbival.diagnostics.checking import Outcome
-from sbival.diagnostics.combiner import Combined, combine
+from sbival.diagnostics.combiner import Combined
 from sbival.diagnostics.findings import places
 from sbival.diagnostics.findings.case import beyond_edges
 from sbival.diagnostics.findings.clues import Scene
-from sbival.diagnostics.findings.dependence import Dependence, Draws, find_dependence
+from sbival.diagnostics.findings.dependence import Draws
 from sbival.diagnostics.findings.explain import explain
 from sbival.diagnostics.findings.remedies import with_remedies
-from sbival.diagnostics.findings.sample import sampled_draws
+from sbival.diagnostics.headline import headline
+from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.rank_table import RankTable
 
 
@@ -29,29 +30,26 @@ from sbival.diagnostics.rank_table import RankTable
 def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     """Make the report of a run, with or without its draws, from the outcome of its check.
 
-    `level_share` is the part of the level that this last look may spend.
+    `level_share` is the part of the level that this last look may spend. The report holds the run
+    as it was given, even if a repaired one was ranked.
     """
+    settled = settle(run, outcome, level_share=level_share)
+    outcome, combined, decision = settled.outcome, settled.combined, settled.decision
     criteria, evidence, table = outcome.criteria, outcome.evidence, outcome.table
-    unranked = outcome.observations.incidents.failures if outcome.observations else {}
-    failures = dict(sorted((unranked | dict(run.failures)).items()))
-    usable = fits.usable_rows(run)
-    usable[list(failures)] = False
-    fit_summary = fits.summarise_fits(run.info, usable)
-
-    combined = combine(evidence, level_share)
-    draws, dependence = _draws_and_dependence(outcome)
+    draws, fit_summary, is_wrong = settled.sampled_draws, settled.fit_summary, decision.is_wrong
     if table is not None and OUTSIDE_PRIOR not in fit_summary:
         fit_summary |= _beyond_edges(table, draws)
-    quantities, findings, case = explain(evidence, combined, criteria, draws, dependence)
+    quantities, findings, case = explain(
+        evidence, combined, criteria, draws, settled.dependence, is_wrong=is_wrong
+    )
     curve = coverage.measure(table, quantities, criteria)
-    quantities, findings = coverage.explained(curve, quantities, findings, criteria)
-    decision, reason = verdict.decide(outcome, combined, findings, failures)
-    if decision == "fail" and run.settings.get("structure", {}).get("simulator_faults"):
-        reason = verdict.SIMULATOR_AT_FAULT
+    if is_wrong:
+        quantities, findings = coverage.explained(curve, quantities, findings, criteria)
+    findings += tuple(breach.finding for breach in settled.in_diagnosis)
     found = case.scores.regions if case else ()
     if case and table and (observed := outcome.observations):
         in_float32 = any(own.precision == np.float32 for own in observed.rounding.values())
-        scene = Scene(run, case, draws, fit_summary, observed.log_likelihoods, in_float32)
+        scene = Scene(settled.run, case, draws, fit_summary, observed.log_likelihoods, in_float32)
         findings = with_remedies(findings, scene)
     regions = places.regions_of(found, findings, table) if table else ()
     rejected = [name for name, result in quantities.items() if result.rejected]
@@ -60,8 +58,8 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     is_potential = run.settings.get("sampler", {}).get("normalised") is False
     log_densities = None if is_potential and not criteria.log_density else outcome.log_densities
     return Report(
-        verdict=decision,
-        reason=reason,
+        verdict=decision.verdict,
+        reason=decision.reason or headline(outcome, is_wrong=is_wrong),
         p_value=combined.p_value,
         level=criteria.level,
         num_simulations=run.num_simulations,
@@ -75,15 +73,17 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         estimates=estimates,
         divergence=next((own.divergence for own in evidence if own.divergence), None),
         tolerance=criteria.stated_tolerance,
-        failures=failures,
+        failures=settled.failures,
         fit_summary=fit_summary,
-        notes=tuple(notes.notes(run, outcome, fit_summary, dependence, findings)),
+        notes=tuple(notes.notes(settled, findings)),
         unchecked=tuple(notes.unchecked(run, outcome)),
         settings=_settings(run, outcome),
         run=run,
         held_out=next(
-            (np.sort(own.simulations) for own in tables if len(own.ranks) < usable.sum()), None
+            (np.sort(own.simulations) for own in tables if len(own.ranks) < len(tables[0].ranks)),
+            None,
         ),
+        repeated=np.setdiff1d(settled.run.rejected, run.rejected),
         regions=regions,
         worst_simulations=places.worst_simulations(table, rejected, regions),
         error_map=places.error_map(table, outcome.scores, found, list(quantities)),
@@ -91,17 +91,6 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         log_densities=log_densities,
         mean_log_density=None if log_densities is None else MeanLogDensity.of(log_densities),
     )
-
-
-def _draws_and_dependence(outcome: Outcome) -> tuple[Draws, Dependence]:
-    """The parameters' draws in a few fits, and how they depend on each other."""
-    table, observed = outcome.table, outcome.observations
-    if observed is None or table is None or not table.columns:
-        return np.zeros((0, 0, 0)), Dependence()
-    names = [column.name for column in table.columns[: table.num_parameters]]
-    draws = sampled_draws(observed.sample, names)
-    dependence = find_dependence(draws, observed.chains.time)
-    return draws, dependence._replace(time=1.0) if observed.chains.hardly_move else dependence
 
 
 def _beyond_edges(table: RankTable, draws: Draws) -> dict[str, float]:

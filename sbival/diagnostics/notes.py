@@ -1,6 +1,6 @@
 """A report's notes, and its list of what was not checked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,34 +10,29 @@ from sbival.core.types import Run
 from sbival.diagnostics import power
 from sbival.diagnostics.checking import Outcome
 from sbival.diagnostics.findings.case import unmoved
-from sbival.diagnostics.findings.dependence import Dependence
-from sbival.diagnostics.findings.wording import PATTERN_FINDINGS
+from sbival.diagnostics.premises.settling import Settled
 from sbival.diagnostics.rank_table import RankTable
 from sbival.diagnostics.rounding import rounding_notes
 from sbival.diagnostics.score_table import ScoreTable
 from sbival.diagnostics.scoring import FEWEST_FOR_LOCAL
-from sbival.stats import chains
 
-_NOTABLE_TIME = 2.0
+_TOLD_UNDER_FITS = ("missing_fits", "few_effective_draws", "divergences", "no_power")
+"""The broken premises that need no note, as the summary has their figures anyway."""
 _REAL_DATA = "Whether the model suits your real data; this checks the computation."
 
 
-def notes(
-    run: Run,
-    outcome: Outcome,
-    fit_summary: Mapping[str, float],
-    dependence: Dependence,
-    findings: tuple[Finding, ...],
-) -> Iterator[str]:
+def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
     """What was chosen, left out or odd. Nothing that the findings say is repeated."""
+    run, outcome, fit_summary = settled.run, settled.outcome, settled.fit_summary
     if stale := fit_summary.get("stale_bound_fits"):
         yield (
             f"NumPyro returned draws that disagree with its own constrain_fn in {stale} of the "
             "fits: it maps draws back with a stale bound when a site's support depends on another "
             "site. Add any numpyro.deterministic site to the model, which makes NumPyro replay it."
         )
-    faults = run.settings.get("structure", {}).get("simulator_faults", ())
-    yield from (f for f in faults if not any(f in (own.remedy or "") for own in findings))
+    for breach in settled.breaches:
+        if breach not in settled.in_diagnosis and breach.kind not in _TOLD_UNDER_FITS:
+            yield f"{breach.finding.text} {breach.remedy or ''}".strip()
     remedies = " ".join(finding.remedy or "" for finding in findings)
     # More thinning does not cure chains that fail for another reason.
     misleads = remedies and not remedies.startswith("Raise the thinning")
@@ -64,12 +59,8 @@ def notes(
             f"The sampler's density is 0 at the truth in {count:,} of the simulations. Are they "
             "from the prior that it was made for?"
         )
-    if dependence.pattern and PATTERN_FINDINGS[dependence.pattern] not in findings:
-        yield PATTERN_FINDINGS[dependence.pattern].text
-    if observed.chains.hardly_move and not dependence.pattern:
+    if observed.chains.hardly_move and not settled.dependence.pattern:
         yield "The draws of a fit hardly differ: a stuck chain, or a point estimate?"
-    if dependence.time > _NOTABLE_TIME and all(f.kind != "autocorrelation" for f in findings):
-        yield f"The draws are autocorrelated: thin by {chains.thinning_for(dependence.time)}."
 
 
 def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:

@@ -15,13 +15,15 @@ from jaxtyping import Bool, Float, Int, Shaped
 from sbival.core.columns import column_names, finite_rows, named_leaves, take_rows
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree
-from sbival.diagnostics.grids import Grid, Sample, coarsest_grid, describe, fits_float32
+from sbival.diagnostics.grids import Grid, Sample, coarsest_grid, describe, fits_float32, with_constants
 
 _SAMPLED_FITS = 32
 _SAMPLED_DRAWS = 16
 _ENOUGH_MISSES = 12
 _FEWEST_FITS = 5
 _EDGE_STEPS = 8
+_ERROR_STEPS = 64
+"""So many steps of a float's last digit may add up in a sum of parameters."""
 _UNDERFLOW_MARGIN = 2**10
 
 
@@ -33,6 +35,7 @@ class LeafRounding(NamedTuple):
         grids: Then the columns that are listed with each grid are rounded to it.
         precision: The float that the coarser side was computed in; None for whole numbers.
         rounded: A precision, in words, to the columns that were rounded to it.
+        on_grid: The columns in which one side was rounded to the other's grid.
         too_coarse: The columns whose posterior is lost in that rounding.
     """
 
@@ -40,6 +43,7 @@ class LeafRounding(NamedTuple):
     grids: list[tuple[np.ndarray, Grid]]
     precision: np.dtype | None
     rounded: dict[str, list[str]]
+    on_grid: list[str]
     too_coarse: list[str]
 
 
@@ -53,7 +57,8 @@ def find_rounding(draws: PyTree, truth: PyTree, rows: np.ndarray) -> Rounding:
     sample = take_rows((spaced, truth), rows[:_SAMPLED_FITS])
     spaced, truth = take_rows(sample, finite_rows(sample, len(rows[:_SAMPLED_FITS])))
     leaves = zip(named_leaves(truth).items(), jax.tree.leaves(spaced), strict=True)
-    return {name: _leaf_rounding(name, drawn, true) for (name, true), drawn in leaves}
+    scale = max(float(np.abs(leaf.astype(float)).max(initial=0)) for leaf in jax.tree.leaves(truth))
+    return {name: _leaf_rounding(name, drawn, true, scale) for (name, true), drawn in leaves}
 
 
 def _is_float(dtype: np.dtype) -> bool:
@@ -83,10 +88,11 @@ def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _leaf_rounding(
-    name: str, drawn: Shaped[np.ndarray, "n S ..."], true: Shaped[np.ndarray, "n ..."]
+    name: str, drawn: Shaped[np.ndarray, "n S ..."], true: Shaped[np.ndarray, "n ..."], scale: float
 ) -> LeafRounding:
+    """`scale` is the size of the largest parameter in any leaf."""
     dtype, names = _common_dtype(drawn.dtype, true.dtype), column_names(name, true.shape[1:])
-    plan = LeafRounding(dtype, [], dtype if _is_float(dtype) else None, {}, [])
+    plan = LeafRounding(dtype, [], dtype if _is_float(dtype) else None, {}, [], [])
     if plan.precision is None or not true.size:
         return plan
     by_fit = (len(true), -1, len(names))
@@ -95,28 +101,38 @@ def _leaf_rounding(
     words = np.full(len(names), "", object)
     if _is_float(drawn.dtype) and _is_float(true.dtype) and drawn.dtype.name != true.dtype.name:
         words[:] = dtype.name
+    if dtype == np.float64 and any(map(_came_from_float32, (draws, truth))):
+        plan = plan._replace(precision=np.dtype(np.float32))
     step = _dtype_grid(dtype, len(names)).step_at(truth[:, 0])
+    pooled = np.concatenate([draws, truth], axis=1)
+    is_zero = _is_rounding_error(_stacked(pooled), scale * _resolution_of(plan.precision))
+    is_printed, on_grid = np.ones(len(names), bool), np.zeros(len(names), bool)
     for coarse, fine in ((draws, truth), (truth, draws)):
-        grid = coarsest_grid(_stacked(coarse))
-        if len(chosen := np.flatnonzero(_needs(grid, coarse, fine))):
+        grid, is_spelled = with_constants(coarsest_grid(_stacked(coarse)), *map(_stacked, (coarse, fine)))
+        is_printed &= (grid.base == 10) & (grid.step_at(truth[0, 0]) > 0)
+        if len(chosen := np.flatnonzero((_needs(grid, coarse, fine) | is_spelled) & ~is_zero)):
             plan.grids.append((chosen, grid := grid.columns(chosen)))
             words[chosen] = [describe(grid.columns([k])) for k in range(len(chosen))]
             step[:, chosen] = np.maximum(step[:, chosen], grid.step_at(truth[:, 0, chosen]))
-    pooled = np.concatenate([draws, truth], axis=1)
+            on_grid[chosen] = True
+    if is_zero.any():
+        plan.grids.append((np.flatnonzero(is_zero), Grid.of(is_zero.sum(), step=scale)))
     for chosen, grid in plan.grids:
         pooled[..., chosen] = grid.nearest(pooled[..., chosen])
+    # The rounding hides a posterior only if the column is continuous. If both sides were rounded,
+    # half floats show that by values one step apart, and printed ones by fractions that never recur.
     continuous = ~_is_discrete(given[0][:, 0]) | ~_is_discrete(given[1][:, 0])
-    # Two half floats hide as much, and they show by values that are one step apart.
     gaps = np.diff(np.sort(pooled, axis=1), axis=1)
     adjacent = _is_half(dtype) & (gaps == step[:, None]).any((0, 1))
-    lost = (adjacent | (continuous & (words != ""))) & _is_lost(pooled, step, given)
-    if dtype == np.float64 and any(map(_came_from_float32, (draws, truth))):
-        plan = plan._replace(precision=np.dtype(np.float32))
+    is_printed &= (_distinct(truth[:, 0]) == len(truth)) & (truth % 1 != 0).any((0, 1))
+    hides = adjacent | (continuous & ((words != "") | is_printed))
+    lost = hides & _mostly_tie(pooled) & ~is_zero & _varies(given, (drawn.dtype, true.dtype))
     rounded = collections.defaultdict(list)
     for column, precision in zip(names, words, strict=True):
         rounded[precision].append(column)
     return plan._replace(
         rounded={key: [name] if own == names else own for key, own in rounded.items() if key},
+        on_grid=[names[column] for column in np.flatnonzero(on_grid)],
         too_coarse=[names[column] for column in np.flatnonzero(lost)],
     )
 
@@ -161,16 +177,35 @@ def _needs(
     return joins | (evident & ~skips & ~_is_discrete(first))
 
 
-def _is_lost(
-    pooled: Float[np.ndarray, "n K C"], step: Sample, given: list[np.ndarray]
-) -> Bool[np.ndarray, " C"]:
-    """Whether most pairs of candidates tie. A step that the prior dwarfs hides nothing of note."""
-    ties = np.mean(
-        [pooled == np.roll(pooled, lag, 1) for lag in (1, -pooled.shape[1] // 2)], (0, 1, 2)
-    )
-    spread = np.ptp(np.concatenate(given, axis=1), axis=(0, 1))
-    return (
-        (ties > 0.5) & (np.median(step, 0) > 1e-5 * spread) & (spread > 1e-3 * np.median(step, 0))
+def _resolution_of(dtype: np.dtype | None) -> float:
+    """The relative size of the errors that computing in this float leaves."""
+    if dtype is None or not _is_float(dtype):
+        return 0.0
+    return _ERROR_STEPS * float(jnp.finfo(np.float32 if _is_half(dtype) else dtype).eps)
+
+
+def _is_rounding_error(values: Sample, limit: float) -> Bool[np.ndarray, " C"]:
+    """The columns that are zero but for rounding, like the sum of a vector that sums to zero.
+
+    Such errors have both signs, and few digits, so they recur. A tiny parameter does not.
+    """
+    is_tiny = (values.min(0) < 0) & (values.max(0) > 0) & (np.abs(values).max(0) < limit)
+    return is_tiny & (_distinct(values) < len(values) / 2) if is_tiny.any() else is_tiny
+
+
+def _mostly_tie(pooled: Float[np.ndarray, "n K C"]) -> Bool[np.ndarray, " C"]:
+    """Whether most pairs of a simulation's candidates are equal."""
+    lags = (1, -pooled.shape[1] // 2)
+    return np.mean([pooled == np.roll(pooled, lag, 1) for lag in lags], (0, 1, 2)) > 0.5
+
+
+def _varies(sides: list[np.ndarray], dtypes: tuple[np.dtype, ...]) -> Bool[np.ndarray, " C"]:
+    """Whether the truth or the draws differ by more than the errors of a computed constant."""
+    return np.logical_or(
+        *(
+            np.ptp(side, axis=(0, 1)) > _resolution_of(dtype) * np.abs(side).max((0, 1))
+            for side, dtype in zip(sides, dtypes, strict=True)
+        )
     )
 
 
@@ -264,7 +299,9 @@ def piles_at_edges(
     span = highest.max(0) - lowest.min(0)
     for sign, extremes in ((1, highest), (-1, -lowest)):
         edge = extremes.max(0)
-        reach = _EDGE_STEPS * float(info.eps) * np.abs(edge) + _UNDERFLOW_MARGIN * float(info.tiny)
+        # An exact 0 may be what is left of a subtraction, which is only as fine as its terms.
+        size = np.where(edge == 0, span, np.abs(edge))
+        reach = _EDGE_STEPS * float(info.eps) * size + _UNDERFLOW_MARGIN * float(info.tiny)
         piled = ((extremes >= edge - reach).sum(0) > 1) & (span > 1e4 * reach)
         if piled.any():
             piles.append((sign, piled, (edge - reach)[piled]))

@@ -19,7 +19,7 @@ from sbival.core.report import Report
 from sbival.core.results import STATED_POWER
 from sbival.core.types import OUTSIDE_PRIOR
 from sbival.diagnostics.findings.effects import INTERVALS
-from sbival.diagnostics.fits import short_fits
+from sbival.diagnostics.fits import ranked_simulations, short_fits
 
 TABLE_TITLE = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
 _MOST_ROWS = 8
@@ -36,7 +36,7 @@ _FAULT_OF = {
 
 def heading(report: Report) -> str:
     """The p-value and the size of the run."""
-    usable = report.num_simulations - len(report.failures) - len(report.run.rejected)
+    usable = len(ranked_simulations(report))
     counted = "" if usable == report.num_simulations else f" ({usable:,} usable)"
     return (
         f"{p_statement(report.p_value)} at level {report.level:g}; "
@@ -55,7 +55,8 @@ def faults(report: Report) -> dict[str, Iterable[str]]:
         replay = " sbival.replay repeats one." if "sampler" in report.settings else ""
         where.append(f"The worst fits are those of simulations {worst}.{replay}")
     return {
-        "What is wrong": [finding.text for finding in report.diagnosis],
+        # An inconclusive run's first finding is its headline.
+        "What is wrong": [own.text for own in report.diagnosis[report.verdict != "fail" :]],
         "Where": where,
         "What to do": dict.fromkeys(own.remedy for own in report.diagnosis if own.remedy),
     }
@@ -138,7 +139,7 @@ def _outside_prior(report: Report) -> Iterable[str]:
 
 def _power(report: Report) -> Iterable[str]:
     only_coverage = report.tolerance is not None and np.isinf(report.tolerance.bias)
-    if report.verdict == "fail" or not report.quantities or only_coverage:
+    if report.p_value <= report.level or not report.quantities or only_coverage:
         return
     bias, narrow, wide = report.sensitivity
     caught = [
@@ -173,7 +174,7 @@ def _divergences(report: Report) -> str:
     count, total = fits["divergences"], fits.get("transitions")
     if not count:
         return f"No divergences in {total:,} transitions." if total else "No divergences."
-    usable = report.num_simulations - len(report.failures) - len(run.rejected)
+    usable = len(ranked_simulations(report))
     where = f"in {fits['divergent_fits']:,} of the {usable:,} fits, which stay in the test."
     if total:
         share = float(f"{100 * count / total:.2g}")

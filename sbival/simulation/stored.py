@@ -11,14 +11,12 @@ from scipy import special
 
 from sbival.core.columns import as_columns, take_rows
 from sbival.core.programs import Program
-from sbival.core.protocols import SimulatorDetails
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation import screening
 from sbival.simulation.screening import Rule, is_skipped
 from sbival.simulation.simulated import Simulated, shapes_of
 
 _MOST_COMPARED = 2**22
-_ROWS_SEARCHED = 10_000
 _ORDER_LEVEL = 1e-6
 
 
@@ -43,21 +41,6 @@ class StoredSimulations:
         )
 
     likelihood = prior
-
-    @functools.cached_property
-    def details(self) -> SimulatorDetails:
-        """A note if continuous parameters recur, since the tests take the rows as independent."""
-        values = as_columns(take_rows(self.truth, slice(_ROWS_SEARCHED)), 1, float)
-        values = values[np.isfinite(values).all(1)]
-        distinct = len(np.unique(values, axis=0))
-        if distinct >= 0.9 * len(values) or (values == np.rint(values)).all():
-            return SimulatorDetails()
-        note = (
-            f"Among {len(values):,} stored simulations, only {distinct:,} have different "
-            "parameters. Unless the prior is discrete, they are not independent, and a right "
-            "posterior may fail. Simulate one data set for each draw from the prior."
-        )
-        return SimulatorDetails(notes=(note,))
 
     @functools.cached_property
     def look_sorted(self) -> bool:

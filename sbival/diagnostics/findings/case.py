@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from sbival.diagnostics.findings.dependence import Dependence, Draws
+from sbival.diagnostics.findings.dependence import HARMFUL_TIME, Dependence, Draws
 from sbival.diagnostics.findings.effects import Effects
 from sbival.diagnostics.findings.residuals import measure_residuals
 from sbival.diagnostics.findings.score_signs import (
@@ -27,8 +27,6 @@ from sbival.diagnostics.findings.sizes import Sizes, fault_sizes
 from sbival.diagnostics.findings.z_values import CONVINCING, SUGGESTIVE, ZValues, discounted
 from sbival.diagnostics.rank_table import RankTable
 
-HARMFUL_TIME = 3.0
-"""An autocorrelation time above this is a finding, whatever else is wrong."""
 FINE_MARGINALS = 3.3
 """The marginals are called fine if no sign of a fault in them reaches this z-value."""
 
@@ -45,7 +43,6 @@ class Case(NamedTuple):
         fallback: The strongest sign in the ranks alone, for when `signs` lead to no finding.
         ignoring: The columns whose draws ignore the data.
         dependence: How the draws depend on each other.
-        dependence_explains: Whether that alone could have made the ranks as they are.
         scores: What the score tests propose.
         bend_z: The z-value of a wrong bend or funnel in the residuals.
         outside: By column, the share of draws beyond a hard edge of the prior.
@@ -59,15 +56,9 @@ class Case(NamedTuple):
     fallback: Signs
     ignoring: Bool[np.ndarray, " Q"]
     dependence: Dependence
-    dependence_explains: bool
     scores: ScoreSigns
     bend_z: float
     outside: Mapping[int, float]
-
-    @property
-    def least_z(self) -> float:
-        """The z-value that the first finding needs. Dependent draws could cause any faint sign."""
-        return CONVINCING if self.dependence_explains else SUGGESTIVE
 
 
 def make_case(
@@ -100,28 +91,11 @@ def make_case(
         fallback=only_the_strongest(alone),
         ignoring=np.zeros(len(table.columns), bool),
         dependence=dependence,
-        dependence_explains=_could_explain(dependence, table),
         scores=scores,
         bend_z=0.0 if residuals is None else residuals.bend_z,
         outside=_outside_prior(table, draws),
     )
     return case._replace(ignoring=_ignoring_data(case))
-
-
-def _could_explain(dependence: Dependence, table: RankTable) -> bool:
-    """Whether the parameters' ranks are as near to uniform as such draws would leave them."""
-    if dependence == Dependence():
-        return False
-    counts = table.counts[: table.num_parameters]
-    total, num_ranks = len(table.ranks), table.num_ranks
-    gaps = np.abs(counts.cumsum(1) / total - np.arange(1, num_ranks + 1) / num_ranks)
-    share = dependence.time / num_ranks
-    # A slow chain leaves about that share of truths beyond each end of its draws.
-    beyond = 1.5 * share * total
-    if dependence.pattern is None and (counts[:, [0, -1]] > beyond + 4 * math.sqrt(beyond)).any():
-        return False
-    allowed = 2.4 * math.sqrt(share) if dependence.pattern == "shared" else 3 * share
-    return bool(gaps.max(initial=0) <= allowed + 2.4 / math.sqrt(total))
 
 
 def _ignoring_data(case: Case) -> Bool[np.ndarray, " Q"]:
@@ -137,7 +111,7 @@ def _ignoring_data(case: Case) -> Bool[np.ndarray, " Q"]:
     other_faults = signs._replace(
         trend=ZValues(signs.trend.each[:size] * ~still)
     ).strongest_marginal()
-    needed = CONVINCING if other_faults > CONVINCING else case.least_z
+    needed = CONVINCING if other_faults > CONVINCING else SUGGESTIVE
     marked = zip(case.table.columns, case.rejected, strict=True)
     rejected = {column.family for column, flag in marked if flag and column.kind != "user"}
     # The Mahalanobis distance does not look at the data, so it passes the prior.

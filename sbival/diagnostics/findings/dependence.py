@@ -13,6 +13,8 @@ Draws = Float[np.ndarray, "fit draw column"]
 Pattern = Literal["shared", "antithetic", "stratified", "grid"]
 """A grid is stratified, and the same in every fit."""
 
+HARMFUL_TIME = 3.0
+"""Draws with a longer autocorrelation time are named in any diagnosis, and cannot pass as they are."""
 _CHANCE = 1e-7
 """The chance that independent draws are taken for a pattern, in one column."""
 _STANDARD_ERRORS = -special.ndtri(_CHANCE)

@@ -33,20 +33,23 @@ def explain(
     criteria: Criteria,
     draws: Draws,
     dependence: Dependence,
+    *,
+    is_wrong: bool,
 ) -> Explanation:
     """Explain each piece of evidence. The findings come from the first that has clear ones.
 
-    `draws` are those of the parameters in a few fits. The score tests join the first case.
+    `draws` are those of the parameters in a few fits. The score tests join the first case. There
+    are no findings unless the inference `is_wrong`, since a broken premise makes any size false.
     """
     results: list[QuantityResult] = []
     findings: tuple[Finding, ...] = ()
     first_case, level = None, criteria.level
     for own, adjusted in zip(evidence, combined.adjusted, strict=True):
         found: tuple[Finding, ...] = ()
-        tested = _test_results(own, adjusted, level)
+        tested = _test_results(own, adjusted, level, is_wrong)
         if own.table is not None and own.columns:
             effects, case = measure_effects(own.table.counts), None
-            if combined.p_value <= level and own.scores is None:
+            if is_wrong and own.scores is None:
                 scores = _score_signs(own, evidence, adjusted <= level, criteria, dependence)
                 case = make_case(
                     own.table,
@@ -61,7 +64,7 @@ def explain(
                 found = rules.findings(case := rules.with_clearest_signs(case))
                 first_case = first_case or case
             tested = _with_effects(tested, own.table, effects, case)
-        if own.finding and not found and (adjusted <= level).any():
+        if is_wrong and own.finding and not found and (adjusted <= level).any():
             found = (own.finding,)
         results += tested
         says_something = found and (found[0].quantities or found[0].kind != "unclear")
@@ -99,11 +102,13 @@ def _score_signs(
 
 
 def _test_results(
-    evidence: Evidence, adjusted: Float[np.ndarray, " Q"], level: float
+    evidence: Evidence, adjusted: Float[np.ndarray, " Q"], level: float, is_wrong: bool
 ) -> list[QuantityResult]:
     problem = evidence.finding.text if evidence.finding else "rejected"
     if evidence.scores:
         problem = "the truth stands apart from the draws"
+    if not is_wrong:
+        problem = "rejected, which a broken premise could explain"
     counted = {test: p for test, p in evidence.p_values.items() if evidence.weights[test]}
     return [
         QuantityResult(

@@ -161,7 +161,7 @@ def _thinning(scene: Scene) -> Remedy | None:
             "and sbival does the thinning."
         )
     return Remedy(
-        ["autocorrelation", *(["too_narrow", "unclear"] * scene.case.dependence_explains)], text
+        ["autocorrelation"], text
     )
 
 
@@ -250,4 +250,8 @@ def with_remedies(findings: tuple[Finding, ...], scene: Scene) -> tuple[Finding,
     for rule in REMEDIES:
         if any(finding.kind not in cures for finding in findings) and (remedy := rule(scene)):
             cures = dict.fromkeys(remedy.kinds, remedy.text) | cures
-    return tuple(finding.with_remedy(cures.get(finding.kind)) for finding in findings)
+    return tuple(finding.with_remedy(cures.get(finding.kind, finding.remedy)) for finding in findings)
+
+
+def funnel_remedy(run, names, draws):
+    return None

@@ -10,12 +10,10 @@ import numpy as np
 
 from sbival.core.formatting import listed
 from sbival.core.results import Finding
-from sbival.diagnostics.findings.case import FINE_MARGINALS, HARMFUL_TIME, Case
+from sbival.diagnostics.findings.case import FINE_MARGINALS, Case
 from sbival.diagnostics.findings.dependence import Dependence
 from sbival.diagnostics.findings.score_signs import NOTHING
 from sbival.diagnostics.findings.wording import (
-    PATTERN_FINDINGS,
-    autocorrelation_finding,
     bias_words,
     spread_kind,
     spread_words,
@@ -53,9 +51,7 @@ def _skew(case: Case, q: int) -> Proposal:
 def _local(case: Case, q: int) -> Proposal:
     z, finding = case.scores.local.get(q, NOTHING)
     # The trend says the same of a bias, with its size over all the data.
-    same = finding.kind == "data_dependent_bias" and case.signs.trend.each[q] >= max(
-        z, case.least_z
-    )
+    same = finding.kind == "data_dependent_bias" and case.signs.trend.each[q] >= max(z, SUGGESTIVE)
     return NOTHING if same else (z, finding)
 
 
@@ -127,27 +123,20 @@ SHARED_RULES = [_shared_spread, _shared_bias, _shared_trend, _shared_skew, _corr
 
 def with_clearest_signs(case: Case) -> Case:
     """Fall back on the ranks alone if the residuals and the score tests bear out no fault."""
-    if case.dependence_explains or case.ignoring.any() or _likeliest(case):
+    if case.ignoring.any() or _likeliest(case):
         return case
     return case._replace(signs=case.fallback)
 
 
 def findings(case: Case) -> tuple[Finding, ...]:
     """What is wrong, the likeliest cause first."""
-    size, dependence = case.table.num_parameters, case.dependence
+    size = case.table.num_parameters
     if size and case.ignoring[:size].all():
         text = "The sampler ignores the data: its draws look alike for every data set."
         found = [Finding("ignores_data", text, _names(case, range(size)))]
     else:
         found = _likeliest(case)
-    if not found and not case.dependence_explains:
-        found = [_unclear(case)]
-    harmful = dependence.time > (HARMFUL_TIME if found else 1)
-    if dependence.pattern:
-        found.append(PATTERN_FINDINGS[dependence.pattern])
-    if harmful:
-        found.append(autocorrelation_finding(dependence.time))
-    return tuple(found)
+    return tuple(found or [_unclear(case)])
 
 
 def describe(case: Case, q: int) -> str:
@@ -156,8 +145,6 @@ def describe(case: Case, q: int) -> str:
         texts = [
             finding.text.removeprefix("is ").split(": its")[0] for _, finding in _faults_of(case, q)
         ]
-        if not texts and case.dependence_explains:
-            return "ranks are not uniform, as the draws are not independent"
         if not texts and case.table.columns[q].name in (found := _joint(case)[1]).quantities:
             return f"wrong {found.kind}"
         return "; ".join(texts) or "unclear: neither a bias nor a wrong spread"
@@ -185,7 +172,7 @@ def _faults_of(case: Case, q: int) -> list[Proposal]:
     if case.ignoring[q]:
         return [(math.inf, Finding("ignores_data", "ignores the data"))]
     proposals = sorted((rule(case, q) for rule in QUANTITY_RULES), key=lambda pair: pair[0])
-    return _supported(list({own.kind: (z, own) for z, own in proposals}.values()), case.least_z)
+    return _supported(list({own.kind: (z, own) for z, own in proposals}.values()))
 
 
 def _likeliest(case: Case) -> list[Finding]:
@@ -204,7 +191,7 @@ def _likeliest(case: Case) -> list[Finding]:
     z, joint = _joint(case)
     if z > by_kind.get(joint.kind, NOTHING)[0] and not case.ignoring.any():
         by_kind[joint.kind] = (z, joint)
-    return [finding for _, finding in _supported(list(by_kind.values()), case.least_z)]
+    return [finding for _, finding in _supported(list(by_kind.values()))]
 
 
 def _worst_of_each_kind(case: Case) -> Iterator[Proposal]:
@@ -225,11 +212,11 @@ def _worst_of_each_kind(case: Case) -> Iterator[Proposal]:
         yield z, worst._replace(text=f"{names[0]} {worst.text}.{others}", quantities=names)
 
 
-def _supported(proposals: list[Proposal], least_z: float) -> list[Proposal]:
-    """The best proposal if it reaches `least_z`, and then any other that is convincing.
+def _supported(proposals: list[Proposal]) -> list[Proposal]:
+    """The best proposal if it is suggestive, and then any other that is convincing.
 
     Faults with a size come first. Ranks saturate under a large one, so its z-value understates it.
     """
     ordered = sorted(proposals, key=lambda pair: -pair[0])
-    kept = [pair for k, pair in enumerate(ordered) if pair[0] >= (CONVINCING if k else least_z)]
+    kept = [pair for k, pair in enumerate(ordered) if pair[0] >= (CONVINCING if k else SUGGESTIVE)]
     return sorted(kept, key=lambda pair: pair[1].kind in ("correlation", "skew"))

@@ -1,42 +1,6 @@
-"""Findings, and their words."""
+"""The sizes of faults, in words."""
 
-from sbival.core.results import FaultKind, Finding
-from sbival.diagnostics.findings.dependence import Pattern
-from sbival.stats.chains import thinning_for
-
-_NEEDS_INDEPENDENCE = "Ranks are uniform only among independent draws, so validate with those."
-PATTERN_FINDINGS: dict[Pattern, Finding] = {
-    "shared": Finding(
-        "shared_randomness",
-        "The fits share their random numbers, so one Monte Carlo error repeats in all of them. "
-        "Does the sampler ignore its key, or reuse a seed or a fixed grid?",
-    ),
-    "grid": Finding(
-        "dependent_draws",
-        "The draws are not independent: they are evenly spread, like a Sobol sequence or a grid of "
-        f"quantiles, and the fits share their random numbers, if any. {_NEEDS_INDEPENDENCE}",
-    ),
-    "antithetic": Finding(
-        "dependent_draws",
-        "The draws of a fit are not independent: they come in antithetic pairs. "
-        + _NEEDS_INDEPENDENCE,
-    ),
-    "stratified": Finding(
-        "dependent_draws",
-        "The draws of a fit are not independent: they are evenly spread, like stratified draws, a "
-        f"Sobol sequence or a grid of quantiles. {_NEEDS_INDEPENDENCE}",
-    ),
-}
-
-
-def autocorrelation_finding(time: float) -> Finding:
-    """The finding for autocorrelated draws. Its size is the thinning that would help."""
-    thinning = thinning_for(time)
-    text = (
-        f"The draws are autocorrelated: thin by {thinning}. That alone makes a posterior look too "
-        "narrow."
-    )
-    return Finding("autocorrelation", text, size=thinning)
+from sbival.core.results import FaultKind
 
 
 def two_digits(value: float) -> str:

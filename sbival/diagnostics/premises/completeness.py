@@ -1,0 +1,72 @@
+"""The premises that the run is whole, and that it is a run of the user's model."""
+
+from collections.abc import Iterator, Mapping
+
+from sbival.core.formatting import listed
+from sbival.core.types import Failure, Run
+from sbival.diagnostics.findings.remedies import funnel_remedy
+from sbival.diagnostics.premises.contract import Breach, Facts, Leeway
+
+_MOST_DIVERGENT = 0.5
+"""A few fits diverge in many a sound model. Where most do, the chains miss part of the posterior."""
+
+
+def fits_have_ended(run: Run) -> Iterator[Breach]:
+    """A fit that hangs stops the run, so nothing shows how many more would hang."""
+    if overdue := [i for i in run.settings.get("overdue_fits", ()) if i in run.failures]:
+        which = "fit of simulation" if len(overdue) == 1 else "fits of simulations"
+        yield Breach(
+            "missing_fits",
+            f"the {which} {listed(overdue, 4)} did not finish, though others had long since",
+            "sbival.replay repeats that fit. fit_timeout= stops such fits, and goes on.",
+            blocks_pass=True,
+        )
+
+
+def fits_are_usable(facts: Facts) -> Iterator[Breach]:
+    """Fits may fail more often for some truths, and the others' ranks are then uneven."""
+    if not (failed := len(facts.failures)):
+        return
+    total, allowed = failed + len(facts.table.ranks), facts.outcome.criteria.max_failed
+    too_many, missing = failed > allowed * total, _num_selected_by_truth(facts.failures)
+    yield Breach(
+        "missing_fits",
+        f"{failed:,} of {total:,} simulations gave no usable fit"
+        + f", more than max_failed = {allowed:g}" * too_many,
+        "Mend the missing fits first; report.failures has the reason for each.",
+        leeway=Leeway(missing=missing) if missing else None,
+        blocks_pass=too_many,
+    )
+
+
+def _num_selected_by_truth(failures: Mapping[int, Failure]) -> int:
+    """Absurd data sets are left out by their data alone, which keeps the other ranks uniform."""
+    return sum(
+        not (failure.stage == "prior" and failure.message.startswith("absurd"))
+        for failure in failures.values()
+    )
+
+
+def fits_do_not_diverge(facts: Facts) -> Iterator[Breach]:
+    """The part that divergent chains miss may be too small for the ranks of this run to show."""
+    divergent, total = facts.fit_summary.get("divergent_fits", 0), len(facts.table.ranks)
+    if divergent > _MOST_DIVERGENT * total:
+        yield Breach(
+            "divergences",
+            f"{divergent:,} of the {total:,} fits have divergences, so their chains may miss a "
+            "part of the posterior",
+            funnel_remedy(facts.run, facts.names, facts.sampled_draws),
+            blocks_pass=True,
+        )
+
+
+def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
+    """The simulations follow a distribution's draws, and the fits its density."""
+    if faults := facts.run.settings.get("structure", {}).get("simulator_faults"):
+        yield Breach(
+            "simulator",
+            "a distribution's draws disagree with its density, so the fault is in the model",
+            " ".join([*faults, "Mend that first: the fits follow its density."]),
+            leeway=Leeway(spared=frozenset()),
+            blocks_pass=True,
+        )

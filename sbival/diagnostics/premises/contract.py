@@ -1,0 +1,128 @@
+"""What a premise reads, and what it says when it is broken."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sbival.core.results import FaultKind, Finding
+from sbival.core.types import Failure, Run
+from sbival.diagnostics.checking import Outcome
+from sbival.diagnostics.combiner import Combined
+from sbival.diagnostics.findings.dependence import Dependence, Draws
+from sbival.diagnostics.rank_table import RankTable
+
+CHANCE = 1e-6
+"""How often a premise that holds may look broken. It is far below any level that users choose."""
+
+
+class Leeway(NamedTuple):
+    """How far a broken premise alone could move the ranks of a right posterior.
+
+    Attributes:
+        missing: So many more simulations could have had any rank.
+        moved: So many of the ranked simulations could have had any other rank.
+        pooled: Whether it upsets the tests that compare the candidates with each other, such as
+            those of the shape.
+        keeps_mean: Whether the mean rank stays exact, as it does under any dependence among draws
+            that each follow the posterior.
+        spared: If it is given, the ranks of every quantity but these could be anything.
+    """
+
+    missing: int = 0
+    moved: float = 0.0
+    pooled: bool = False
+    keeps_mean: bool = False
+    spared: frozenset[str] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Breach:
+    """A broken premise.
+
+    Attributes:
+        kind: Which one.
+        cause: What was seen, as a clause that follows "but" in the headline.
+        remedy: What to do about it.
+        quantities: Those that it concerns, if not all.
+        size: As for a finding.
+        leeway: What it could do to the ranks. None if it cannot cause a rejection.
+        blocks_pass: Whether a pass would mislead.
+        repair: Makes the run on which the premise holds, from the one that was checked.
+        repairs_always: If False, the repair costs power, and so it is made only where the verdict
+            would otherwise be inconclusive.
+    """
+
+    kind: FaultKind
+    cause: str
+    remedy: str | None = None
+    quantities: tuple[str, ...] = ()
+    size: float | None = None
+    _: dataclasses.KW_ONLY
+    leeway: Leeway | None = None
+    blocks_pass: bool = False
+    repair: Callable[[Run], Run] | None = None
+    repairs_always: bool = False
+
+    @property
+    def finding(self) -> Finding:
+        """The breach as it stands in a diagnosis."""
+        # A cause may start with a user's name for a parameter, so it is not capitalised.
+        text = f"A premise of the test is broken: {self.cause}."
+        return Finding(self.kind, text, self.quantities, self.size).with_remedy(self.remedy)
+
+
+class Facts(NamedTuple):
+    """A checked run in which something was ranked. D counts the parameters that vary.
+
+    Attributes:
+        run: Its draws and data may have been dropped.
+        outcome: What the diagnostics found.
+        table: The ranks.
+        combined: The p-values.
+        failures: By index, the simulations without a usable fit.
+        fit_summary: As in the report.
+        sampled_truths: Those of a few fits, after rounding.
+        sampled_draws: The draws of the same fits, after thinning and rounding.
+        dependence: How those draws depend on each other.
+    """
+
+    run: Run
+    outcome: Outcome
+    table: RankTable
+    combined: Combined
+    failures: Mapping[int, Failure]
+    fit_summary: Mapping[str, float]
+    sampled_truths: Float[np.ndarray, "fit column"]
+    sampled_draws: Draws
+    dependence: Dependence
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters'."""
+        return [column.name for column in self.table.columns[: self.table.num_parameters]]
+
+    @property
+    def truths(self) -> Float[np.ndarray, "N D"]:
+        """Those of all ranked simulations, after rounding."""
+        assert self.table.moments is not None
+        return self.table.moments.truth
+
+
+Premise = Callable[[Facts], Iterator[Breach]]
+
+
+def are_copies(counts: Int[np.ndarray, " values"]) -> bool:
+    """Whether values that occur so often were copied, and do not just pile up at a bound or two."""
+    repeated = np.count_nonzero(counts > 1)
+    return repeated > 2 or repeated == len(counts) == 2
+
+
+def tied_pairs(values: Float[np.ndarray, "... n"]) -> Int[np.ndarray, "..."]:
+    """How many pairs along the last axis are equal."""
+    ordered, places = np.sort(values), np.arange(values.shape[-1])
+    is_new = np.ones(values.shape, bool)
+    is_new[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    return (places - np.maximum.accumulate(is_new * places, axis=-1)).sum(-1)

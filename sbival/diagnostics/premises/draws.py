@@ -1,0 +1,213 @@
+"""The premise that each fit's draws are independent, and enough."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from sbival.core.columns import as_columns, finite_rows, take_rows
+from sbival.core.results import FaultKind
+from sbival.core.types import LOG_Q_DRAWS, Run
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
+from sbival.diagnostics import fits
+from sbival.diagnostics.findings.dependence import HARMFUL_TIME, Pattern
+from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, are_copies, tied_pairs
+from sbival.diagnostics.premises.precision import on_hidden_grid
+from sbival.stats import resampling
+from sbival.stats.chains import thinning_for
+
+_FEWEST_EFFECTIVE = 5
+"""A fit of fewer effective draws shows too little of its posterior to pass."""
+_SLIGHT_TIME = 1.5
+"""Under this autocorrelation time, the tests of the shape keep their level."""
+_ENDS_REACH = 3.0
+"""Dependent draws leave truths beyond their ends: at most so many ranks' worth for each unit of
+the autocorrelation time over 1."""
+_SHARED_REACH = 2.0
+"""Noise that all fits share moves the ranks' ECDF by at most this over the root of S."""
+_WEIGHTS_REACH = 4.0
+"""Weights that are normalised within a fit move its rank with a chance of at most this over the
+square of the effective size, beyond the slight bias that the tests do not see."""
+
+_OFF_WHILE_VALIDATING = "Turn off antithetic or quasi-random sampling while you validate."
+_PATTERNS: dict[Pattern, tuple[FaultKind, str, str]] = {
+    "shared": (
+        "shared_randomness",
+        "the fits share their random numbers, so one Monte Carlo error repeats in all of them",
+        "Draw all random numbers from the key that the sampler gets, and reuse no seed or grid.",
+    ),
+    "grid": (
+        "dependent_draws",
+        "the draws are not independent: they are evenly spread, like a Sobol sequence or a grid of "
+        "quantiles, and the fits share their random numbers, if any",
+        _OFF_WHILE_VALIDATING,
+    ),
+    "antithetic": (
+        "dependent_draws",
+        "the draws are not independent: they come in antithetic pairs",
+        _OFF_WHILE_VALIDATING,
+    ),
+    "stratified": (
+        "dependent_draws",
+        "the draws are not independent: they are evenly spread, like stratified draws, a Sobol "
+        "sequence or a grid of quantiles",
+        _OFF_WHILE_VALIDATING,
+    ),
+}
+
+
+def draws_have_no_pattern(facts: Facts) -> Iterator[Breach]:
+    """Draws that are more regular than chance set the truth apart, which is not."""
+    if (pattern := facts.dependence.pattern) is None:
+        return
+    total, num_ranks = len(facts.truths), facts.table.num_ranks
+    if pattern == "shared":
+        share = _SHARED_REACH * math.sqrt(facts.dependence.time / num_ranks)
+    else:
+        share = _ENDS_REACH / num_ranks
+    leeway = Leeway(moved=share * total, pooled=True, keeps_mean=pattern == "antithetic")
+    yield Breach(*_PATTERNS[pattern], leeway=leeway)
+
+
+def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
+    """Autocorrelation alone makes a posterior look too narrow. The repair is to thin the chains."""
+    assert facts.outcome.observations is not None
+    chains, run, num_ranks = facts.outcome.observations.chains, facts.run, facts.table.num_ranks
+    stride, time, given_time = chains.thinning.stride, facts.dependence.time, chains.given_time
+    if 1 < stride < thinning_for(given_time):
+        # So few draws are left that they may not show it. This is what an AR(1) chain would have.
+        time = max(time, 1 / math.tanh(stride / given_time))
+    if time <= 1:
+        return
+    given_time = max(given_time, time)
+    factor, is_treated = thinning_for(given_time), run.num_chains is not None and not run.thinned
+    yield Breach(
+        "autocorrelation",
+        f"the draws are autocorrelated: thin by {factor}",
+        _longer_chains(run, factor),
+        size=factor,
+        leeway=Leeway(
+            moved=_ENDS_REACH * (time - 1) / num_ranks * len(facts.truths),
+            pooled=time > _SLIGHT_TIME,
+            keeps_mean=True,
+        ),
+        blocks_pass=time > HARMFUL_TIME or (num_ranks - 1) / time < _FEWEST_EFFECTIVE,
+        repair=None if is_treated else _as_chains,
+    )
+
+
+def _as_chains(run: Run) -> Run:
+    """The run with its draws declared as chains that are yet to be thinned."""
+    return dataclasses.replace(run, num_chains=run.num_chains or 1, thinned=False)
+
+
+def _longer_chains(run: Run, factor: int) -> str:
+    if present := run.settings.get("sampler", {}).get("thinning"):
+        more = present * factor
+        return f"Raise the thinning from {present} to {more}: thinning={more}."
+    return f"Run chains {factor} times as long, so that thinning leaves enough draws."
+
+
+def draws_are_distinct(facts: Facts) -> Iterator[Breach]:
+    """A draw that was resampled has twins, which the truth never has. Its count is its weight."""
+    draws, truths = facts.sampled_draws, facts.sampled_truths
+    # The repeats of a chain come in runs, and thinning removes them.
+    if draws.shape[1] < 4 or facts.dependence.time > HARMFUL_TIME:
+        return
+    codes = _codes(draws)
+    twins, num_draws = tied_pairs(codes), draws.shape[1]
+    # Discrete or rounded draws are equal to the truth as often as to each other.
+    by_chance = (draws == truths[:, None]).all(2).sum(1).mean() * (num_draws - 1) / 2
+    if np.median(twins) <= 3 * by_chance or on_hidden_grid(facts).all():
+        return
+    counts = [np.unique(own, return_counts=True)[1] for own in codes]
+    if np.mean([are_copies(own) for own in counts]) > 0.5:
+        distinct = np.median([len(own) for own in counts])
+        yield Breach(
+            "dependent_draws",
+            f"the draws are not independent: only {distinct:.0f} of a fit's {num_draws:,} differ",
+            "Return the draws before they are resampled, with their log_weights.",
+            leeway=Leeway(
+                moved=_ENDS_REACH * 2 * twins.mean() / num_draws**2 * len(facts.truths),
+                pooled=True,
+                keeps_mean=True,
+            ),
+            repair=functools.partial(_without_twins, facts=facts),
+            repairs_always=True,
+        )
+
+
+def _codes(draws: Float[np.ndarray, "... column"]) -> np.ndarray:
+    """A number for each draw, which equal draws share and others do not."""
+    odd = np.random.default_rng(0).integers(2**62, size=draws.shape[-1], dtype=np.uint64) * 2 + 1
+    bits = (draws + 0.0).view(np.uint64)  # The sum turns -0.0 into 0.0.
+    return ((bits ^ bits >> np.uint64(32)) * odd).sum(-1)
+
+
+def _without_twins(run: Run, facts: Facts) -> Run:
+    """The run with its distinct draws resampled by their counts, so that none repeats."""
+    assert facts.outcome.observations is not None
+    run = fits.thin(run, facts.outcome.observations.chains.thinning)
+    usable = fits.usable_rows(run) & finite_rows(run.draws, run.num_simulations)
+    distinct = {}
+    for row in np.flatnonzero(usable).tolist():
+        codes = _codes(as_columns(take_rows(run.draws, row), 1, np.float64))
+        _, places, counts = np.unique(codes, return_index=True, return_counts=True)
+        distinct[row] = places, counts / run.num_draws
+    size = resampling.common_size(
+        np.array([resampling.distinct_size(weights) for _, weights in distinct.values()], float)
+    )
+    # A fit with NaN keeps a draw that has one, and so fails as before.
+    picks = np.zeros((run.num_simulations, size), np.intp)
+    for row in np.flatnonzero(~usable).tolist():
+        picks[row] = finite_rows(take_rows(run.draws, row), run.num_draws).argmin()
+    effective = np.full(run.num_simulations, np.nan)
+    for row, (places, weights) in distinct.items():
+        random = np.random.default_rng([*facts.outcome.criteria.seed_words, row, 8])
+        picks[row] = places[random.permutation(resampling.at_random(weights, size, random))]
+        effective[row] = resampling.effective_size(weights)
+    rows = np.arange(run.num_simulations)[:, None]
+    info = {GIVEN_DRAWS: np.full(len(rows), run.num_draws), **run.info, EFFECTIVE_SIZE: effective}
+    if fits.holds_density(run):
+        info[LOG_Q_DRAWS] = info[LOG_Q_DRAWS][rows, picks]
+    note = (
+        f"The draws repeat, so their counts were taken as weights, and each fit gave {size:,} of "
+        f"its {run.num_draws:,}."
+    )
+    return dataclasses.replace(
+        run,
+        draws=jax.tree.map(lambda leaf: leaf[rows, picks], run.draws),
+        info=info,
+        num_chains=None,
+        thinned=False,
+        notes=(*run.notes, note),
+    )
+
+
+def weights_are_spread(facts: Facts) -> Iterator[Breach]:
+    """A fit whose weight lies on a few draws is not its posterior, however right the weights."""
+    info, num_draws = facts.run.info, facts.table.num_ranks - 1
+    if EFFECTIVE_SIZE not in info or GIVEN_DRAWS not in info:
+        return
+    sizes, given = (info[name][facts.table.simulations] for name in (EFFECTIVE_SIZE, GIVEN_DRAWS))
+    # Equal weights need no normalising, so few such draws are exact unless they had to repeat.
+    is_weighted, is_short = sizes < 0.999 * given, sizes < num_draws - 0.5
+    doubt = np.maximum(is_weighted * _WEIGHTS_REACH / sizes**2, is_short * (1 - sizes / num_draws))
+    if not doubt.any():
+        return
+    if np.median(sizes) < _FEWEST_EFFECTIVE or not is_short.any():
+        cause = f"the fits have a median effective size of only {np.median(sizes):.2g}"
+    else:
+        cause = f"{is_short.sum():,} of the fits have a tiny effective size"
+    yield Breach(
+        "few_effective_draws",
+        cause,
+        "Draws with a tiny effective size cannot stand for a posterior. Take more draws, or bring "
+        "the proposal closer to the posterior, and check the weights.",
+        leeway=Leeway(moved=float(doubt.clip(max=1).sum())),
+        blocks_pass=bool(np.median(sizes) < _FEWEST_EFFECTIVE and is_weighted.any()),
+    )

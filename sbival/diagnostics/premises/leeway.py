@@ -1,0 +1,152 @@
+"""Whether a rejection stands, after all that the broken premises could have done to the ranks."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special
+
+from sbival.diagnostics import coverage
+from sbival.diagnostics.combiner import Combined, column_p_values
+from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.findings.z_values import standard_errors
+from sbival.diagnostics.premises.contract import Leeway
+from sbival.diagnostics.quantities import Column
+from sbival.diagnostics.rank_table import RankTable
+from sbival.diagnostics.uniformity import rank_evidence
+from sbival.stats.nulls.scores import whole_scores
+
+_MOST_STEPS = 100
+_COLUMNS_AT_ONCE = 16
+_POOLED_TESTS = ("estimate", "local", "features")
+_NOT_ON_COUNTS = ("data", *_POOLED_TESTS)
+_UNPOOLED_FAMILIES = ("tarp", "tarp_data")
+"""The joint quantities that are computed from each candidate alone."""
+_MEAN_SHARE = 0.2
+"""The part of a quantity's level at which its mean rank is tested, beside its other tests."""
+
+
+def together(leeways: Sequence[Leeway]) -> Leeway:
+    """What several broken premises could do at once."""
+    spared = [own.spared for own in leeways if own.spared is not None]
+    return Leeway(
+        missing=sum(own.missing for own in leeways),
+        moved=sum(own.moved for own in leeways),
+        pooled=any(own.pooled for own in leeways),
+        keeps_mean=all(own.keeps_mean or (not own.moved and not own.spared) for own in leeways),
+        spared=frozenset.intersection(*spared) if spared else None,
+    )
+
+
+def rejection_stands(
+    leeway: Leeway, evidence: Sequence[Evidence], combined: Combined, criteria: Criteria
+) -> bool:
+    """Whether some rejected quantity is still rejected if it gets the kindest ranks."""
+    if leeway._replace(keeps_mean=False, moved=round(leeway.moved)) == Leeway():
+        return True
+    for own, adjusted, shares in zip(evidence, combined.adjusted, combined.shares, strict=True):
+        blamable = np.array([_is_blamable(column, leeway) for column in own.columns], bool)
+        rejected = np.flatnonzero((adjusted <= criteria.level) & blamable)
+        if len(rejected) and own.table is None:
+            return True
+        # The clearest come first, since one that stands settles it.
+        rejected = rejected[np.argsort(adjusted[rejected], kind="stable")]
+        for first in range(0, len(rejected), _COLUMNS_AT_ONCE):
+            chosen = rejected[first : first + _COLUMNS_AT_ONCE]
+            kindest = _kindest_p_values(own, chosen, leeway, criteria)
+            if (kindest <= criteria.level * shares[chosen]).any():
+                return True
+    return False
+
+
+def _is_blamable(column: Column, leeway: Leeway) -> bool:
+    if leeway.spared is not None:
+        return column.name in leeway.spared
+    return not leeway.pooled or column.kind != "joint" or column.family in _UNPOOLED_FAMILIES
+
+
+def _kindest_p_values(
+    evidence: Evidence, chosen: Int[np.ndarray, " chosen"], leeway: Leeway, criteria: Criteria
+) -> Float[np.ndarray, " chosen"]:
+    """Each chosen column's p-value, if the doubtful simulations had the ranks that suit it best."""
+    assert (table := evidence.table) is not None
+    total, columns = len(table.ranks), [table.columns[q] for q in chosen]
+    moved = min(round(leeway.moved), total)
+    on_data = {
+        test: _discounted(evidence.p_values[test][chosen], total, leeway.missing + moved)
+        for test in _NOT_ON_COUNTS
+        if test in evidence.p_values
+    }
+    if leeway.pooled:
+        on_data |= {test: np.maximum(on_data[test], 1) for test in _POOLED_TESTS if test in on_data}
+    results = []
+    for flatten in (False, True):
+        counts = _changed(table.counts[chosen], -moved, flatten=flatten)
+        counts = _changed(counts, moved + leeway.missing, flatten=flatten)
+        ranks = np.stack([np.repeat(np.arange(table.num_ranks), own) for own in counts], axis=1)
+        again = rank_evidence(RankTable(columns, ranks, table.num_ranks), criteria.accepted)
+        again = dataclasses.replace(again, p_values={**again.p_values, **on_data})
+        results.append(column_p_values(again))
+    kindest = np.max(results, axis=0)
+    if leeway.keeps_mean and criteria.stated_tolerance is None:
+        by_mean = _mean_rank_p_values(table.ranks[:, chosen], table.num_ranks, leeway.missing)
+        kindest = np.minimum(kindest, by_mean / _MEAN_SHARE)
+    if (accepted := criteria.accepted_overconfidence) is not None:
+        for k in np.flatnonzero(chosen == coverage.hpd_place(table.columns)):
+            # The truths of the lowest density are the ones that count against the coverage.
+            below = np.minimum(table.counts[chosen[k]].cumsum(), total - moved)
+            counts = np.diff(below + moved + leeway.missing, prepend=0)
+            kindest[k] = coverage.overconfidence_p_value(counts, accepted)
+    return kindest
+
+
+def _mean_rank_p_values(
+    ranks: Int[np.ndarray, "N Q"], num_ranks: int, missing: int
+) -> Float[np.ndarray, " Q"]:
+    """A t test that the mean rank is the middle one, which assumes nothing of the ranks' spread."""
+    centred = ranks / (num_ranks - 1) - 0.5
+    excess = (np.abs(centred.sum(0)) - missing / 2).clip(0)
+    return 2 * special.ndtr(-excess / np.sqrt((centred**2).sum(0).clip(1e-9)))
+
+
+def _unevenness_added(counts: Int[np.ndarray, "Q K"], amount: int) -> Float[np.ndarray, "Q K"]:
+    """The score tests' chi-square plus Anderson and Darling's, with `amount` more of each rank."""
+    num_ranks, total = counts.shape[1], counts.sum(1, keepdims=True) + amount
+    below = np.arange(1, num_ranks) / num_ranks
+    gaps, weights = counts.cumsum(1)[:, :-1] - total * below, 1 / (below * (1 - below) * num_ranks)
+    growth = weights * amount * (2 * gaps + amount)
+    cost = np.pad(growth[:, ::-1].cumsum(1)[:, ::-1], [(0, 0), (0, 1)])
+    for power in range(1, min(4, num_ranks)):
+        scores = whole_scores(num_ranks, power) - whole_scores(num_ranks, power).mean()
+        cost += ((counts @ scores)[:, None] + amount * scores) ** 2 / scores.var()
+    return cost
+
+
+def _changed(counts: Int[np.ndarray, "Q K"], change: int, *, flatten: bool) -> np.ndarray:
+    """Add or remove so many ranks where that helps most or, to `flatten`, evens out the counts."""
+    counts, rows, sign = counts.copy(), np.arange(len(counts)), 1 if change > 0 else -1
+    step = -(-abs(change) // max(_MOST_STEPS, 4 * counts.shape[1] * flatten))
+    left = np.full(len(counts), abs(change))
+    while left.any():
+        cost = sign * counts if flatten else _unevenness_added(counts, sign * step)
+        room: Bool[np.ndarray, "Q K"] | bool = sign > 0 or counts > 0
+        best = np.where(room, cost, np.inf).argmin(1)
+        amount = np.minimum(left, step if sign > 0 else np.minimum(step, counts[rows, best]))
+        counts[rows, best] += sign * amount
+        left -= amount
+    return counts
+
+
+def _discounted(p_values: np.ndarray, total: int, doubtful: int) -> np.ndarray:
+    """Tests against the data, less what the most telling simulations would cause.
+
+    The top share s of products of two standard normals has a mean of about 1 - log s.
+    """
+    if not doubtful:
+        return p_values
+    caused = doubtful * (1 - math.log(doubtful / (doubtful + total))) / math.sqrt(total)
+    relaxed = 2 * special.ndtr(-(standard_errors(p_values) - caused).clip(0))
+    return np.where(np.isnan(p_values), np.nan, relaxed)

@@ -1,0 +1,179 @@
+"""Checking every premise of a run, repairing what can be repaired, and deciding the verdict."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from sbival.core.types import Failure, Run, Verdict
+from sbival.diagnostics import checking, fits
+from sbival.diagnostics.checking import Outcome
+from sbival.diagnostics.combiner import Combined, combine
+from sbival.diagnostics.findings.dependence import Dependence, Draws, find_dependence
+from sbival.diagnostics.findings.sample import sampled_columns
+from sbival.diagnostics.premises import completeness, draws, precision, reach, truths
+from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
+from sbival.diagnostics.premises.leeway import rejection_stands, together
+
+OF_THE_RUN: list[Premise] = [
+    completeness.simulator_follows_its_density,
+    completeness.fits_are_usable,
+    precision.rounding_is_fine,
+]
+OF_THE_PARAMETERS: list[Premise] = [
+    truths.truths_vary,
+    truths.truths_are_random,
+    truths.truths_are_distinct,
+    precision.rounding_is_known,
+    draws.draws_have_no_pattern,
+    completeness.fits_do_not_diverge,
+    draws.draws_are_uncorrelated,
+    draws.draws_are_distinct,
+    draws.weights_are_spread,
+]
+"""These need a parameter that varies."""
+OF_THE_TESTS: list[Premise] = [reach.coverage_can_tell, reach.simulations_are_enough]
+"""These need something that was ranked. In each list, the likelier cause of a rejection is first."""
+
+
+class Decision(NamedTuple):
+    """The verdict and, if it is inconclusive, the breaches that make it so and the reason."""
+
+    verdict: Verdict
+    causes: tuple[Breach, ...] = ()
+    reason: str | None = None
+
+    @property
+    def is_wrong(self) -> bool:
+        """Whether a rejection stands."""
+        return self.verdict == "fail"
+
+
+def decide(
+    breaches: Sequence[Breach], *, rejected: bool, stands: Callable[[Leeway], bool]
+) -> Decision:
+    """A rejection fails unless the breaches could explain it, and else only they bar a pass."""
+    if not rejected:
+        if causes := tuple(own for own in breaches if own.blocks_pass):
+            return Decision("inconclusive", causes, f"nothing was rejected, but {causes[0].cause}.")
+        return Decision("pass")
+    suspects = [(own, own.leeway) for own in breaches if own.leeway]
+    if not suspects or stands(together([leeway for _, leeway in suspects])):
+        return Decision("fail")
+    causes = tuple(own for own, leeway in suspects if len(suspects) == 1 or not stands(leeway))
+    told = causes[0].cause if causes else ", and ".join(own.cause for own, _ in suspects)
+    reason = f"{told}. That alone could explain why the tests reject, so the inference may be right."
+    return Decision("inconclusive", causes or tuple(own for own, _ in suspects), reason)
+
+
+class Settled(NamedTuple):
+    """A run after all repairs, with what is known of it. `Facts` describes the shared fields."""
+
+    run: Run
+    outcome: Outcome
+    combined: Combined
+    failures: Mapping[int, Failure]
+    fit_summary: dict[str, float]
+    sampled_draws: Draws
+    dependence: Dependence
+    breaches: tuple[Breach, ...]
+    decision: Decision
+
+    @property
+    def in_diagnosis(self) -> tuple[Breach, ...]:
+        """The causes of an inconclusive verdict, or beside a failure, the draws' own faults."""
+        if not self.decision.is_wrong:
+            return self.decision.causes
+        return tuple(
+            own
+            for own in self.breaches
+            if own.kind in ("shared_randomness", "dependent_draws")
+            or (own.kind == "autocorrelation" and own.blocks_pass)
+        )
+
+
+def settle(
+    run: Run, outcome: Outcome, *, level_share: float = 1.0, every_repair: bool = False
+) -> Settled:
+    """Check the premises, and check the run again after each repair. That takes its draws.
+
+    `level_share` is the part of the level that this look may spend. With `every_repair`, the
+    repairs that cost power are made too, whatever the verdict.
+    """
+    repaired: set[str] = set()
+    while True:
+        settled = _examine(run, outcome, level_share)
+        wanted = [
+            (own.kind, own.repair)
+            for own in settled.breaches
+            if own.repair
+            and own.kind not in repaired
+            and (own.repairs_always or every_repair or own in settled.decision.causes)
+        ]
+        if not wanted or run.draws is None:
+            return settled
+        kind, repair = wanted[0]
+        repaired.add(kind)
+        run = repair(run)
+        outcome = checking.check_whole(run, outcome.criteria)
+
+
+def _examine(run: Run, outcome: Outcome, level_share: float) -> Settled:
+    table, observed, criteria = outcome.table, outcome.observations, outcome.criteria
+    unranked = observed.incidents.failures if observed else {}
+    failures = dict(sorted((unranked | dict(run.failures)).items()))
+    usable = fits.usable_rows(run)
+    usable[list(failures)] = False
+    fit_summary = fits.summarise_fits(run.info, usable)
+    combined = combine(outcome.evidence, level_share)
+    sampled_truths, sampled_draws, dependence = _sample(outcome)
+
+    breaches = list(completeness.fits_have_ended(run))
+    if table is None:
+        breaches.append(reach.powerless("no simulation gave a usable fit"))
+    else:
+        facts = Facts(
+            run,
+            outcome,
+            table,
+            combined,
+            failures,
+            fit_summary,
+            sampled_truths,
+            sampled_draws,
+            dependence,
+        )
+        premises = OF_THE_RUN + OF_THE_PARAMETERS * bool(sampled_draws.size)
+        premises += OF_THE_TESTS * bool(table.columns)
+        breaches += [breach for premise in premises for breach in premise(facts)]
+        if not table.columns:
+            cause = "every quantity equals its draws, so there is nothing to rank"
+            breaches.append(reach.powerless(cause))
+    decision = decide(
+        breaches,
+        rejected=combined.p_value <= criteria.level,
+        stands=lambda leeway: rejection_stands(leeway, outcome.evidence, combined, criteria),
+    )
+    return Settled(
+        run,
+        outcome,
+        combined,
+        failures,
+        fit_summary,
+        sampled_draws,
+        dependence,
+        tuple(breaches),
+        decision,
+    )
+
+
+def _sample(outcome: Outcome) -> tuple[Float[np.ndarray, "fit column"], Draws, Dependence]:
+    """The parameters' truths and draws in a few fits, and how those draws depend on each other."""
+    table, observed = outcome.table, outcome.observations
+    if observed is None or table is None or not table.columns:
+        return np.zeros((0, 0)), np.zeros((0, 0, 0)), Dependence()
+    names = [column.name for column in table.columns[: table.num_parameters]]
+    true, drawn = sampled_columns(observed.sample, names)
+    dependence = find_dependence(drawn, observed.chains.time)
+    return true, drawn, dependence._replace(time=1.0) if observed.chains.hardly_move else dependence
