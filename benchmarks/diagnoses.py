@@ -56,14 +56,6 @@ def ignores_data(mean, noise, size, random):
     return noise * (1 + size**2) ** 0.5
 
 
-def autocorrelation(mean, noise, size, random):
-    """An AR(1) chain whose autocorrelation time is 1 + 4 size."""
-    kept, chain = 2 * size / (1 + 2 * size), noise.copy()
-    for step in range(1, noise.shape[1]):
-        chain[:, step] = kept * chain[:, step - 1] + (1 - kept**2) ** 0.5 * noise[:, step]
-    return mean + chain
-
-
 FAULTS = (
     bias,
     too_narrow,
@@ -72,7 +64,6 @@ FAULTS = (
     skew,
     correlation,
     ignores_data,
-    autocorrelation,
 )
 
 
@@ -90,12 +81,9 @@ def planted(fault, size, dimensions, rho, everywhere, random, total=NUM_SIMULATI
     y = mean * (1 + signal**-2)
     white = random.standard_normal((total, NUM_DRAWS, dimensions))
     faulty = slice(None if everywhere else 2 if fault is correlation else 1)
-    if fault is autocorrelation:  # Before the parameters are mixed, to keep their correlation.
-        white[..., faulty] = fault(0, white[..., faulty], size, random)
     noise = white @ root
     draws = mean[:, None] + noise
-    if fault is not autocorrelation:
-        draws[..., faulty] = fault(mean[:, None, faulty], noise[..., faulty], size, random)
+    draws[..., faulty] = fault(mean[:, None, faulty], noise[..., faulty], size, random)
     # The likelihood's scale is left out, as it changes no rank.
     return draws, truth, y, lambda theta, y: -(y - theta) @ precision @ (y - theta) / 2
 

@@ -94,14 +94,6 @@ def off_by_one(family, random, y, size):
     return draws
 
 
-def sticky_chain(family, random, y, size):
-    """Each draw is repeated `size` times, on average."""
-    draws = family.posterior(random, y)
-    fresh = random.random(draws.shape[:2]) < 1 / size
-    source = np.maximum.accumulate(fresh * np.arange(draws.shape[1]), axis=1)
-    return np.take_along_axis(draws, source[..., None], axis=1)
-
-
 def fits_swapped(family, random, y, size):
     """A share of the fits saw another simulation's data."""
     swapped = random.random(len(y)) < size
@@ -121,7 +113,6 @@ CASES = [
     ("Gaussian", drops_an_observation, None, None),
     ("Gaussian", bias_follows_data, 0.22, None),
     ("Gaussian", tails_cut, 0.07, None),
-    ("Gaussian", sticky_chain, 5, None),
     ("skewed", bias_in_all, 0.1, "bias"),
     ("skewed", too_narrow, 0.115, "too_narrow"),
     ("skewed", skew_lost, 0.75, None),

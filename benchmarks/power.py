@@ -57,8 +57,8 @@ def measure(number, family, fault, size, peers, repeats):
         draws = fault(family, random, y, size).astype(truth.dtype)
         options = {"data": y, "level": LEVEL, "seed": seed}
         report = sbival.check(draws, truth, log_likelihood=family.log_likelihood, **options)
-        detected["sbival"] += not report.passed
-        detected["no log-lik"] += not sbival.check(draws, truth, **options).passed
+        detected["sbival"] += report.verdict == "fail"
+        detected["no log-lik"] += sbival.check(draws, truth, **options).verdict == "fail"
         diagnoses.update(finding.kind for finding in report.diagnosis[:1])
         for name, peer in peers.items():
             detected[name] += bool(peer(draws, truth, seed) <= LEVEL)

@@ -21,7 +21,7 @@ from sbival.diagnostics.blocks import Block, Incidents
 from sbival.diagnostics.contract import Diagnostic, Evidence
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.embedding import embedder
-from sbival.diagnostics.findings.sample import FitSample, extend_sample
+from sbival.diagnostics.fit_sample import FitSample, extend_sample
 from sbival.diagnostics.quantities import Evaluator, NamedQuantity, chosen_quantities
 from sbival.diagnostics.rank_table import RankTable
 from sbival.diagnostics.rounding import Rounding, find_rounding

@@ -12,6 +12,7 @@ from sbival.core import inputs
 from sbival.core.report import Report
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
+from sbival.diagnostics.findings.dependence import lag_one_time
 from sbival.stats import chains
 
 _FEWEST_KEPT = 9
@@ -71,7 +72,11 @@ def _measure(run: Run, rows: Int[np.ndarray, " usable"]) -> tuple[float, chains.
     time = chains.autocorrelation_time(measured, np.zeros(measured.shape[1], bool))
     if time > by_chance or not np.diff(measured).all():
         time = chains.autocorrelation_time(measured, chains.discrete_columns(run.draws, rows))
-    return time if time > by_chance else 1.0, layout
+    if time <= by_chance:
+        return 1.0, layout
+    # The quantiles' indicators forget sooner than the values do, and the tests of shape see values.
+    steps = measured.transpose(0, 2, 3, 1)
+    return max(time, float(lag_one_time(steps.reshape(-1, *steps.shape[2:])).max())), layout
 
 
 class ChainTreatment(NamedTuple):

@@ -90,7 +90,9 @@ def coarsest_grid(values: Sample) -> Grid:
     return best
 
 
-def with_constants(grid: Grid, values: Sample, finer: Sample) -> tuple[Grid, Bool[np.ndarray, " C"]]:
+def with_constants(
+    grid: Grid, values: Sample, finer: Sample
+) -> tuple[Grid, Bool[np.ndarray, " C"]]:
     """The grid, with the digits of each constant column that all `finer` values round to.
 
     A constant shows no steps by itself. It also gives which columns those are.

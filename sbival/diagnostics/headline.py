@@ -17,7 +17,9 @@ def headline(outcome: Outcome, *, is_wrong: bool) -> str:
         return f"the errors exceed {_in_words(accepted)}."
     if not outcome.criteria.judges_only_coverage or outcome.table is None:
         return f"no error was found beyond {_in_words(accepted)}."
-    claim = f"only the coverage was judged, and it is within the tolerance of {accepted.coverage:g}."
+    claim = (
+        f"only the coverage was judged, and it is within the tolerance of {accepted.coverage:g}."
+    )
     if (worst := _largest_bias(outcome.table)) is None:
         return claim
     return f"{claim} But {worst[0]} is biased by about {two_digits(worst[1])} posterior sd."

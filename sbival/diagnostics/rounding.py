@@ -15,7 +15,14 @@ from jaxtyping import Bool, Float, Int, Shaped
 from sbival.core.columns import column_names, finite_rows, named_leaves, take_rows
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree
-from sbival.diagnostics.grids import Grid, Sample, coarsest_grid, describe, fits_float32, with_constants
+from sbival.diagnostics.grids import (
+    Grid,
+    Sample,
+    coarsest_grid,
+    describe,
+    fits_float32,
+    with_constants,
+)
 
 _SAMPLED_FITS = 32
 _SAMPLED_DRAWS = 16
@@ -108,7 +115,9 @@ def _leaf_rounding(
     is_zero = _is_rounding_error(_stacked(pooled), scale * _resolution_of(plan.precision))
     is_printed, on_grid = np.ones(len(names), bool), np.zeros(len(names), bool)
     for coarse, fine in ((draws, truth), (truth, draws)):
-        grid, is_spelled = with_constants(coarsest_grid(_stacked(coarse)), *map(_stacked, (coarse, fine)))
+        grid, is_spelled = with_constants(
+            coarsest_grid(_stacked(coarse)), *map(_stacked, (coarse, fine))
+        )
         is_printed &= (grid.base == 10) & (grid.step_at(truth[0, 0]) > 0)
         if len(chosen := np.flatnonzero((_needs(grid, coarse, fine) | is_spelled) & ~is_zero)):
             plan.grids.append((chosen, grid := grid.columns(chosen)))

@@ -39,7 +39,11 @@ def plot_report(report: Report, names: list[str] | None) -> Figure:
             plot_tarp(report, name, ax=grid[row, -1])
     if len(curves) == 1:
         grid[1, -1].remove()
-    finding = f" {printable(report.diagnosis[0].text)}" if report.verdict == "fail" and report.diagnosis else ""
+    finding = (
+        f" {printable(report.diagnosis[0].text)}"
+        if report.verdict == "fail" and report.diagnosis
+        else ""
+    )
     # Dollar signs are escaped, since matplotlib ignores parse_math=False when it wraps text.
     title = (verdict_line(report.verdict, report.reason) + finding).replace("$", r"\$")
     figure.suptitle(title, wrap=True, usetex=False)

@@ -160,9 +160,7 @@ def _thinning(scene: Scene) -> Remedy | None:
             f"Keep one draw in {factor} of longer chains, or declare the chains with num_chains=, "
             "and sbival does the thinning."
         )
-    return Remedy(
-        ["autocorrelation"], text
-    )
+    return Remedy(["autocorrelation"], text)
 
 
 def _full_rank(scene: Scene) -> Remedy | None:
@@ -250,7 +248,9 @@ def with_remedies(findings: tuple[Finding, ...], scene: Scene) -> tuple[Finding,
     for rule in REMEDIES:
         if any(finding.kind not in cures for finding in findings) and (remedy := rule(scene)):
             cures = dict.fromkeys(remedy.kinds, remedy.text) | cures
-    return tuple(finding.with_remedy(cures.get(finding.kind, finding.remedy)) for finding in findings)
+    return tuple(
+        finding.with_remedy(cures.get(finding.kind, finding.remedy)) for finding in findings
+    )
 
 
 def funnel_remedy(run, names, draws):

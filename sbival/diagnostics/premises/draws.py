@@ -22,16 +22,16 @@ from sbival.stats.chains import thinning_for
 
 _FEWEST_EFFECTIVE = 5
 """A fit of fewer effective draws shows too little of its posterior to pass."""
-_SLIGHT_TIME = 1.5
-"""Under this autocorrelation time, the tests of the shape keep their level."""
-_ENDS_REACH = 3.0
+_ENDS_REACH = 2.0
 """Dependent draws leave truths beyond their ends: at most so many ranks' worth for each unit of
 the autocorrelation time over 1."""
 _SHARED_REACH = 2.0
 """Noise that all fits share moves the ranks' ECDF by at most this over the root of S."""
-_WEIGHTS_REACH = 4.0
-"""Weights that are normalised within a fit move its rank with a chance of at most this over the
-square of the effective size, beyond the slight bias that the tests do not see."""
+_WEIGHTS_REACH = 0.2
+"""Weights that are normalised within a fit bias it. That moves its rank with a chance of about this
+times the root of D over the effective size, and more where that size is near 1."""
+_UNSEEN_RANKS = 0.25
+"""Times the root of N, so many moved ranks are too few for the tests to notice."""
 
 _OFF_WHILE_VALIDATING = "Turn off antithetic or quasi-random sampling while you validate."
 _PATTERNS: dict[Pattern, tuple[FaultKind, str, str]] = {
@@ -78,7 +78,7 @@ def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
     assert facts.outcome.observations is not None
     chains, run, num_ranks = facts.outcome.observations.chains, facts.run, facts.table.num_ranks
     stride, time, given_time = chains.thinning.stride, facts.dependence.time, chains.given_time
-    if 1 < stride < thinning_for(given_time):
+    if is_too_short := 1 < stride < thinning_for(given_time):
         # So few draws are left that they may not show it. This is what an AR(1) chain would have.
         time = max(time, 1 / math.tanh(stride / given_time))
     if time <= 1:
@@ -92,10 +92,10 @@ def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
         size=factor,
         leeway=Leeway(
             moved=_ENDS_REACH * (time - 1) / num_ranks * len(facts.truths),
-            pooled=time > _SLIGHT_TIME,
+            pooled=True,
             keeps_mean=True,
         ),
-        blocks_pass=time > HARMFUL_TIME or (num_ranks - 1) / time < _FEWEST_EFFECTIVE,
+        blocks_pass=is_too_short or time > HARMFUL_TIME,
         repair=None if is_treated else _as_chains,
     )
 
@@ -196,10 +196,14 @@ def weights_are_spread(facts: Facts) -> Iterator[Breach]:
     sizes, given = (info[name][facts.table.simulations] for name in (EFFECTIVE_SIZE, GIVEN_DRAWS))
     # Equal weights need no normalising, so few such draws are exact unless they had to repeat.
     is_weighted, is_short = sizes < 0.999 * given, sizes < num_draws - 0.5
-    doubt = np.maximum(is_weighted * _WEIGHTS_REACH / sizes**2, is_short * (1 - sizes / num_draws))
-    if not doubt.any():
+    reach = _WEIGHTS_REACH * math.sqrt(len(facts.names))
+    biased = (is_weighted * (reach / sizes + 1 / sizes**2)).clip(max=1).sum()
+    repeating = (1 - sizes / num_draws)[is_short].sum()
+    moved = max(biased - _UNSEEN_RANKS * math.sqrt(len(sizes)), repeating)
+    is_tiny = bool(np.median(sizes) < _FEWEST_EFFECTIVE and is_weighted.any())
+    if not moved and not is_tiny:
         return
-    if np.median(sizes) < _FEWEST_EFFECTIVE or not is_short.any():
+    if is_tiny or not is_short.any():
         cause = f"the fits have a median effective size of only {np.median(sizes):.2g}"
     else:
         cause = f"{is_short.sum():,} of the fits have a tiny effective size"
@@ -208,6 +212,6 @@ def weights_are_spread(facts: Facts) -> Iterator[Breach]:
         cause,
         "Draws with a tiny effective size cannot stand for a posterior. Take more draws, or bring "
         "the proposal closer to the posterior, and check the weights.",
-        leeway=Leeway(moved=float(doubt.clip(max=1).sum())),
-        blocks_pass=bool(np.median(sizes) < _FEWEST_EFFECTIVE and is_weighted.any()),
+        leeway=Leeway(moved=float(moved)),
+        blocks_pass=is_tiny,
     )

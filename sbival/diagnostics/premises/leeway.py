@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import special
 
 from sbival.diagnostics import coverage
@@ -83,9 +83,8 @@ def _kindest_p_values(
     if leeway.pooled:
         on_data |= {test: np.maximum(on_data[test], 1) for test in _POOLED_TESTS if test in on_data}
     results = []
-    for flatten in (False, True):
-        counts = _changed(table.counts[chosen], -moved, flatten=flatten)
-        counts = _changed(counts, moved + leeway.missing, flatten=flatten)
+    for change in (_most_helped, _levelled):
+        counts = change(change(table.counts[chosen], -moved), moved + leeway.missing)
         ranks = np.stack([np.repeat(np.arange(table.num_ranks), own) for own in counts], axis=1)
         again = rank_evidence(RankTable(columns, ranks, table.num_ranks), criteria.accepted)
         again = dataclasses.replace(again, p_values={**again.p_values, **on_data})
@@ -125,19 +124,26 @@ def _unevenness_added(counts: Int[np.ndarray, "Q K"], amount: int) -> Float[np.n
     return cost
 
 
-def _changed(counts: Int[np.ndarray, "Q K"], change: int, *, flatten: bool) -> np.ndarray:
-    """Add or remove so many ranks where that helps most or, to `flatten`, evens out the counts."""
+def _most_helped(counts: Int[np.ndarray, "Q K"], change: int) -> Int[np.ndarray, "Q K"]:
+    """Add or remove so many ranks, a few at a time, wherever that helps the tests most."""
     counts, rows, sign = counts.copy(), np.arange(len(counts)), 1 if change > 0 else -1
-    step = -(-abs(change) // max(_MOST_STEPS, 4 * counts.shape[1] * flatten))
-    left = np.full(len(counts), abs(change))
+    step, left = math.ceil(abs(change) / _MOST_STEPS), np.full(len(counts), abs(change))
     while left.any():
-        cost = sign * counts if flatten else _unevenness_added(counts, sign * step)
-        room: Bool[np.ndarray, "Q K"] | bool = sign > 0 or counts > 0
-        best = np.where(room, cost, np.inf).argmin(1)
-        amount = np.minimum(left, step if sign > 0 else np.minimum(step, counts[rows, best]))
+        room = np.full(counts.shape, step) if sign > 0 else counts.clip(max=step)
+        best = np.where(room > 0, _unevenness_added(counts, sign * step), np.inf).argmin(1)
+        amount = np.minimum(left, room[rows, best])
         counts[rows, best] += sign * amount
         left -= amount
     return counts
+
+
+def _levelled(counts: Int[np.ndarray, "Q K"], change: int) -> Int[np.ndarray, "Q K"]:
+    """Add so many ranks where the counts are lowest, or remove them where they are highest."""
+    sign = 1 if change > 0 else -1
+    filled = np.sort(sign * counts).cumsum(1) + abs(change)
+    level = (filled / np.arange(1, counts.shape[1] + 1)).min(1, keepdims=True)
+    exact = sign * np.maximum(sign * counts, level)
+    return np.diff(np.rint(exact.cumsum(1)), prepend=0).astype(int)
 
 
 def _discounted(p_values: np.ndarray, total: int, doubtful: int) -> np.ndarray:

@@ -62,7 +62,10 @@ def on_hidden_grid(facts: Facts) -> Bool[np.ndarray, " D"]:
         for own in gaps[..., q]:
             apart = own[own > 0]
             if len(apart) > 1:
-                lesser, greater = np.minimum(apart[1:], apart[:-1]), np.maximum(apart[1:], apart[:-1])
+                lesser, greater = (
+                    np.minimum(apart[1:], apart[:-1]),
+                    np.maximum(apart[1:], apart[:-1]),
+                )
                 k = np.lexsort([greater, np.rint(np.log2(lesser / lesser.min()))])[0]
                 ratios.append(greater[k] / lesser[k])
         whole = np.abs(np.array(ratios) - np.rint(ratios)) < _OFF_STEP

@@ -11,7 +11,7 @@ from sbival.diagnostics import checking, fits
 from sbival.diagnostics.checking import Outcome
 from sbival.diagnostics.combiner import Combined, combine
 from sbival.diagnostics.findings.dependence import Dependence, Draws, find_dependence
-from sbival.diagnostics.findings.sample import sampled_columns
+from sbival.diagnostics.fit_sample import sampled_columns
 from sbival.diagnostics.premises import completeness, draws, precision, reach, truths
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
 from sbival.diagnostics.premises.leeway import rejection_stands, together
@@ -63,7 +63,9 @@ def decide(
         return Decision("fail")
     causes = tuple(own for own, leeway in suspects if len(suspects) == 1 or not stands(leeway))
     told = causes[0].cause if causes else ", and ".join(own.cause for own, _ in suspects)
-    reason = f"{told}. That alone could explain why the tests reject, so the inference may be right."
+    reason = (
+        f"{told}. That alone could explain why the tests reject, so the inference may be right."
+    )
     return Decision("inconclusive", causes or tuple(own for own, _ in suspects), reason)
 
 

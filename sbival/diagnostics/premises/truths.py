@@ -24,9 +24,11 @@ _FROM_THE_PRIOR = "Draw each simulation's parameters afresh from the prior that 
 _FEWEST_ON_GRID = 3
 _UNEVEN_STEPS = 0.02
 """By this share the steps of a grid may differ, after its points were printed or stored."""
-_GRID_REACH = 6.0
+_GRID_REACH = 15.0
 """Truths on a grid are as if from a flat prior with edges. That moves the ranks of about so many
 posterior sd's worth of the grid's range, at its ends and where the real prior slopes."""
+_EDGE_SHARE = 1e-5
+"""Values within this share of the range from one of its ends may have been tied by rounding."""
 _UNSEEN_DEPENDENCE = 0.02
 """The share of ranks that may be moved by a dependence which is too slight to see in the draws."""
 
@@ -175,9 +177,10 @@ def _one_of_each(facts: Facts) -> Int[np.ndarray, " kept"] | None:
     expected = (across + 1) / (math.comb(len(draws), 2) * some.shape[2] ** 2) * math.comb(total, 2)
     excess = (pairs[tying] > 3 * expected + 5) & (pairs[tying] > 0.01 * total)
     for q in sorted(tying[excess], key=lambda q: -pairs[q]):
-        _, first, counts = np.unique(truths[:, q], return_index=True, return_counts=True)
-        if are_copies(counts):
-            return first
+        column, margin = truths[:, q], _EDGE_SHARE * np.ptp(truths[:, q])
+        inside = column.clip(column.min() + margin, column.max() - margin)
+        if are_copies(np.unique(inside, return_counts=True)[1]):
+            return np.unique(column, return_index=True)[1]
     return _one_of_each_copy(truths) if len(tying) == truths.shape[1] else None
 
 
