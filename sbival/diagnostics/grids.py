@@ -91,7 +91,7 @@ def coarsest_grid(values: Sample) -> Grid:
 
 
 def with_constants(
-    grid: Grid, values: Sample, finer: Sample
+    grid: Grid, values: Sample, finer: Float[np.ndarray, "m C"]
 ) -> tuple[Grid, Bool[np.ndarray, " C"]]:
     """The grid, with the digits of each constant column that all `finer` values round to.
 

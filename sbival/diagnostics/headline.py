@@ -35,7 +35,7 @@ def _in_words(accepted: Tolerance) -> str:
 
 
 def _largest_bias(table: RankTable) -> tuple[str, float] | None:
-    """The parameter whose errors are most predictable, if any are, and that part's root mean square.
+    """The parameter whose errors are most predictable, if any are, and the rms of that part.
 
     The errors are regressed on the data's summaries and on the estimate. The unit is the sd of what
     remains, since a wide posterior's own sd would make its bias look small.

@@ -129,7 +129,7 @@ def _leaf_rounding(
     for chosen, grid in plan.grids:
         pooled[..., chosen] = grid.nearest(pooled[..., chosen])
     # The rounding hides a posterior only if the column is continuous. If both sides were rounded,
-    # half floats show that by values one step apart, and printed ones by fractions that never recur.
+    # half floats show that by values one step apart, and printed ones by truths that never recur.
     continuous = ~_is_discrete(given[0][:, 0]) | ~_is_discrete(given[1][:, 0])
     gaps = np.diff(np.sort(pooled, axis=1), axis=1)
     adjacent = _is_half(dtype) & (gaps == step[:, None]).any((0, 1))

@@ -14,7 +14,7 @@ Pattern = Literal["shared", "antithetic", "stratified", "grid"]
 """A grid is stratified, and the same in every fit."""
 
 HARMFUL_TIME = 3.0
-"""Draws with a longer autocorrelation time are named in any diagnosis, and cannot pass as they are."""
+"""Draws with a longer autocorrelation time are named in any diagnosis, and cannot pass."""
 _CHANCE = 1e-7
 """The chance that independent draws are taken for a pattern, in one column."""
 _STANDARD_ERRORS = -special.ndtri(_CHANCE)

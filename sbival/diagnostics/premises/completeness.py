@@ -8,7 +8,7 @@ from sbival.diagnostics.findings.remedies import funnel_remedy
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway
 
 _MOST_DIVERGENT = 0.5
-"""A few fits diverge in many a sound model. Where most do, the chains miss part of the posterior."""
+"""A few fits diverge in many a sound model. Where most do, a part is likely to be missed."""
 
 
 def fits_have_ended(run: Run) -> Iterator[Breach]:

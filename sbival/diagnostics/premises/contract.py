@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from sbival.core.results import FaultKind, Finding
 from sbival.core.types import Failure, Run
@@ -120,7 +120,7 @@ def are_copies(counts: Int[np.ndarray, " values"]) -> bool:
     return repeated > 2 or repeated == len(counts) == 2
 
 
-def tied_pairs(values: Float[np.ndarray, "... n"]) -> Int[np.ndarray, "..."]:
+def tied_pairs(values: Shaped[np.ndarray, "*B n"]) -> Int[np.ndarray, "*B"]:
     """How many pairs along the last axis are equal."""
     ordered, places = np.sort(values), np.arange(values.shape[-1])
     is_new = np.ones(values.shape, bool)

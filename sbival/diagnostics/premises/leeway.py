@@ -72,7 +72,8 @@ def _kindest_p_values(
     evidence: Evidence, chosen: Int[np.ndarray, " chosen"], leeway: Leeway, criteria: Criteria
 ) -> Float[np.ndarray, " chosen"]:
     """Each chosen column's p-value, if the doubtful simulations had the ranks that suit it best."""
-    assert (table := evidence.table) is not None
+    table = evidence.table
+    assert table is not None
     total, columns = len(table.ranks), [table.columns[q] for q in chosen]
     moved = min(round(leeway.moved), total)
     on_data = {

@@ -34,7 +34,7 @@ OF_THE_PARAMETERS: list[Premise] = [
 ]
 """These need a parameter that varies."""
 OF_THE_TESTS: list[Premise] = [reach.coverage_can_tell, reach.simulations_are_enough]
-"""These need something that was ranked. In each list, the likelier cause of a rejection is first."""
+"""These need something that was ranked. In each list, the likelier causes come first."""
 
 
 class Decision(NamedTuple):
