@@ -1,28 +1,26 @@
 """`sbival.check_kernel`: tests for authors of MCMC kernels."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
-from scipy import special, stats
+from jaxtyping import Bool, Float
 
-from sbival.api.check import check
 from sbival.core import inputs
-from sbival.core.columns import as_columns, column_names, finite_rows, named_leaves, take_rows
+from sbival.core.columns import as_columns, finite_rows, join_rows, named_leaves, take_rows
 from sbival.core.formatting import listed, p_text, printable, table, verdict_line
 from sbival.core.judged import Judged
 from sbival.core.protocols import Simulator
 from sbival.core.types import PyTree, Quantity, Seed, Verdict
-from sbival.diagnostics.combiner import holm
+from sbival.diagnostics.kernel.features import Factors, data_summaries
+from sbival.diagnostics.kernel.significance import Method, kernel_p_values, scalar_names
 from sbival.simulation import transitions
 from sbival.simulation.drawing import num_truths
-from sbival.simulation.transitions import Step
+from sbival.simulation.transitions import Chains, Step
 
-Method = Literal["two_sample", "rank", "geweke"]
 _STEPS = {"two_sample": 20, "rank": 20, "geweke": 200}
 _FEWEST_SIMULATIONS = 100
 _FEWEST_TESTED = 20
@@ -38,7 +36,9 @@ class KernelReport(Judged):
         verdict: As for `Report`. A kernel that hardly moves, or gives NaN, cannot pass.
         reason: Why, in a sentence.
         p_value: Adjusted for all test functions.
-        p_values: Each test function's adjusted p-value, the worst first.
+        p_values: Each test function's adjusted p-value, the worst first. Of each family of joint
+            features, only the worst is listed. In their names, "fit" is the value that a
+            regression on the data predicts.
         moved: For each scalar parameter, the share of chains in which it moved at all.
 
     Example:
@@ -74,7 +74,8 @@ def check_kernel(
     """Test that an MCMC transition leaves the posterior invariant.
 
     Every chain starts at the truth, which is a posterior draw, so no burn-in is needed and slow
-    mixing raises no alarm. Adaptation must be off.
+    mixing raises no alarm. Adaptation must be off. Every method tests each parameter, and how the
+    parameters depend on each other and on the data.
 
     Args:
         simulator: One that JAX can trace.
@@ -128,10 +129,10 @@ def check_kernel(
         values |= named_leaves({name: f(params, data) for name, f in functions.items()})
         return jax.tree.map(lambda value: jnp.asarray(value, float), values)
 
-    result = transitions.run_chains(method, simulator, step, tested, words, total, steps)
-    moved = dict(
-        zip(_names(result.moved), as_columns(result.moved, 1).mean(0).tolist(), strict=True)
-    )
+    batches = transitions.run_chains(method, simulator, step, tested, words, total, steps)
+    result, summary_names, summaries = _gathered(batches)
+    shares = as_columns(result.moved, 1).mean(0).tolist()
+    moved = dict(zip(scalar_names(result.moved), shares, strict=True))
     finite = finite_rows((result.chain, result.reference), total)
     parameters = list(named_leaves(result.moved))
     # Leaving a chain out for a quantity's NaN would bias it against its one independent draw.
@@ -139,20 +140,14 @@ def check_kernel(
     kept = finite if method == "rank" else finite_rows(judged, total)
     p_values: dict[str, float] = {}
     if kept.sum() >= _FEWEST_TESTED:
-        p_values = _p_values(
-            method, take_rows(result.chain, kept), take_rows(result.reference, kept), seed
-        )
+        chain, reference = take_rows((result.chain, result.reference), kept)
+        data, random = Factors(summary_names, summaries[:, kept]), np.random.default_rng(words)
+        p_values = kernel_p_values(method, chain, reference, list(moved), data, random)
     p_value = min(p_values.values(), default=1.0)
 
-    verdict: Verdict = "inconclusive"
-    if not finite.all():
-        reason = f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity."
-    elif total < _FEWEST_SIMULATIONS:
-        reason = f"{total} chains can show little, and {_FEWEST_SIMULATIONS} are needed."
-    elif still := _hardly_moved(moved, [result.reference[name] for name in parameters]):
-        reason = f"the kernel hardly moves {listed(still)}, which no test can fault."
-    else:
-        verdict, reason = "pass", f"no fault was found in {total:,} chains of {steps} steps."
+    doubt = _doubt(finite, moved, [result.reference[name] for name in parameters])
+    verdict: Verdict = "inconclusive" if doubt else "pass"
+    reason = doubt or f"no fault was found in {total:,} chains of {steps} steps."
     if p_value <= level:
         lacking = ", or is not reversible" if method == "rank" else ""
         also = "" if finite.all() else f" Also, {reason}"
@@ -165,73 +160,32 @@ def check_kernel(
     return KernelReport(verdict, reason, p_value, p_values, moved)
 
 
-def _hardly_moved(moved: Mapping[str, float], independent: PyTree) -> list[str]:
-    """The parameters that moved far less often than independent draws differ.
+def _gathered(batches: Iterable[Chains]) -> tuple[Chains, list[str], Float[np.ndarray, "P N L"]]:
+    """All chains without their data, and the names and values of the data's summaries."""
+    chains, summaries = [], []
+    for batch in batches:
+        count = len(jax.tree.leaves(batch.moved)[0])
+        names, values = data_summaries(join_rows(list(batch.data)), count * len(batch.data))
+        summaries.append(values.reshape(len(batch.data), count, len(names)).T)
+        chains.append(batch._replace(data=()))
+    return join_rows(chains), names, np.concatenate(summaries, axis=1)
 
-    That is the yardstick because even a good chain seldom visits a rare state.
-    """
+
+def _doubt(
+    finite: Bool[np.ndarray, " N"], moved: Mapping[str, float], independent: PyTree
+) -> str | None:
+    """Why a pass would mislead, if it would. `independent` has a draw of the parameters a chain."""
+    total = len(finite)
+    if not finite.all():
+        return f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity."
+    if total < _FEWEST_SIMULATIONS:
+        return f"{total} chains can show little, and {_FEWEST_SIMULATIONS} are needed."
+    # Even a good chain seldom visits a rare state, so moves are set against independent draws.
     draws = as_columns(independent, 1, float)
     differing = (draws[1:] != draws[:-1]).mean(0)
-    return [
+    still = [
         name
         for (name, share), usual in zip(moved.items(), differing, strict=True)
         if share <= _FEWEST_MOVED * usual
     ]
-
-
-def _names(rows: PyTree) -> list[str]:
-    return [
-        n for name, leaf in named_leaves(rows).items() for n in column_names(name, leaf.shape[1:])
-    ]
-
-
-def _p_values(method: Method, chain: PyTree, reference: PyTree, seed: Seed) -> dict[str, float]:
-    if method == "rank":
-        results = check(chain, reference, seed=seed).quantities
-        return {name: q.p_value for name, q in results.items() if q.p_value is not None}
-    test = _two_sample if method == "two_sample" else _geweke
-    columns = (as_columns(chain, 2, float), as_columns(reference, 1, float))
-    # Both tests see only the order of the values, in which NaN comes last.
-    p_values = test(*(np.where(np.isnan(values), np.inf, values) for values in columns))
-    adjusted = holm(p_values, np.full(len(p_values), 1 / len(p_values)))
-    names = _names(reference)
-    return {names[q]: float(adjusted[q]) for q in np.argsort(p_values)}
-
-
-def _two_sample(
-    ends: Float[np.ndarray, "N 1 Q"], independent: Float[np.ndarray, "N Q"]
-) -> Float[np.ndarray, " Q"]:
-    """Kolmogorov and Smirnov's test, and the same comparison of means as Geweke's."""
-    shape = stats.ks_2samp(ends[:, 0], independent).pvalue
-    return 2 * np.minimum(shape, _geweke(ends, independent))
-
-
-def _geweke(
-    chains: Float[np.ndarray, "N step Q"], independent: Float[np.ndarray, "N Q"]
-) -> Float[np.ndarray, " Q"]:
-    """Compare the means of each test function's normal scores, and of their squares.
-
-    The chains are independent and start in equilibrium, so the scatter of their means is the
-    long-run variance, with no spectral estimate. Normal scores tame heavy-tailed priors.
-    """
-    p_values = np.ones((2, independent.shape[1]))
-    for q in range(independent.shape[1]):
-        pooled = np.concatenate([independent[:, None, q], chains[..., q]], axis=1)
-        scores = special.ndtri((stats.rankdata(pooled).reshape(pooled.shape) - 0.5) / pooled.size)
-        for power in (1, 2):
-            p_values[power - 1, q] = _equal_means(scores**power)
-    return 2 * p_values.min(0)
-
-
-def _equal_means(scores: Float[np.ndarray, "N 1+step"]) -> float:
-    """Two-sided p-value that the first column, an independent draw, has the mean of the others.
-
-    A t test fails on a rare state: independent draws that happen to miss it show no variance. So
-    the variance is at least what all the columns together imply, and the largest gap is taken off
-    the sum, as a continuity correction.
-    """
-    means = scores[:, 1:].mean(1)
-    gaps = means - scores[:, 0]
-    variance = max(gaps @ gaps, len(gaps) * (means.var() + scores.var()))
-    excess = abs(gaps.sum()) - abs(gaps).max()
-    return float(2 * special.ndtr(-excess / variance**0.5)) if excess > 1e-9 else 1.0
+    return f"the kernel hardly moves {listed(still)}, which no test can fault." if still else None

@@ -1,6 +1,6 @@
 """Short chains of a user's transition kernel, each started at its own truth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -24,11 +24,20 @@ _MOST_KEPT = 20
 
 
 class Chains(NamedTuple):
-    """Test functions along each chain, what they are compared with, and which parameters moved."""
+    """The results of N chains.
+
+    Attributes:
+        chain: Test functions along each, with leaves [N, kept, ...]. Unless the method is "rank",
+            the last state comes first.
+        reference: Those of the truth for "rank", and otherwise of an independent draw.
+        moved: Which parameters moved at all.
+        data: The reference's data and, unless the chain shares them, those of its last step.
+    """
 
     chain: PyTree
     reference: PyTree
     moved: PyTree
+    data: tuple[PyTree, ...]
 
 
 def run_chains(
@@ -39,8 +48,8 @@ def run_chains(
     words: UInt32[np.ndarray, "2"],
     total: int,
     num_steps: int,
-) -> Chains:
-    """Run `total` chains. The three results have leaves [N, kept, ...], [N, ...] and [N, ...]."""
+) -> Iterator[Chains]:
+    """Run `total` chains, and give them in batches, so that large data need not all be kept."""
     if any(isinstance(part, External) for part in (simulator.prior, simulator.likelihood, step)):
         raise TypeError("check_kernel needs a simulator and a step that JAX can trace.")
 
@@ -74,8 +83,11 @@ def run_chains(
                 lambda so_far, a, b: so_far | ((a != b) & (count < num_steps)), moved, new, params
             )
             inputs.refuse_complex("A quantity", values := tested(new, data))
-            if method == "geweke":
-                data = jax.tree.map(jnp.asarray, draw_data(simulator, data_key, new))
+            if method == "geweke":  # The last state keeps the data that it was drawn for.
+                fresh = draw_data(simulator, data_key, new)
+                data = jax.tree.map(
+                    lambda a, b: jnp.where(count == num_steps - 1, a, b), data, fresh
+                )
             return (new, data, moved), values
 
         unmoved = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, bool), truth)
@@ -84,17 +96,16 @@ def run_chains(
         turns = num_steps + (method == "rank")
         steps = (jnp.arange(turns), jax.random.split(keys[3], turns))
         values: PyTree
-        (_, _, moved), values = lax.scan(transition, (truth, data, unmoved), steps)
+        (_, data, moved), values = lax.scan(transition, (truth, data, unmoved), steps)
         if method == "rank":
-            return Chains(take_rows(values, slice(-1)), take_rows(values, -1), moved)
+            return Chains(take_rows(values, slice(-1)), take_rows(values, -1), moved, (data,))
         stride = num_steps if method == "two_sample" else -(-num_steps // _MOST_KEPT)
         kept = jax.tree.map(lambda leaf: leaf[::-stride], values)
-        return Chains(kept, tested(*draw_both(simulator, keys[4], keys[5], index + total)), moved)
+        other, other_data = draw_both(simulator, keys[4], keys[5], index + total)
+        return Chains(kept, tested(other, other_data), moved, (other_data, data))
 
-    def all_chains(words: jax.Array) -> Chains:
-        # A last, smaller batch would compile the chain a second time.
-        padded = jnp.arange(total + -total % _WIDTH) % total
-        chains = lax.map(lambda i: one_chain(words, i), padded, batch_size=_WIDTH)
-        return jax.tree.map(lambda leaf: leaf[:total], chains)
-
-    return Program(all_chains, words)(words)
+    # A last, smaller batch would compile the chain a second time.
+    batches = (np.arange(total + -total % _WIDTH, dtype=np.int32) % total).reshape(-1, _WIDTH)
+    program = Program(jax.vmap(one_chain, (None, 0)), words, batches[0])
+    for done, indices in enumerate(batches):
+        yield take_rows(program(words, indices), slice(total - done * _WIDTH))

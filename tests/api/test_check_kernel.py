@@ -157,3 +157,35 @@ def test_a_quantity_that_is_often_nan_does_not_fail_a_right_kernel():
     )
     assert report.verdict == "inconclusive"
     assert "NaN" in report.reason
+
+
+BOX = sbival.Simulator(
+    lambda key: jax.random.uniform(key, (2,)),
+    lambda key, theta: theta + 0.5 * jax.random.normal(key, (2,)),
+)
+
+
+def folded(key, theta, y):
+    """Folding a correlated step at the walls makes it asymmetric, and no term allows for that."""
+    move, accept = jax.random.split(key)
+    jump = 0.4 * np.linalg.cholesky([[1, 0.9], [0.9, 1]]) @ jax.random.normal(move, (2,))
+    new = 1 - abs((theta + jump) % 2 - 1)
+    gain = 2 * ((y - theta) ** 2 - (y - new) ** 2).sum()
+    return jnp.where(jnp.log(jax.random.uniform(accept)) < gain, new, theta)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_fault_in_the_correlation_alone_fails(method):
+    report = firmly.check_kernel(BOX, folded, method=method, num_simulations=640, num_steps=20)
+    assert report.verdict == "fail"
+    assert all(name in next(iter(report.p_values)) for name in ("theta[0]", "theta[1]"))
+
+
+def test_a_constant_that_the_kernel_rounds_otherwise_is_no_fault():
+    model = sbival.Simulator(lambda key: jnp.array([jax.random.normal(key), 1]), lambda key, _: ())
+
+    def step(key, theta, data):
+        return jnp.array([jax.random.normal(key), 1 - 1e-7])
+
+    for method in ("two_sample", "rank"):
+        assert firmly.check_kernel(model, step, method=method, num_simulations=128).passed

@@ -1,0 +1,1 @@
+"""Testing whether chains of an MCMC kernel keep the joint law of parameters and data."""
