@@ -31,6 +31,7 @@ def check_observed(
     draws: PyTree = None,
     simulator: Simulator | Callable[[PyTree], PyTree] | None = None,
     embedding: Callable[[PyTree], Any] | None = None,
+    independent: bool = False,
     level: float = 0.01,
     seed: Seed = 0,
 ) -> ObservedReport:
@@ -43,13 +44,15 @@ def check_observed(
     Args:
         run: A `Run` with its data and draws, or a `Report` of one. About 1,000 simulations serve.
         observed: One data set in the shapes of the run's, or M of them with leaves [M, ...].
-            Several are taken to have independent parameters.
+            Several may share their parameters, wholly or in part.
         draws: The posterior's for the observed data: leaves [S, ...], or [M, S, ...] for several.
             For one data set they may be a `Fit` with weights.
         simulator: Simulates 499 data sets from those draws, and more if they look off. It is a
             `Simulator`, or a function of a batch of parameters [n, ...] as sbi takes.
         embedding: f(data) for one data set, or a torch module. Data sets are near if its summaries
             are, and typicality is judged on them as well as on the built-in ones.
+        independent: True if each of several data sets has parameters of its own from the prior.
+            They are then tested as one sample, which shows a small misfit that they all have.
         level: The chance of a failure if the simulator made the data, and the inference is right.
         seed: An int or a JAX key. It decides every random number but a plain function's.
 
@@ -79,12 +82,14 @@ def check_observed(
             f"embedding is a {type(embedding).__name__}, but here it must be a function, since the "
             "observed data need their summaries too."
         )
+    if not isinstance(independent, bool | np.bool_):
+        raise TypeError(f"independent is {independent!r}, but must be True or False.")
     rows = observed_inputs.observed_rows(observed, run.data)
     replicate = None
     if draws is not None or simulator is not None:
         total = len(jax.tree.leaves(rows)[0])
         replicate = _replicator(run, draws, simulator, total, criteria.seed_words)
-    return judge_observed(run, rows, replicate, criteria, embedding)
+    return judge_observed(run, rows, replicate, criteria, embedding, independent=bool(independent))
 
 
 def _usable_run(given: Any) -> Run:

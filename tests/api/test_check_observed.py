@@ -72,6 +72,15 @@ def test_several_data_sets_get_one_verdict_that_names_the_odd_one():
     assert one[0] == one[1]
 
 
+def test_a_shift_of_all_data_sets_fails_only_if_their_parameters_are_independent():
+    observed = np.random.default_rng(0).normal([1.5, -1.5], size=(10, 2))
+    shared = sbival.check_observed(run(), observed)
+    assert shared.typicality.verdict == "pass" and "independent=True" in str(shared)
+    assert sbival.check_observed(run(), observed, independent=True).typicality.verdict == "fail"
+    with pytest.raises(TypeError, match="True or False"):
+        sbival.check_observed(run(), observed, independent="no")
+
+
 def numpy_simulator():
     return sbival.Simulator(
         sbival.external(lambda seed: np.random.default_rng(seed).normal(size=2)),

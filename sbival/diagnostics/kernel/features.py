@@ -45,7 +45,7 @@ class Family(NamedTuple):
     def products(self, random: np.random.Generator) -> Iterator[Factors]:
         """The features, a few at a time, since all together might not fit in memory."""
         picks = self._picks(random)
-        step = max(1, _NUMBERS_AT_ONCE // self.parts[0].values[0].size)
+        step = max(1, _NUMBERS_AT_ONCE // math.prod(self.parts[0].values.shape[1:]))
         for start in range(0, len(picks), step):
             some = picks[start : start + step]
             names = [

@@ -38,7 +38,13 @@ _REASONS = {
 
 
 def judge_observed(
-    run: Run, observed: PyTree, replicate: Replicate | None, criteria: Criteria, embedding: object
+    run: Run,
+    observed: PyTree,
+    replicate: Replicate | None,
+    criteria: Criteria,
+    embedding: object,
+    *,
+    independent: bool,
 ) -> ObservedReport:
     """`observed` has leaves [M, ...], like the run's data."""
     simulations = np.flatnonzero(finite_rows(run.data, run.num_simulations))
@@ -57,9 +63,8 @@ def judge_observed(
     total = len(space.values) - len(simulations)
     levels = [level * share for share in shares]
     with one_blas_thread():
-        typicality = parts.typicality_part(
-            rank_observed(space, random), len(simulations), levels[0]
-        )
+        among_simulated = rank_observed(space, random, independent=independent)
+        typicality = parts.typicality_part(among_simulated, len(simulations), levels[0])
         tested = judge_neighbourhoods(space, simulations, outcome, levels[1] / total, random)
     local, predictive = parts.local_part(tested, levels[1]), None
     if replicate is not None:
@@ -81,11 +86,12 @@ def judge_observed(
         predictive=predictive,
         remedies=tuple(_remedies(run, typicality, local, predictive)),
         notes=tuple(_notes(run, len(simulations), outcome)),
-        unchecked=tuple(_unchecked(local, predictive, outcome, levels[1] / total)),
+        unchecked=tuple(_unchecked(local, predictive, outcome, levels[1] / total, independent)),
         settings={
             "seed": inputs.seed_number(criteria.seed_words),
             "level": level,
             "embedding": embedding is not None,
+            "independent": independent,
             "sampler": run.settings.get("sampler", {}),
             "versions": dict(versions()),
         },
@@ -134,8 +140,17 @@ def _notes(run: Run, count: int, outcome: checking.Outcome) -> Iterator[str]:
 
 
 def _unchecked(
-    local: Local, predictive: Typicality | None, outcome: checking.Outcome, level: float
+    local: Local,
+    predictive: Typicality | None,
+    outcome: checking.Outcome,
+    level: float,
+    independent: bool,
 ) -> Iterator[str]:
+    if len(local.p_values) > 1 and not independent:
+        yield (
+            "A small shift that all the data sets have, as shared parameters would give. If each "
+            "has parameters of its own from the prior, give independent=True."
+        )
     if predictive is None:
         yield "Whether its predictions look like the data. Give draws= and simulator=."
     if local.ranks is not None and outcome.table is not None:

@@ -1,7 +1,8 @@
 """Testing the ranks of the simulations nearest to each observed data set."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ from jaxtyping import Int
 from sbival.core.observed import LocalRanks
 from sbival.core.results import Finding
 from sbival.diagnostics.checking import Outcome
-from sbival.diagnostics.combiner import combine
+from sbival.diagnostics.combiner import Combined, combine
 from sbival.diagnostics.findings.effects import measure_effects
 from sbival.diagnostics.findings.wording import bias_words, spread_kind, spread_words
 from sbival.diagnostics.findings.z_values import SUGGESTIVE
-from sbival.diagnostics.observed import neighbours
+from sbival.diagnostics.observed import neighbours, slopes
 from sbival.diagnostics.observed.space import Space, isolation
 from sbival.diagnostics.quantities import Column
 from sbival.diagnostics.rank_table import RankTable
@@ -28,6 +29,11 @@ _LONELY = 0.005
 _CLOSEST = 30
 _MOST_UNFITTED = 0.1
 _MOST_FINDINGS = 3
+_MOSTLY_LEFT = 0.5
+"""If this part of the neighbours' error may be left at the data, a pass would mislead."""
+
+Carry = Callable[[np.ndarray, np.ndarray], slopes.Carried]
+"""carry(scores, rows) takes the errors of a neighbourhood to the data set that is being judged."""
 
 
 class Tested(NamedTuple):
@@ -64,7 +70,7 @@ def judge_neighbourhoods(
     tables, fitted = _tables(outcome), simulations.searchsorted(table.simulations)
     rows = np.concatenate([fitted, count + np.arange(num_observed)])
     layout = neighbours.lay_out(space, rows, tables, level * _CHOICE_SHARE)
-    apart = isolation(located, random)
+    apart = isolation(located, random, among=count)
     lonely = apart[count:] > np.quantile(apart[:count], 1 - _LONELY / num_observed, method="higher")
     pairs = located[random.integers(count, size=(2, 1000))]
     typical = np.linalg.norm(pairs[0] - pairs[1], axis=1)
@@ -80,7 +86,9 @@ def judge_neighbourhoods(
             results.append(Tested(1.0, doubt, simulations[closest], distance))
             continue
         near = neighbours.nearest(layout, data_set)
-        tested, size = _test_sizes(tables, near, level)
+        axes, place = layout.axes[: len(fitted)], layout.axes[len(fitted) + data_set]
+        carry = functools.partial(slopes.carried, axes, place)
+        tested, size = _test_sizes(tables, near, carry, level)
         if (unfitted := 1 - np.isin(closest, fitted).mean()) > _MOST_UNFITTED:
             tested = tested._replace(
                 doubt=f"{unfitted:.0%} of the nearest simulations have no usable fit."
@@ -115,17 +123,22 @@ def _tables(outcome: Outcome) -> list[RankTable]:
 
 
 def _test_sizes(
-    tables: list[RankTable], near: Int[np.ndarray, " near"], level: float
+    tables: list[RankTable], near: Int[np.ndarray, " near"], carry: Carry, level: float
 ) -> tuple[Tested, int]:
     """Test ever smaller neighbourhoods. Returns the result, and the size that it describes."""
     steps = 1 + int(math.log(max(1, len(near) / neighbours.FEWEST), _SIZE_RATIO))
     shares = 1 / np.arange(1, steps + 1)
     shares *= (1 - _CHOICE_SHARE) / shares.sum()
-    results = []
+    results, doubt = [], None
     for step, share in enumerate(shares):
         rows = near[: len(near) // _SIZE_RATIO**step]
         some = [RankTable(own.columns, own.ranks[rows], own.num_ranks) for own in tables]
-        results.append((combine([rank_evidence(own, None) for own in some], share), some))
+        combined = combine([rank_evidence(own, None) for own in some], share)
+        if combined.p_value <= level:
+            combined, left = _at_the_data(combined, tables, rows, carry, level)
+            if left > _MOSTLY_LEFT:
+                doubt = "the nearest simulations show a fault, but lie too far off to place it."
+        results.append((combined, some))
     p_value = min(combined.p_value for combined, _ in results)
     # A pass is described by the largest neighbourhood, and a failure by the clearest.
     combined, some = next(own for own in results if p_value > level or own[0].p_value == p_value)
@@ -140,7 +153,31 @@ def _test_sizes(
     clear = {own.text: own for own in found if own.kind != "unclear"}
     findings = tuple(clear.values()) or tuple(found[:1])
     ranks = LocalRanks(some[t].columns[q].name, some[t].ranks[:, q], some[t].num_ranks)
-    return Tested(p_value, findings=findings, ranks=ranks), len(ranks.ranks)
+    doubt = doubt if p_value > level else None
+    return Tested(p_value, doubt, findings=findings, ranks=ranks), len(ranks.ranks)
+
+
+def _at_the_data(
+    combined: Combined,
+    tables: list[RankTable],
+    rows: Int[np.ndarray, " near"],
+    carry: Carry,
+    level: float,
+) -> tuple[Combined, float]:
+    """Keep a rejection only if the error also reaches the data, which can only raise p-values.
+
+    Also returns the largest part of a rejected error that is left at the data.
+    """
+    adjusted, left = [own.copy() for own in combined.adjusted], 0.0
+    for table, p_values in zip(tables, adjusted, strict=True):
+        suspects = np.flatnonzero(p_values < 1)
+        both = neighbours.scores_by_rank(table.num_ranks)[:, table.ranks[:, suspects]]
+        # A column is followed in its bias or in its spread, whichever the neighbours show more.
+        found = carry(np.where(np.greater(*abs(both[:, rows].mean(1))), *both), rows)
+        left = found.shares[p_values[suspects] <= level].max(initial=left)
+        p_values[suspects] = np.maximum(p_values[suspects], found.p_values)
+    p_value = float(np.nanmin(np.concatenate(adjusted)))
+    return combined._replace(p_value=p_value, adjusted=adjusted), left
 
 
 def _findings(table: RankTable, q: int) -> Iterator[Finding]:

@@ -1,7 +1,8 @@
 """Choosing the simulations that are near an observed data set.
 
 Among many dimensions, even the nearest are far in most of them, and would bring in faults from
-elsewhere. So wherever the error varies along a summary, that summary gains weight in the distance.
+elsewhere. So wherever the error varies along a summary, or a mixture of them, that gains weight in
+the distance.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from jaxtyping import Float, Int
 from scipy import special, stats
 
 from sbival.diagnostics.binning import NUM_BINS, QUANTILES, sum_by_bin
+from sbival.diagnostics.observed import slopes
 from sbival.diagnostics.observed.space import Space, scale
 from sbival.diagnostics.rank_table import RankTable
 from sbival.stats.nulls.scores import normal_scores
@@ -37,6 +39,7 @@ class Layout(NamedTuple):
         scores: Each simulation's errors in place and in spread, as normal scores.
         telling: The coordinates along which the errors of all simulations vary.
         chance: How often chance may mark a coordinate as telling.
+        axes: The data or their embedding, uncorrelated, for regressions on them.
     """
 
     position: Float[np.ndarray, "n A"]
@@ -44,6 +47,7 @@ class Layout(NamedTuple):
     scores: Float[np.ndarray, "N H"]
     telling: list[int]
     chance: float
+    axes: Float[np.ndarray, "n B"]
 
 
 def lay_out(
@@ -58,11 +62,13 @@ def lay_out(
         located / max(2 * located[:count].var(0).sum(), 1e-9) ** 0.5,
         predicted / max(2 * predicted[:count].var(0).sum(), 1) ** 0.5,
     ]
-    coordinates = np.hstack([scaled, predicted, _combined(located)])
-    coordinates /= coordinates[:count].std(0).clip(1e-9)
     scores = np.hstack([_error_scores(table) for table in tables]).astype(np.float32)
+    axes = slopes.orthonormal_axes(located, count)
+    mixtures = [slopes.steepest(axes, scores, chance), slopes.most_curved(axes, scores)]
+    coordinates = np.hstack([scaled, predicted, _combined(located), *mixtures])
+    coordinates /= coordinates[:count].std(0).clip(1e-9)
     telling = _telling(coordinates[:count], scores, chance)
-    return Layout(np.hstack(position), coordinates, scores, telling, chance)
+    return Layout(np.hstack(position), coordinates, scores, telling, chance, axes)
 
 
 def _predicted(
@@ -91,11 +97,15 @@ def _combined(points: Float[np.ndarray, "n A"]) -> Float[np.ndarray, "n B"]:
 
 
 def _error_scores(table: RankTable) -> Float[np.ndarray, "N H"]:
-    """The normal score of each rank, and that of its distance from the middle."""
-    ranks, middle = table.ranks[:, -_MOST_SCORED:], (table.num_ranks - 1) / 2
-    folded = stats.rankdata(np.abs(np.arange(table.num_ranks) - middle)) - 0.5
-    by_rank = (normal_scores(table.num_ranks), special.ndtri(folded / table.num_ranks))
-    return np.hstack([scores[ranks] for scores in by_rank])
+    ranks = table.ranks[:, -_MOST_SCORED:]
+    return np.hstack([scores[ranks] for scores in scores_by_rank(table.num_ranks)])
+
+
+def scores_by_rank(num_ranks: int) -> Float[np.ndarray, "2 K"]:
+    """The normal score of each rank, and that of its distance from the middle. Both are centred."""
+    folded = stats.rankdata(np.abs(np.arange(num_ranks) - (num_ranks - 1) / 2)) - 0.5
+    scores = np.stack([normal_scores(num_ranks), special.ndtri(folded / num_ranks)])
+    return scores - scores.mean(1, keepdims=True)
 
 
 def _telling(

@@ -56,7 +56,7 @@ def typicality_part(ranked: Ranked, count: int, level: float) -> Typicality:
         text = (
             f"Each data set alone could come from the simulator, but the {total:,} together lie "
             "too far to one side, or too far out, to be a sample from it. That is no fault if they "
-            "share their parameters: judge them one at a time then."
+            "share their parameters: leave out independent=True then."
         )
     elif verdict != "pass":
         if len(ranked.beyond) > 1:
@@ -64,7 +64,8 @@ def typicality_part(ranked: Ranked, count: int, level: float) -> Typicality:
             text += f" For data set {worst}:"
         text += f" {_what_is_off(summaries, 'simulations')}"
     if verdict == "inconclusive":
-        text += f" To reject at this level takes {math.ceil(total / level):,} simulations."
+        needed = math.ceil(total / len(ranked.beyond) / level)
+        text += f" To reject at this level takes {needed:,} simulations."
     return Typicality(
         verdict=verdict,
         p_value=ranked.p_value,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from sbival.core.columns import join_rows, power_of_two_below, size_in_bytes, take_rows
 from sbival.core.types import PyTree
@@ -46,6 +46,12 @@ class Space(NamedTuple):
     def view(self, group: str) -> Float[np.ndarray, "n some"]:
         """The scaled columns of one kind."""
         return self.scaled[:, self.groups == group]
+
+    def only(self, data_sets: Int[np.ndarray, " some"]) -> "Space":
+        """The simulated data sets with these of the observed, scaled without the other ones."""
+        count = self.num_simulated
+        values = self.values[np.r_[:count, count + data_sets]]
+        return self._replace(values=values, scaled=scale(values))
 
     @property
     def locating(self) -> str:
@@ -100,12 +106,16 @@ def whitened(points: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
 
 
 def isolation(
-    points: Float[np.ndarray, "n P"], random: np.random.Generator
+    points: Float[np.ndarray, "n P"], random: np.random.Generator, among: int | None = None
 ) -> Float[np.ndarray, " n"]:
-    """Each point's root mean square distance to its few nearest others, among a random part."""
-    order = random.permutation(len(points))
+    """Each point's root mean square distance to its few nearest others, among a random part.
+
+    Given `among`, only the first so many points serve as those others.
+    """
+    among = among or len(points)
+    order = np.r_[random.permutation(among), among : len(points)]
     shuffled, result = points[order], np.empty(len(points))
-    references, count = shuffled[:_MOST_REFERENCES], min(_NEIGHBOURS, len(points) - 1)
+    references, count = shuffled[: min(among, _MOST_REFERENCES)], min(_NEIGHBOURS, among - 1)
     for start in range(0, len(points), _ROWS_AT_ONCE):
         some = shuffled[start : start + _ROWS_AT_ONCE]
         squares = (some**2).sum(1)[:, None] + (references**2).sum(1) - 2 * some @ references.T

@@ -25,13 +25,15 @@ _SUBSETS = (1999, 9999)
 _FEWEST_IN_TAIL = 10
 _MOST_NAMED = 3
 _MOST_SHOWN = 2000
+_SIMULATED_PER_OBSERVED = 1000
+"""So few observed data sets in a pool do not hide each other, even if they are all alike."""
 
 
 class Ranked(NamedTuple):
     """The observed data sets' ranks.
 
     Attributes:
-        p_value: Of all of them as one sample from the simulator.
+        p_value: Of all of them together.
         p_values: Of each alone.
         beyond: Those that are clearly more unusual than every simulated one.
         summaries: The single summaries that are furthest off.
@@ -45,18 +47,36 @@ class Ranked(NamedTuple):
     cloud: Cloud | None
 
 
-def rank_observed(space: Space, random: np.random.Generator) -> Ranked:
-    """Ties are broken at random, so that discrete data keep the level exactly too."""
+def rank_observed(
+    space: Space, random: np.random.Generator, *, independent: bool = False
+) -> Ranked:
+    """Ties are broken at random, so that discrete data keep the level exactly too.
+
+    Several data sets that share their parameters are a cluster, and no sample from the simulator.
+    Unless they are known to be `independent`, each is therefore ranked without the others, and
+    the p-values are joined by Simes's rule, which allows for their positive dependence.
+    """
     count, num_observed = space.num_simulated, len(space.values) - space.num_simulated
     if not space.names:
         return Ranked(1.0, np.ones(num_observed), np.zeros(0, int), (), None)
-    singles = np.maximum(surprise(space.scaled), surprise(-space.scaled))
-    scores = _scores(space, singles, random)
-    p_values = _p_values(scores[count:], scores[:count], random)
-    p_value = p_values[0] if num_observed == 1 else _group_p_value(space, scores, random)
-    beyond = np.flatnonzero(scores[count:] > scores[:count].max() + math.log(num_observed))
-    worst = int(scores[count:].argmax())
-    odd = _odd_summaries(space, singles[count + worst], worst)
+    num_pools = 1 if independent else -(-num_observed // max(1, count // _SIMULATED_PER_OBSERVED))
+    p_values, own_scores, leads = np.empty((3, num_observed))
+    highest = -np.inf
+    for members in np.array_split(np.arange(num_observed), num_pools):
+        pool = space if num_pools == 1 else space.only(members)
+        singles = np.maximum(surprise(pool.scaled), surprise(-pool.scaled))
+        scores = _scores(pool, singles, random)
+        p_values[members] = _p_values(scores[count:], scores[:count], random)
+        own_scores[members], leads[members] = scores[count:], scores[count:] - scores[:count].max()
+        if scores[place := count + scores[count:].argmax()] > highest:
+            highest, simulated_scores = scores[place], scores[:count]
+            odd = _odd_summaries(space, singles[place], int(members[place - count]))
+    scores = np.r_[simulated_scores, own_scores]
+    if independent and num_observed > 1:
+        p_value = _group_p_value(space, scores, random)
+    else:
+        p_value = (np.sort(p_values) * num_observed / np.arange(1, num_observed + 1)).min()
+    beyond = np.flatnonzero(leads > math.log(num_observed))
     return Ranked(float(p_value), p_values, beyond, odd, _cloud(space, scores, odd))
 
 

@@ -42,6 +42,7 @@ def test_joint_faults_with_right_marginals_are_found(method, fault):
     assert min(found.values()) < NO_CHANCE < min(found["theta[0]"], found["theta[1]"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_slow_right_kernel_on_discrete_parameters_keeps_the_level(method):
     """Two parameters are a rare and a common state, and the data are more than they can fit."""

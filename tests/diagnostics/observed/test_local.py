@@ -40,6 +40,22 @@ def test_a_fault_fails_the_data_in_it_and_not_those_far_from_it(size):
     assert all(len(own.simulations) <= 150 for own in inside)
 
 
+@pytest.mark.slow
+def test_a_fault_along_an_oblique_direction_of_many_fails_only_the_data_in_it():
+    def failed(seed, place):
+        draws, truth, y = helpers.arrays(seed, 1001, num_draws=19)
+        random = np.random.default_rng([seed, 1])
+        y = np.hstack([y / 2**0.5, random.normal(size=(1001, 48))])
+        direction = random.choice([-1, 1], 50) / 50**0.5
+        y[0] += (place - y[0] @ direction) * direction
+        draws[..., 0] += 1.5 * helpers.SD * (y @ direction > 0)[:, None]
+        run = sbival.Run(truth=truth[1:], data=y[1:], draws=draws[1:])
+        return sbival.check_observed(run, y[0], seed=seed).local.verdict == "fail"
+
+    assert_rate_at_most([failed(seed, -1.5) for seed in range(12)], 0.005)
+    assert_rate_at_least([failed(seed, 1.5) for seed in range(4)], 0.98)
+
+
 def test_errors_that_cancel_over_the_prior_are_named_on_each_side():
     def spread(y):
         return np.where(y[:, 0] > 0, 0.5, 2.0)

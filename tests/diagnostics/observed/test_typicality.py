@@ -1,10 +1,12 @@
+import functools
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from sbival.diagnostics.observed.space import isolation, make_space
 from sbival.diagnostics.observed.typicality import rank_observed
-from tests.helpers import NO_CHANCE, assert_rate_at_least, autoregressive
+from tests.helpers import NO_CHANCE, assert_rate_at_least, assert_rate_at_most, autoregressive
 
 
 def ring(random, count):
@@ -20,8 +22,8 @@ LAWS = {
 }
 
 
-def ranked(simulated, observed, random, embedding=None):
-    return rank_observed(make_space(simulated, observed, embedding), random)
+def ranked(simulated, observed, random, embedding=None, **options):
+    return rank_observed(make_space(simulated, observed, embedding), random, **options)
 
 
 @pytest.mark.parametrize("law", LAWS)
@@ -33,13 +35,32 @@ def test_the_p_value_of_a_simulated_data_set_is_exactly_uniform(law):
 
 
 @pytest.mark.slow
-def test_that_of_several_is_uniform_too_and_sees_a_shift_that_none_shows_alone():
+def test_that_of_several_independent_ones_is_uniform_too_and_sees_a_shift_that_none_shows_alone():
     random = np.random.default_rng(0)
     pools = [random.normal(size=(110, 2)) for _ in range(40)]
-    p_values = [ranked(own[10:], own[:10], random).p_value for own in pools]
+    together = functools.partial(ranked, random=random, independent=True)
+    p_values = [together(own[10:], own[:10]).p_value for own in pools]
     assert stats.kstest(p_values, "uniform").pvalue > NO_CHANCE
-    shifted = [ranked(own[10:], own[:10] + 1, random).p_value <= 0.05 for own in pools[:10]]
+    shifted = [together(own[10:], own[:10] + 1).p_value <= 0.05 for own in pools[:10]]
     assert_rate_at_least(shifted, 0.9)
+
+
+@pytest.mark.parametrize("noise", [0.01, 1.0])
+def test_several_that_share_their_parameters_keep_the_level(noise):
+    random = np.random.default_rng(0)
+
+    def p_value():
+        theta = random.normal(size=(100, 2))
+        data = random.normal(theta[np.r_[:99, [99] * 10]], noise)
+        return ranked(data[:99], data[99:], random).p_value
+
+    assert_rate_at_most([p_value() <= 0.05 for _ in range(25)], 0.05)
+
+
+def test_many_alike_that_the_simulator_cannot_make_do_not_hide_each_other():
+    random = np.random.default_rng(0)
+    found = ranked(ring(random, 199), random.normal(0, 0.01, (20, 2)), random)
+    assert found.p_value == pytest.approx(1 / 200)
 
 
 def test_isolation_is_the_distance_to_the_five_nearest():
