@@ -7,24 +7,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from sbival.core import inputs
 from sbival.core.columns import as_columns, finite_rows, join_rows, named_leaves, take_rows
 from sbival.core.formatting import listed, p_text, printable, table, verdict_line
 from sbival.core.judged import Judged
-from sbival.core.protocols import Simulator
+from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree, Quantity, Seed, Verdict
 from sbival.diagnostics.kernel.features import Factors, data_summaries
 from sbival.diagnostics.kernel.significance import Method, kernel_p_values, scalar_names
+from sbival.diagnostics.premises.completeness import faulty_simulator
+from sbival.diagnostics.premises.contract import Leeway
+from sbival.diagnostics.premises.kernel import FEWEST_CHAINS, breaches_of_chains
+from sbival.diagnostics.premises.settling import decide
 from sbival.simulation import transitions
 from sbival.simulation.drawing import num_truths
 from sbival.simulation.transitions import Chains, Step
 
 _STEPS = {"two_sample": 20, "rank": 20, "geweke": 200}
-_FEWEST_SIMULATIONS = 100
 _FEWEST_TESTED = 20
-_FEWEST_MOVED = 0.1
 _MOST_SHOWN = 8
 
 
@@ -112,7 +114,7 @@ def check_kernel(
     if method not in _STEPS:
         raise ValueError(f"method is {method!r}; choose from {listed(map(repr, _STEPS))}.")
     inputs.function("step", step, "step(key, params, data) -> params")
-    asked = inputs.whole_number("num_simulations", num_simulations, least=_FEWEST_SIMULATIONS)
+    asked = inputs.whole_number("num_simulations", num_simulations, least=FEWEST_CHAINS)
     total, truths = asked, num_truths(simulator)
     if truths is not None:  # Chains that share a truth are not independent.
         total = min(asked, max(1, truths if method == "rank" else truths // 2))
@@ -145,13 +147,19 @@ def check_kernel(
         p_values = kernel_p_values(method, chain, reference, list(moved), data, random)
     p_value = min(p_values.values(), default=1.0)
 
-    doubt = _doubt(finite, moved, [result.reference[name] for name in parameters])
-    verdict: Verdict = "inconclusive" if doubt else "pass"
-    reason = doubt or f"no fault was found in {total:,} chains of {steps} steps."
-    if p_value <= level:
+    faults = details_of(simulator).faults
+    breaches = [faulty_simulator(faults, Leeway(spared=frozenset()))] if faults else []
+    independent = as_columns([result.reference[name] for name in parameters], 1, float)
+    breaches += breaches_of_chains(finite, moved, independent)
+    # The breaches that have any leeway here could explain every rejection.
+    verdict, causes, doubt = decide(breaches, rejected=p_value <= level, stands=lambda _: False)
+    reason = f"no fault was found in {total:,} chains of {steps} steps."
+    if doubt:
+        reason = f"{doubt} {causes[0].remedy or ''}".rstrip()
+    elif verdict == "fail":
         lacking = ", or is not reversible" if method == "rank" else ""
-        also = "" if finite.all() else f" Also, {reason}"
-        verdict, reason = "fail", f"the kernel does not keep the posterior{lacking}.{also}"
+        also = "".join(f" Also, {own.cause}." for own in breaches if own.kind == "missing_fits")
+        reason = f"the kernel does not keep the posterior{lacking}.{also}"
     if total < asked:
         reason += (
             f" The {truths:,} independent posterior draws allow only {total:,} chains; a longer "
@@ -169,23 +177,3 @@ def _gathered(batches: Iterable[Chains]) -> tuple[Chains, list[str], Float[np.nd
         summaries.append(values.reshape(len(batch.data), count, len(names)).T)
         chains.append(batch._replace(data=()))
     return join_rows(chains), names, np.concatenate(summaries, axis=1)
-
-
-def _doubt(
-    finite: Bool[np.ndarray, " N"], moved: Mapping[str, float], independent: PyTree
-) -> str | None:
-    """Why a pass would mislead, if it would. `independent` has a draw of the parameters a chain."""
-    total = len(finite)
-    if not finite.all():
-        return f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity."
-    if total < _FEWEST_SIMULATIONS:
-        return f"{total} chains can show little, and {_FEWEST_SIMULATIONS} are needed."
-    # Even a good chain seldom visits a rare state, so moves are set against independent draws.
-    draws = as_columns(independent, 1, float)
-    differing = (draws[1:] != draws[:-1]).mean(0)
-    still = [
-        name
-        for (name, share), usual in zip(moved.items(), differing, strict=True)
-        if share <= _FEWEST_MOVED * usual
-    ]
-    return f"the kernel hardly moves {listed(still)}, which no test can fault." if still else None

@@ -67,6 +67,11 @@ class Criteria:
         """The patterns in `exclude`."""
         return _patterns("exclude", self.exclude)
 
+    @property
+    def judges_all(self) -> bool:
+        """Whether every parameter is judged as it was given."""
+        return not (self.only_names or self.excluded_names or self.transform)
+
     def require_embedding_of(self, total: int) -> None:
         """Refuse an embedding that is neither a function nor an array with a row per simulation."""
         if self.embedding is None or callable(self.embedding):

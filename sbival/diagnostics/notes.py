@@ -70,7 +70,7 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
     has_density = any(
         (own.name, own.kind) == ("log_likelihood", "density") for own in outcome.quantities
     )
-    if criteria.only_names or criteria.excluded_names or criteria.transform:
+    if not criteria.judges_all:
         also = ", and so the log-likelihood" if run.log_likelihood and not has_density else ""
         yield f"Whatever only=, exclude= or transform= left out{also}."
     if criteria.judges_only_coverage:

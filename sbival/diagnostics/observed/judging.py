@@ -10,13 +10,14 @@ from sbival.core.contexts import one_blas_thread
 from sbival.core.environment import versions
 from sbival.core.observed import Local, ObservedReport, Typicality
 from sbival.core.types import PyTree, Run, Verdict
-from sbival.diagnostics import checking, fits, power
+from sbival.diagnostics import checking, power
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.observed import parts
 from sbival.diagnostics.observed.local import judge_neighbourhoods
 from sbival.diagnostics.observed.predictive import Replicate, rank_among_replicates
 from sbival.diagnostics.observed.space import make_space
 from sbival.diagnostics.observed.typicality import rank_observed
+from sbival.diagnostics.premises.settling import settle
 
 _TYPICALITY_SHARE = 0.5
 _PREDICTIVE_SHARE = 0.1
@@ -53,8 +54,12 @@ def judge_observed(
             f"The run has {len(simulations)} simulations with finite data, and at least "
             f"{_FEWEST_SIMULATIONS} are needed. Run about 1,000."
         )
-    start = checking.init(criteria, run.log_likelihood, holds_density=fits.holds_density(run))
-    outcome = checking.finish(checking.update(start, run), early=True)
+    settled = settle(run, checking.check_whole(run, criteria), every_repair=True)
+    outcome, num_finite = settled.outcome, len(simulations)
+    # Data sets that share a truth are no independent sample for typicality either.
+    repeated = np.setdiff1d(settled.run.rejected, run.rejected)
+    if num_finite - len(repeated) >= _FEWEST_SIMULATIONS:
+        simulations = np.setdiff1d(simulations, repeated)
     level, random = criteria.level, np.random.default_rng([*criteria.seed_words, 0, 5])
     for_predictive = _PREDICTIVE_SHARE if replicate else 0.0
     shares = [_TYPICALITY_SHARE, 1 - _TYPICALITY_SHARE - for_predictive, for_predictive]
@@ -65,7 +70,7 @@ def judge_observed(
     with one_blas_thread():
         among_simulated = rank_observed(space, random, independent=independent)
         typicality = parts.typicality_part(among_simulated, len(simulations), levels[0])
-        tested = judge_neighbourhoods(space, simulations, outcome, levels[1] / total, random)
+        tested = judge_neighbourhoods(space, simulations, settled, levels[1] / total, random)
     local, predictive = parts.local_part(tested, levels[1]), None
     if replicate is not None:
         ranked = rank_among_replicates(observed, replicate, embedding, levels[2] / total, random)
@@ -73,6 +78,9 @@ def judge_observed(
 
     found: list[Typicality | Local] = [typicality, local, *filter(None, [predictive])]
     verdict, reason = _decide([part.verdict for part in found], total)
+    worst = tested[local.data_set]
+    causes = worst.causes if local.verdict == verdict == "inconclusive" else ()
+    reason = worst.doubt if causes and worst.doubt else reason
     p_value = min(1.0, *(part.p_value / own for part, own in zip(found, shares, strict=False)))
     return ObservedReport(
         verdict=verdict,
@@ -84,8 +92,12 @@ def judge_observed(
         typicality=typicality,
         local=local,
         predictive=predictive,
-        remedies=tuple(_remedies(run, typicality, local, predictive)),
-        notes=tuple(_notes(run, len(simulations), outcome)),
+        remedies=tuple(own.remedy for own in causes if own.remedy)
+        or tuple(_remedies(run, typicality, local, predictive)),
+        notes=(
+            *settled.run.notes[len(run.notes) :],
+            *_notes(run, num_finite, len(repeated), outcome),
+        ),
         unchecked=tuple(_unchecked(local, predictive, outcome, levels[1] / total, independent)),
         settings={
             "seed": inputs.seed_number(criteria.seed_words),
@@ -130,10 +142,10 @@ def _remedies(
         )
 
 
-def _notes(run: Run, count: int, outcome: checking.Outcome) -> Iterator[str]:
+def _notes(run: Run, count: int, repeated: int, outcome: checking.Outcome) -> Iterator[str]:
     if lost := run.num_simulations - count:
         yield f"{lost:,} of the simulations have NaN or infinity in their data, and were left out."
-    if unfitted := count - (len(outcome.table.ranks) if outcome.table else 0):
+    if unfitted := count - repeated - (len(outcome.table.ranks) if outcome.table else 0):
         yield f"{unfitted:,} of the simulations have no usable fit, and serve only for typicality."
     if outcome.observations:
         yield from outcome.observations.chains.notes

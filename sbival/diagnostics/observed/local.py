@@ -1,5 +1,6 @@
 """Testing the ranks of the simulations nearest to each observed data set."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -17,6 +18,9 @@ from sbival.diagnostics.findings.wording import bias_words, spread_kind, spread_
 from sbival.diagnostics.findings.z_values import SUGGESTIVE
 from sbival.diagnostics.observed import neighbours, slopes
 from sbival.diagnostics.observed.space import Space, isolation
+from sbival.diagnostics.premises.contract import Breach
+from sbival.diagnostics.premises.leeway import rejection_stands
+from sbival.diagnostics.premises.settling import Settled, decide
 from sbival.diagnostics.quantities import Column
 from sbival.diagnostics.rank_table import RankTable
 from sbival.diagnostics.uniformity import rank_evidence
@@ -39,7 +43,7 @@ Carry = Callable[[np.ndarray, np.ndarray], slopes.Carried]
 class Tested(NamedTuple):
     """One data set's result, in the neighbourhood with the least p-value.
 
-    `doubt` says why a pass would mislead, if it would.
+    `doubt` says why a pass would mislead, if it would, and `causes` are the broken premises in it.
     """
 
     p_value: float = 1.0
@@ -48,17 +52,19 @@ class Tested(NamedTuple):
     distance: float = math.nan
     findings: tuple[Finding, ...] = ()
     ranks: LocalRanks | None = None
+    causes: tuple[Breach, ...] = ()
 
 
 def judge_neighbourhoods(
     space: Space,
     simulations: Int[np.ndarray, " simulated"],
-    outcome: Outcome,
+    settled: Settled,
     level: float,
     random: np.random.Generator,
 ) -> list[Tested]:
     """`simulations` are the indices of the space's rows, and `level` that of each data set."""
     count, num_observed = space.num_simulated, len(space.values) - space.num_simulated
+    outcome = settled.outcome
     table, needed = outcome.table, math.ceil(neighbours.FEWEST / neighbours.LARGEST_SHARE)
     if table is None or len(table.ranks) < needed:
         usable = 0 if table is None else len(table.ranks)
@@ -88,10 +94,10 @@ def judge_neighbourhoods(
         near = neighbours.nearest(layout, data_set)
         axes, place = layout.axes[: len(fitted)], layout.axes[len(fitted) + data_set]
         carry = functools.partial(slopes.carried, axes, place)
-        tested, size = _test_sizes(tables, near, carry, level)
+        tested, size = _test_sizes(tables, near, carry, settled, level)
         if (unfitted := 1 - np.isin(closest, fitted).mean()) > _MOST_UNFITTED:
             tested = tested._replace(
-                doubt=f"{unfitted:.0%} of the nearest simulations have no usable fit."
+                doubt=f"{unfitted:.0%} of the nearest simulations have no usable fit.", causes=()
             )
         distance = float(np.median(distances[fitted[near[:size]]]))
         results.append(
@@ -123,20 +129,37 @@ def _tables(outcome: Outcome) -> list[RankTable]:
 
 
 def _test_sizes(
-    tables: list[RankTable], near: Int[np.ndarray, " near"], carry: Carry, level: float
+    tables: list[RankTable],
+    near: Int[np.ndarray, " near"],
+    carry: Carry,
+    settled: Settled,
+    level: float,
 ) -> tuple[Tested, int]:
     """Test ever smaller neighbourhoods. Returns the result, and the size that it describes."""
     steps = 1 + int(math.log(max(1, len(near) / neighbours.FEWEST), _SIZE_RATIO))
     shares = 1 / np.arange(1, steps + 1)
     shares *= (1 - _CHOICE_SHARE) / shares.sum()
-    results, doubt = [], None
+    # Failed fits and too few simulations are judged here, among the nearest, and not over the run.
+    breaches = [own for own in settled.breaches if own.kind not in ("missing_fits", "no_power")]
+    criteria = dataclasses.replace(settled.outcome.criteria, level=level)
+    results, (_, causes, doubt) = [], decide(breaches, rejected=False, stands=lambda _: True)
     for step, share in enumerate(shares):
         rows = near[: len(near) // _SIZE_RATIO**step]
         some = [RankTable(own.columns, own.ranks[rows], own.num_ranks) for own in tables]
-        combined = combine([rank_evidence(own, None) for own in some], share)
+        combined = combine(evidence := [rank_evidence(own, None) for own in some], share)
+        if combined.p_value <= level:
+            stands = functools.partial(
+                rejection_stands,
+                evidence=evidence,
+                combined=combined,
+                criteria=criteria,
+                part=len(rows) / len(tables[0].ranks),
+            )
+            if not (decision := decide(breaches, rejected=True, stands=stands)).is_wrong:
+                (_, causes, doubt), combined = decision, combined._replace(p_value=1.0)
         if combined.p_value <= level:
             combined, left = _at_the_data(combined, tables, rows, carry, level)
-            if left > _MOSTLY_LEFT:
+            if left > _MOSTLY_LEFT and not causes:
                 doubt = "the nearest simulations show a fault, but lie too far off to place it."
         results.append((combined, some))
     p_value = min(combined.p_value for combined, _ in results)
@@ -154,7 +177,7 @@ def _test_sizes(
     findings = tuple(clear.values()) or tuple(found[:1])
     ranks = LocalRanks(some[t].columns[q].name, some[t].ranks[:, q], some[t].num_ranks)
     doubt = doubt if p_value > level else None
-    return Tested(p_value, doubt, findings=findings, ranks=ranks), len(ranks.ranks)
+    return Tested(p_value, doubt, findings=findings, ranks=ranks, causes=causes), len(ranks.ranks)
 
 
 def _at_the_data(

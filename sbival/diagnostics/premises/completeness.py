@@ -1,11 +1,15 @@
 """The premises that the run is whole, and that it is a run of the user's model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from sbival.core.formatting import listed
 from sbival.core.types import Failure, Run
 from sbival.diagnostics.findings.remedies import funnel_remedy
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway
+from sbival.diagnostics.premises.truths import sparing_the_independent
+from sbival.diagnostics.selection import matches
 
 _MOST_DIVERGENT = 0.5
 """A few fits diverge in many a sound model. Where most do, a part is likely to be missed."""
@@ -62,11 +66,28 @@ def fits_do_not_diverge(facts: Facts) -> Iterator[Breach]:
 
 def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
     """The simulations follow a distribution's draws, and the fits its density."""
-    if faults := facts.run.settings.get("structure", {}).get("simulator_faults"):
-        yield Breach(
-            "simulator",
-            "a distribution's draws disagree with its density, so the fault is in the model",
-            " ".join([*faults, "Mend that first: the fits follow its density."]),
-            leeway=Leeway(spared=frozenset()),
-            blocks_pass=True,
-        )
+    structure = facts.run.settings.get("structure", {})
+    if not (faults := structure.get("simulator_faults")):
+        return
+    leeway, sites = Leeway(spared=frozenset()), structure.get("faulty_sites")
+    # Selecting or transforming the parameters may hide those that the others depend on.
+    if sites is not None and facts.sampled_draws.size and facts.outcome.criteria.judges_all:
+        faulty = [q for q, name in enumerate(facts.names) if any(matches(s, name) for s in sites)]
+        leeway = sparing_the_independent(facts, np.array(faulty)) if faulty else leeway
+    yield faulty_simulator(faults, leeway)
+
+
+def faulty_simulator(faults: Sequence[str], leeway: Leeway) -> Breach:
+    """The breach of a simulator with these faults, each in a sentence."""
+    return Breach(
+        "simulator",
+        "a distribution's draws disagree with its density, so the fault is in the model",
+        " ".join(
+            [
+                *faults,
+                "Mend that first: the simulations follow its draws, and the fits its density.",
+            ]
+        ),
+        leeway=leeway,
+        blocks_pass=True,
+    )

@@ -42,9 +42,17 @@ def together(leeways: Sequence[Leeway]) -> Leeway:
 
 
 def rejection_stands(
-    leeway: Leeway, evidence: Sequence[Evidence], combined: Combined, criteria: Criteria
+    leeway: Leeway,
+    evidence: Sequence[Evidence],
+    combined: Combined,
+    criteria: Criteria,
+    part: float = 1.0,
 ) -> bool:
-    """Whether some rejected quantity is still rejected if it gets the kindest ranks."""
+    """Whether some rejected quantity is still rejected if it gets the kindest ranks.
+
+    The evidence is that of this `part` of the run's simulations.
+    """
+    leeway = leeway._replace(moved=part * leeway.moved)
     if leeway._replace(keeps_mean=False, moved=round(leeway.moved)) == Leeway():
         return True
     for own, adjusted, shares in zip(evidence, combined.adjusted, combined.shares, strict=True):

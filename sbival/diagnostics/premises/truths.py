@@ -42,14 +42,13 @@ def truths_vary(facts: Facts) -> Iterator[Breach]:
     surprising = np.maximum(usual, 1 / draws[..., 0].size) ** (len(truths) - 1) < CHANCE
     if len(fixed := constant[surprising & (np.ptp(draws[..., constant], axis=(0, 1)) > 0)]):
         names = tuple(facts.names[q] for q in fixed)
-        yield Breach(
-            "constant_truths",
-            f"the truths do not vary in {listed(names, 4)}",
-            _FROM_THE_PRIOR,
-            names,
-            leeway=sparing_the_independent(facts, fixed),
-            blocks_pass=True,
-        )
+        yield constant_truths(names, sparing_the_independent(facts, fixed))
+
+
+def constant_truths(names: tuple[str, ...], leeway: Leeway) -> Breach:
+    """The breach of these parameters."""
+    cause = f"the truths do not vary in {listed(names, 4)}"
+    return Breach("constant_truths", cause, _FROM_THE_PRIOR, names, leeway=leeway, blocks_pass=True)
 
 
 def sparing_the_independent(facts: Facts, faulty: Int[np.ndarray, " faulty"]) -> Leeway:

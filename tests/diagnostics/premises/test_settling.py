@@ -220,3 +220,31 @@ def test_a_coverage_tolerance_claims_the_coverage_alone_and_gives_the_bias():
     # The bias is y, whose sd is 2 posterior sd.
     assert reason(-y / 2).startswith(claim)
     assert float(reason(-y / 2).split("about ")[1].split()[0]) == pytest.approx(2, abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "words"),
+    [
+        ("ten data sets for each truth", "pass", "One simulation was judged for each truth"),
+        ("99 draws resampled from 30", "pass", "their counts were taken as weights"),
+        ("the other parameter's truth is constant", "inconclusive", ": the truths do not vary"),
+        ("autocorrelation of 0.99", "inconclusive", ": the draws are autocorrelated"),
+    ],
+)
+def test_the_premises_hold_for_observed_data_too(name, verdict, words):
+    def answer(bias):
+        arguments = premises.CASES[name][0](np.random.default_rng(0), 2000, bias)
+        return sbival.check_observed(sbival.Run(**arguments), [0.3, 0.2], level=1e-4)
+
+    assert (right := answer(0)).verdict == verdict
+    assert words in text(right)
+    assert answer(3).verdict == "fail"
+
+
+def test_a_kernel_is_not_blamed_for_a_prior_that_draws_one_value():
+    simulator = sbival.Simulator(lambda key: 0.0, lambda key, theta: jax.random.normal(key))
+    report = sbival.check_kernel(
+        simulator, lambda key, theta, y: y / 2 + SD * jax.random.normal(key), num_simulations=256
+    )
+    assert report.verdict == "inconclusive"
+    assert report.reason.startswith("the truths do not vary in theta")
