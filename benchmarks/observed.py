@@ -155,7 +155,7 @@ def typicality(repeats):
                 observed = real + (misfit(real, random) - real) / count**0.5
                 start = time.perf_counter()
                 run = sbival.Run(truth=theta, data=x, draws=draws)
-                ours = sbival.check_observed(run, observed, seed=seed).typicality.p_value
+                ours = sbival.check_observed(run, observed, independent=True, seed=seed).typicality.p_value
                 middle = time.perf_counter()
                 theirs = calc_misspecification_mmd(tensor(observed), tensor(x), n_shuffle=199)[0]
                 took.append((middle - start, time.perf_counter() - middle))
