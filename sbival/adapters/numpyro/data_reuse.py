@@ -5,6 +5,7 @@ values, unless their array is replaced too. To find such uses, each array that t
 has captured is perturbed in turn, to see which sites change.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ def _holders(call: ModelCall) -> tuple:
     return call.model, *(None if captured.is_array(leaf) else leaf for leaf in leaves)
 
 
-def _inputs(call: ModelCall) -> list[Input]:
+def inputs_of(call: ModelCall) -> list[Input]:
     """List the arrays to perturb.
 
     Each argument is an input of its own, as one array of zeros may be passed as both a covariate
@@ -147,6 +148,26 @@ def _as_type_of(original: Any, values: np.ndarray) -> Any:
     return jax.numpy.asarray(values) if isinstance(original, jax.Array) else values
 
 
+def refillable(leaf: Any) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], Any]]]:
+    """Yield the leaf's values, or each column of a table, and a way to replace them."""
+    if hasattr(leaf, "columns"):
+        for name in leaf.select_dtypes(["number", "bool"]).columns:
+            yield leaf[name].to_numpy(), functools.partial(_with_column, leaf, name)
+    elif not _is_key(leaf) and (values := np.asarray(leaf)).dtype.kind in "biuf":
+        widened = leaf.astype(float) if hasattr(leaf, "iloc") else leaf
+        yield values, functools.partial(_as_type_of, widened)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _with_column(table: Any, name: Any, values: np.ndarray) -> Any:
+    changed = table.copy()
+    changed[name] = values
+    return changed
+
+
 def _perturbations(leaf: Any, perturb: Callable = _perturbed) -> Iterator[Any]:
     """Yield the leaf with all values perturbed, and then, for a table, with each column alone."""
     if hasattr(leaf, "columns"):
@@ -187,11 +208,12 @@ def _differences(first: Any, second: Any) -> np.ndarray:
     return ~np.isclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
 
 
-def _differ(first: Any, second: Any) -> bool:
+def differ(first: Any, second: Any) -> bool:
+    """Whether two arrays differ by more than rounding."""
     return bool(_differences(first, second).any())
 
 
-class _Perturber:
+class Perturber:
     """Runs the model with one of its inputs replaced."""
 
     def __init__(self, call: ModelCall, trace: Trace) -> None:
@@ -214,20 +236,23 @@ class _Perturber:
         changes = {n: _differences(trace[n]["value"], old) for n, old in self.template.items()}
         return {name: entries for name, entries in changes.items() if entries.any()}
 
-    def changed_distribution(self, place: Input, value: Any) -> str | None:
-        """Return a site whose distribution changes although every site keeps its value."""
+    def changed_distributions(self, place: Input, value: Any) -> Iterator[str]:
+        """Yield the sites whose distributions change although every site keeps its value."""
         samples = {name: site for name, site in self._trace.items() if site["type"] == "sample"}
         trace = self._run(place, value, {name: site["value"] for name, site in samples.items()})
         for name, site in samples.items() if trace else ():
             old, new = (jax.tree.leaves(each["fn"]) for each in (site, trace[name]))  # type: ignore[index]
-            if len(old) != len(new) or any(map(_differ, old, new)):
-                return name
-        return None
+            if len(old) != len(new) or any(map(differ, old, new)):
+                yield name
+
+    def changed_distribution(self, place: Input, value: Any) -> str | None:
+        """Return the first of those sites."""
+        return next(self.changed_distributions(place, value), None)
 
 
 def shapes_through(call: ModelCall, trace: Trace, place: Input, entries: np.ndarray) -> bool:
     """Whether those entries of the array that are true in `entries` shape any distribution."""
-    perturber, leaf = _Perturber(call, trace), place.value
+    perturber, leaf = Perturber(call, trace), place.value
     for changed in (next(_perturbations(leaf)), *_far_values(leaf)):
         partly = _as_type_of(leaf, np.where(entries, np.asarray(changed), np.asarray(leaf)))
         if perturber.changed_distribution(place, partly):
@@ -251,12 +276,12 @@ class _Effect(NamedTuple):
     elsewhere: str | None
 
 
-def _effects(perturber: _Perturber, place: Input, values: Iterable[Any]) -> list[_Effect]:
+def _effects(perturber: Perturber, place: Input, values: Iterable[Any]) -> list[_Effect]:
     changes = (perturber.changed_observations(place, value) for value in values)
     return [_Effect(place, *own, None) for change in changes for own in change.items()]
 
 
-def _effects_by_column(perturber: _Perturber, place: Input) -> list[_Effect]:
+def _effects_by_column(perturber: Perturber, place: Input) -> list[_Effect]:
     found = []
     both_ways = (_perturbations(place.value, way) for way in (_perturbed, _perturbed_the_other_way))
     for one_way, other_way in list(zip(*both_ways, strict=True))[1:]:
@@ -284,16 +309,25 @@ def _reuses(effects: list[_Effect]) -> list[Reuse]:
     )
 
 
-def find_uses(
-    call: ModelCall, trace: Trace, has_flat_sites: bool = False
-) -> tuple[list[DataSource], dict[str, list[Reuse]]]:
-    """Find the arrays that hold the data, and the data that are also used elsewhere.
+class Uses(NamedTuple):
+    """Where a model's data come from, and where else they go.
 
-    The second result is by observed site. A model that `has_flat_sites` cannot be run forwards.
+    Attributes:
+        sources: The arrays that hold data and shape no distribution.
+        reused: By observed site, the arrays that hold its data and also shape a distribution.
+        shared: The arrays that the data of more than one site come from.
     """
-    perturber, sources = _Perturber(call, trace), []
+
+    sources: list[DataSource]
+    reused: dict[str, list[Reuse]]
+    shared: list[Input]
+
+
+def find_uses(call: ModelCall, trace: Trace, has_flat_sites: bool = False) -> Uses:
+    """Find the arrays that hold the data. A model that `has_flat_sites` cannot be run forwards."""
+    perturber, sources, shared = Perturber(call, trace), [], []
     effects: list[_Effect] = []
-    inputs = _inputs(call)
+    inputs = inputs_of(call)
     sizes = {name: np.size(value) for name, value in perturber.template.items()}
     for place in inputs:
         leaf = place.value
@@ -303,9 +337,10 @@ def find_uses(
         changed = {} if whole is None else perturber.changed_observations(place, whole)
         if not (moved := [name for name in changed if name in holds]):
             continue
+        shared += [place] * (len(moved) > 1)
         direct = None
         if not hasattr(leaf, "columns"):
-            direct = next((n for n in moved if not _differ(leaf, perturber.template[n])), None)
+            direct = next((n for n in moved if not differ(leaf, perturber.template[n])), None)
         other = perturber.changed_distribution(place, whole)
         for far in _far_values(leaf):
             other = other or perturber.changed_distribution(place, far)
@@ -313,7 +348,7 @@ def find_uses(
             # Try again with simulated data. A model may use what all simulated data sets share,
             # such as a multinomial's total, and the perturbation changed that too.
             fresh = _fresh_data(call, direct)
-            if fresh.ndim > 0 and fresh.shape == np.shape(leaf) and _differ(fresh, leaf):
+            if fresh.ndim > 0 and fresh.shape == np.shape(leaf) and differ(fresh, leaf):
                 other = perturber.changed_distribution(place, _as_type_of(leaf, fresh))
         own = [_Effect(place, name, changed[name], other) for name in moved]
         if other is None:
@@ -324,4 +359,4 @@ def find_uses(
             own = _effects_by_column(perturber, place) or own
         effects += own
     reused = {name: _reuses([own for own in effects if own.site == name]) for name in sizes}
-    return sources, {name: found for name, found in reused.items() if found}
+    return Uses(sources, {name: found for name, found in reused.items() if found}, shared)

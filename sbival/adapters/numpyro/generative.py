@@ -10,7 +10,7 @@ import numpyro
 from jaxtyping import PRNGKeyArray
 from numpyro import handlers
 
-from sbival.adapters.numpyro import captured, data_reuse, refusals
+from sbival.adapters.numpyro import captured, data_reuse, frozen_data, refusals
 from sbival.adapters.numpyro.agreement import disagreements
 from sbival.adapters.numpyro.carriers import find_carriers
 from sbival.adapters.numpyro.imputation import find_imputations, hidden_entries
@@ -33,6 +33,7 @@ class GenerativeModel(ModelCall):
     """It is simulated in one run if that follows its density, and else by `stepwise`.
 
     `faults` has a sentence for each distribution whose draws do not follow its `log_prob`.
+    `held_fixed` names the sites whose distributions keep numbers from the user's own data.
     """
 
     def __init__(self, model: Model, args: tuple, kwargs: dict[str, Any]) -> None:
@@ -44,9 +45,11 @@ class GenerativeModel(ModelCall):
             plain, self.flat = self.with_arguments({}), flat_sites(trace)
             refusals.refuse_unsimulable(trace)
             refusals.refuse_random_observations(plain, trace, self.flat)
-            self._sources, reused = data_reuse.find_uses(self, trace, bool(self.flat))
+            self._sources, reused, shared = data_reuse.find_uses(self, trace, bool(self.flat))
             imputations = find_imputations(self, trace, self.flat)
             hidden = hidden_entries(imputations, self.sites.observed)
+            data = frozen_data.observed_values(trace, hidden)
+            frozen_data.refuse_double_counting(self, data, shared)
             self.carriers = find_carriers(self, trace, reused, hidden)
             if (
                 self.flat
@@ -55,6 +58,9 @@ class GenerativeModel(ModelCall):
             ):
                 self.stepwise = Stepwise(self, trace, self.flat, self.carriers, imputations)
             self.faults = tuple(disagreements(plain, trace))
+            self.held_fixed = frozen_data.refuse_copies(
+                self, trace, data, self._sources, self.carriers
+            )
         self.template = {
             name: np.broadcast_to(trace[name]["value"], shape)
             for name, shape in self.sites.observed.items()

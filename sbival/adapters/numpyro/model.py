@@ -10,6 +10,7 @@ from sbival.adapters.numpyro.generative import GenerativeModel
 from sbival.adapters.numpyro.model_call import LogLikelihood
 from sbival.adapters.numpyro.samplers import Samplers
 from sbival.adapters.numpyro.sites import Model, Values
+from sbival.adapters.reuse.copies import held_fixed_note
 from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.core.protocols import SimulatorDetails
@@ -32,6 +33,7 @@ class NumPyroModel(Simulator, Samplers):
         Samplers.__init__(self, call)
         frozen, truths = call.sites.frozen, None
         notes = [f"Frozen, so that no fit can move them: {listed(frozen)}."] if frozen else []
+        notes += [held_fixed_note(listed(call.held_fixed))] if call.held_fixed else []
         notes += [carrier.note() for carrier in call.carriers]
         notes += call.stepwise.notes() if call.stepwise else ()
         has_data = bool(call.sites.observed)

@@ -16,7 +16,7 @@ from sbival.adapters.numpyro.lengths import DEFAULT_DRAWS, Lengths
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Model, Values
 from sbival.adapters.numpyro.structure import structure_of
-from sbival.adapters.numpyro.variational import built_guide, guide_builder, run_svi
+from sbival.adapters.numpyro.variational import built_guide, guide_builder, run_svi, svi_notes
 from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.core.programs import TRACING
@@ -239,9 +239,8 @@ class Samplers:
             return Fit(call.complete(self._with_discrete(key, model, draws, data), data), info)
 
         name = getattr(guide, "__name__", type(guide).__name__)
-        return SiteSampler(
-            fit, {"guide": name, "num_steps": num_steps, "num_draws": num_draws}, self._structure
-        )
+        settings = {"guide": name, "num_steps": num_steps, "num_draws": num_draws}
+        return SiteSampler(fit, settings, self._structure, notes=tuple(svi_notes(build, call)))
 
     def _structure(self, simulator: Any) -> dict[str, Any]:
         simulated = simulator._call.priors if isinstance(simulator, Samplers) else None
@@ -276,7 +275,7 @@ class _ModelOfArguments(ModelCall):
         super().__init__(model, args, kwargs)
         trace = self.examine()
         with TRACING:
-            self._reused = find_uses(self, trace)[1]
+            self._reused = find_uses(self, trace).reused
 
     def _refuse_reuse(self, sites: Iterable[str], arguments: Values) -> None:
         for name in set(sites) & set(self._reused):

@@ -3,10 +3,11 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer import SVI
@@ -24,6 +25,7 @@ from numpyro.infer.autoguide import (
 from sbival.adapters.numpyro.kernels import refuse_only_discrete, takes_data
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Model, Sites, Values, depends_on, is_latent
+from sbival.core.formatting import listed
 from sbival.core.types import PyTree
 
 _GUIDE_HELP = (
@@ -90,6 +92,32 @@ def built_guide(build: Callable[..., Any], call: ModelCall, model: Model, data: 
         if create is not None and inspect.signature(create).parameters:
             part.create_plates = call.guide_given(create, data)
     return guide
+
+
+def svi_notes(build: Callable[..., Any] | None, call: ModelCall) -> Iterator[str]:
+    """Where what is validated differs from what a user's own calls may do."""
+    if frozen := call.sites.frozen:
+        yield (
+            f"SVI.run would fit the model's own {listed(frozen)} too. Here only the guide was "
+            "fitted. To validate the fit of a param site, give it a prior and sample it."
+        )
+    if build is not None and _builds_several_parts(build, call):
+        yield (
+            "Each part of the AutoGuideList was drawn with a key of its own. Draw yours so too, "
+            "with sample_posterior on each part: the list's own sample_posterior gives all parts "
+            "one key, which correlates them."
+        )
+
+
+def _builds_several_parts(build: Callable[..., Any], call: ModelCall) -> bool:
+    data = {name: jnp.zeros(shape) for name, shape in call.sites.observed.items()}
+    options = {"data": data} if takes_data(build) else {}
+    try:
+        with handlers.block():
+            guide = build(call.with_arguments({}), **options)
+    except Exception:  # If it fails on simulated data too, the first fit reports that.
+        return False
+    return isinstance(guide, AutoGuideList) and len(guide) > 1
 
 
 def _copy_for_model(guide: AutoGuide, model: Model) -> AutoGuide:

@@ -152,6 +152,7 @@ def test_a_guide_gives_the_closed_form(name):
     model, guide = GUIDES[name]
     sampler = sbival.from_numpyro(model, np.zeros(2)).svi(guide, num_draws=4000)
     assert_posterior(fitted(sampler).draws)
+    assert ("a key of its own" in str(sampler.notes)) == (name == "AutoGuideList")
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def test_params_and_mutables_are_frozen_and_noted():
     report.assert_passed()
     assert_normal(report.run.draws["mu"], (report.run.data["y"] - 2) / 2, 0.5**0.5)
     assert "count, offset" in report.notes[0]
+    assert "SVI.run would fit the model's own count, offset too" in " ".join(report.notes)
     assert report.run.data["y"].mean() == pytest.approx(2, abs=0.4)
 
 
