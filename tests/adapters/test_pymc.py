@@ -146,6 +146,147 @@ def test_discrete_variables_need_pymcs_own_steps(models):
     assert firmly.validate(model, sampler, num_simulations=40).passed
 
 
+def nested_steps(pm, y):
+    with pm.Model() as model:
+        counts = pm.Poisson("a", 40_000) + pm.Poisson("b", 40_000)
+        pm.Normal("y", counts + pm.Bernoulli("on", 0.5), 300, observed=80_000 + y)
+    return model
+
+
+def continuous(pm, y):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a"), pm.HalfNormal("b"), observed=y)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("build", "step", "tune", "chains"),
+    [
+        # Both of these first adapt after 100 steps.
+        (nested_steps, None, 105, 1),
+        (continuous, None, 105, 1),
+        (continuous, lambda pm, m: pm.Slice([m["a"]]), 5, 2),
+    ],
+    ids=["nested steps", "NUTS", "Slice and NUTS"],
+)
+def test_a_later_fit_has_the_very_draws_of_pm_sample(pm, build, step, tune, chains):
+    y = np.array([0.5, -1.0])
+    with library("pytensor").config.change_flags(mode="FAST_COMPILE"):
+        sampler = sbival.from_pymc(build(pm, np.zeros(2))).sample(
+            num_warmup=tune,
+            num_samples=10,
+            num_chains=chains,
+            step=step and (lambda m: step(pm, m)),
+        )
+        with build(pm, y) as model:
+            options = {
+                "tune": tune,
+                "chains": chains,
+                "cores": 1,
+                "random_seed": 7,
+                "progressbar": False,
+            }
+            theirs = pm.sample(
+                10,
+                step=step and step(pm, model),
+                nuts_sampler="pymc",
+                compute_convergence_checks=False,
+                **options,
+            ).posterior
+        data = model.rvs_to_values[model["y"]].data
+        sampler(1, data + 1)
+        ours = sampler(7, data).draws
+    for name in ("a", "b"):
+        np.testing.assert_allclose(ours[name], np.ravel(theirs[name]), rtol=1e-6)
+
+
+def test_variables_of_pymc_dims(pm):
+    dims = library("pymc.dims")
+    with pm.Model(coords={"side": ["right", "left"], "row": range(3)}) as built:
+        mu = dims.Normal("mu", dims="side")
+        dims.Deterministic("twice", mu * dims.HalfNormal("unused"))
+        given = dims.Data("given", np.zeros((3, 2)), dims=("row", "side"))
+        dims.Normal("y", mu, 1, observed=given, dims=("side", "row"))
+    model = sbival.from_pymc(built)
+    params, data = model.details.joint(0)
+    expected = stats.norm.logpdf(data["y"], params["mu"][:, None]).sum()
+    assert model.log_likelihood(params, data) == pytest.approx(expected)
+    y = {"y": np.array([[4.0, 4, 4], [0, 0, 0]])}
+    draws = model.nuts(num_warmup=100, num_samples=1000)(jax.random.key(0), y).draws
+    np.testing.assert_allclose(np.asarray(draws["mu"]).mean(0), [3, 0], atol=0.15)
+
+
+SERIES = np.random.default_rng(0).normal(size=20)
+
+
+def built_with(pm, add):
+    with pm.Model() as model:
+        add(pm.Normal("mu"))
+    return sbival.from_pymc(model)
+
+
+def test_data_that_count_twice_are_refused_and_placeholders_are_not(pm):
+    def both(make):
+        return built_with(
+            pm, lambda mu: [pm.Normal(n, mu, observed=x) for n, x in zip("ab", make(), strict=True)]
+        )
+
+    def halves(values, end):
+        data = pm.Data("data", values)
+        return data[:end], data[10:]
+
+    for make in (
+        lambda: (SERIES, SERIES),
+        lambda: (SERIES[:12], SERIES[8:]),
+        lambda: (pm.Data("data", np.zeros(8)),) * 2,
+        lambda: halves(np.zeros(20), 11),
+    ):
+        with pytest.raises(ValueError, match=r"'[ab]' observes data that '[ab]' .* count twice"):
+            both(make)
+    for make in (lambda: (np.zeros(8),) * 2, lambda: halves(SERIES, 10)):
+        assert set(both(make).details.joint(0)[1]) == {"a", "b"}
+
+
+def test_a_constant_that_copies_the_data_is_refused(pm):
+    y, table = SERIES, np.c_[SERIES, SERIES[::-1] ** 2]
+
+    def custom(mu):
+        def lagged(mu, size):
+            return pm.Normal.dist(mu * y[:-1], size=size)
+
+        pm.CustomDist("y", mu, dist=lagged, observed=y[1:])
+
+    for add in (
+        lambda mu: pm.Normal("y", mu * y[1:], observed=y[1:]),
+        lambda mu: pm.Normal("y", mu * y[:-1], observed=y[1:]),
+        lambda mu: pm.Normal("y", mu * pm.Data("lag", y)[:-1], observed=pm.Data("now", y[1:])),
+        lambda mu: pm.Normal("z", pm.Normal("y", mu, observed=y).mean() + mu * y, observed=0 * y),
+        custom,
+    ):
+        with pytest.raises(ValueError, match=r"'y' has a copy of its data.*pm\.AR"):
+            built_with(pm, add)
+    for add in (
+        lambda mu: pm.Normal("y", mu * y[:-1], observed=np.arange(19.0)),
+        lambda mu: pm.Normal("y", mu * y, observed=2 * y + 1),
+        lambda mu: pm.Normal("y", mu * pm.Data("table", table)[:, 1], observed=y),
+    ):
+        assert built_with(pm, add).details.notes == ()
+    scaled = built_with(pm, lambda _: pm.Normal("y", pm.Normal("m", y.mean()), observed=y))
+    assert "Held fixed: the numbers that your data gave to the distribution of m." in str(
+        scaled.details.notes
+    )
+
+
+def test_bambi_refuses_a_lag_and_names_the_priors_that_it_scales(pm):
+    bambi, table = library("bambi"), library("pandas").DataFrame({"y": SERIES, "x": range(20)})
+    with pytest.raises(ValueError, match="copy of its data, shifted, in the term 'lag'"):
+        sbival.from_pymc(bambi.Model("y ~ x + lag", table.assign(lag=table.y.shift()).dropna()))
+    fixed = {"x": bambi.Prior("Normal", mu=0, sigma=1)}
+    (note,) = sbival.from_pymc(bambi.Model("y ~ x", table, priors=fixed)).details.notes
+    assert "Held fixed" in note
+    assert "distribution of Intercept, sigma." in note
+
+
 def refused(pm):
     """What to add to a model, words of its error, and the same as the advice has it."""
     y, transforms = np.array([0.5, -1, 2]), pm.distributions.transforms
@@ -185,6 +326,11 @@ def refused(pm):
             lambda mu: pm.ZeroSumNormal("a", shape=3),
         ),
         (
+            lambda mu: pm.Normal("bad", mu * pm.Minibatch(y, batch_size=2), observed=y[:2]),
+            "reads a Minibatch.*all the data",
+            lambda mu: pm.Normal("a", mu * y, observed=np.zeros(3)),
+        ),
+        (
             lagged,
             "from 'series'.*pm.AR",
             lambda mu: pm.AR("a", mu[None], init_dist=pm.Normal.dist(), observed=y),
@@ -192,7 +338,7 @@ def refused(pm):
     ]
 
 
-@pytest.mark.parametrize("case", range(8))
+@pytest.mark.parametrize("case", range(9))
 def test_a_refusal_names_the_variable_and_its_advice_works(pm, case):
     def built(add):
         with pm.Model() as model:
@@ -213,12 +359,15 @@ def test_slips_are_explained(normal):
         sbival.from_pymc(normal).nuts(target_accept=0.9)
 
 
-def test_jax_keeps_its_settings(models):
+def test_jax_keeps_its_settings_until_the_user_runs_pymc_through_it(models):
     code = (
         "import os, jax, sbival; from benchmarks.pymc_models import regression\n"
         "flags = os.environ.get('XLA_FLAGS'); sbival.from_pymc(regression()).nuts()\n"
         "assert jax.numpy.ones(1).dtype == 'float32' and jax.device_count() == 1\n"
-        "assert os.environ.get('XLA_FLAGS') == flags"
+        "assert os.environ.get('XLA_FLAGS') == flags\n"
+        # As PyMC's own NumPyro sampler does before it makes any array.
+        "import pymc.sampling.jax as own; model = regression()\n"
+        "assert own.get_jaxified_logp(model)(model.initial_point().values()).dtype == 'float64'"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0

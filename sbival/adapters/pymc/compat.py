@@ -1,25 +1,48 @@
 """Every use of PyMC's private names and side effects, so that a release has one file to break."""
 
 import os
+import sys
 from typing import Any
 
 import jax
 
 from sbival.core.environment import optional
 
+_JAX_BACK_END = "pytensor.link.jax.dispatch"
+
 
 def jax_graphs() -> Any:
     """`pymc.sampling.jax`. Its import turns on JAX's 64-bit mode and asks for 100 CPU devices.
 
-    Both are undone here, as they would change every other run in the process.
+    Both are undone here, as they would change every other run in the process. The 64-bit mode
+    comes on when the user's own code first runs PyTensor through JAX, as it would without sbival.
     """
     flags, x64 = os.environ.get("XLA_FLAGS"), jax.enable_x64.get_global()
+    is_first = _JAX_BACK_END not in sys.modules
     try:
-        return optional("pymc.sampling.jax")
+        module = optional("pymc.sampling.jax")
+        if is_first and jax.enable_x64.get_global():
+            _defer_x64()
+        return module
     finally:
         jax.config.update("jax_enable_x64", x64)
         os.environ.pop("XLA_FLAGS", None)
         os.environ.update({} if flags is None else {"XLA_FLAGS": flags})
+
+
+def _defer_x64() -> None:
+    """Turn the 64-bit mode on when a graph is first converted to JAX without it."""
+    converters = optional(_JAX_BACK_END).jax_funcify
+    graph = optional("pytensor.graph.fg").FunctionGraph
+    convert = converters.dispatch(graph)
+
+    def convert_in_x64(*args: Any, **options: Any) -> Any:
+        if not jax.enable_x64.value:  # sbival's own conversions have the mode on for themselves.
+            jax.config.update("jax_enable_x64", True)
+            converters.register(graph, convert)
+        return convert(*args, **options)
+
+    converters.register(graph, convert_in_x64)
 
 
 def own_copy(model: Any) -> Any:
@@ -33,18 +56,37 @@ def own_copy(model: Any) -> Any:
     return copy
 
 
+def in_order(model: Any, names: list[str]) -> Any:
+    """The same model with its free variables in this order, which is that of its steps."""
+    ordered = object.__new__(type(model))
+    vars(ordered).update(vars(model), free_RVs=[model[name] for name in names])
+    return ordered
+
+
 def default_transform(variable: Any) -> Any:
     """The transform that the variable's distribution brings, or None."""
     transforms = optional("pymc.distributions.transforms")
     return transforms._default_transform(variable.owner.op, variable)
 
 
-def restart(step: Any, random: Any, tune: int, draws: int) -> None:
-    """Make a step method forget its last chain, as `pm.sample` does."""
+def bambi_parameters(model: Any) -> dict[str, Any]:
+    """The parts of a Bambi model's likelihood, by name. Bambi for PyMC 5 has another word."""
+    return model.parameters if hasattr(model, "parameters") else model.components
+
+
+def restart(step: Any, state: Any, centre: Any, random: Any, tune: int, draws: int) -> None:
+    """Put a step method back in the `sampling_state` that it was made with, as `pm.sample` does.
+
+    `centre` is the mean of the chains' starts if the step is the NUTS of `pm.init_nuts`, which
+    adapts its mass matrix from there, and else None.
+    """
+    if centre is not None:
+        step.potential._initial_mean = state.potential._initial_mean = centre
+    step.sampling_state = state
     if hasattr(step, "setup_chain"):
         step.setup_chain(random, tune, draws)
     else:
         step.set_rng(random)
-    for method in [step, *getattr(step, "methods", ())]:
-        method.tune, method.iter_count = bool(tune), 0
-    step.reset_tuning()
+    step.tune = bool(tune)
+    if hasattr(step, "reset_tuning"):
+        step.reset_tuning()

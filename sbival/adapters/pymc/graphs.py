@@ -23,13 +23,15 @@ class Graphs:
     """A private copy of the user's model. What is built from it is made anew in each process.
 
     Attributes:
-        model: The copy. Each observed variable's value is the shared variable in `data`.
+        model: The copy. Each observed variable's value is read from the shared variable in `data`.
+        order: The names of the free variables as the user made them. The copy has another order.
         given: The graph of each observed variable's value, as the user wrote it.
         x64: Whether the model computes in double precision.
     """
 
     def __init__(self, model: Any) -> None:
         pytensor = optional("pytensor")
+        self.order = [own.name for own in model.free_RVs]
         self.model = model = compat.own_copy(model)
         self.x64 = pytensor.config.floatX == "float64"
         self.given = {own.name: model.rvs_to_values[own] for own in model.observed_RVs}
@@ -38,8 +40,10 @@ class Graphs:
             for own in model.observed_RVs:
                 value = np.asarray(self.given[own.name].eval(), own.dtype)
                 self.data[own.name] = pytensor.shared(value, own.name, shape=value.shape)
-                model.rvs_to_values[own] = self.data[own.name]
-                model.values_to_rvs[self.data[own.name]] = own
+                value = self.data[own.name]
+                if hasattr(own.type, "dims"):  # A variable of pymc.dims has named axes.
+                    value = optional("pytensor.xtensor").as_xtensor(value, own.type.dims)
+                model.rvs_to_values[own], model.values_to_rvs[value] = value, own
         self.shapes = {name: own.type.shape for name, own in self.data.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -107,13 +111,14 @@ class Graphs:
     def _plain_values(self) -> tuple[Values, dict[Any, Any]]:
         """A variable for each free one on its own scale: by name, and beside the data's by key."""
         free = {own.name: own.type(own.name) for own in self.model.free_RVs}
-        return free, {self.model[name]: value for name, value in (free | self.data).items()}
+        observed = {own: self.model.rvs_to_values[own] for own in self.model.observed_RVs}
+        return free, {self.model[name]: value for name, value in free.items()} | observed
 
     def log_likelihood_graphs(self) -> tuple[Values, Values]:
         """The free variables on their own scales, and each observation's log density in them."""
         free, values = self._plain_values()
         terms = optional("pymc.logprob.basic").conditional_logp(values)
-        return free, {name: terms[own] for name, own in self.data.items()}
+        return free, {name: terms[values[self.model[name]]] for name in self.data}
 
     @functools.cached_property
     def traced_terms(self) -> Callable[[Values, Any], Values]:

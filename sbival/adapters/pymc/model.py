@@ -1,6 +1,5 @@
 """`sbival.from_pymc`: a PyMC model as a simulator that also makes its samplers."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,10 +7,11 @@ import jax
 
 from sbival.adapters.numpyro.lengths import Lengths
 from sbival.adapters.numpyro.potential import check_options, run_nuts
-from sbival.adapters.pymc import agreement, refusals
+from sbival.adapters.pymc import agreement, data_reuse, refusals
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values
 from sbival.adapters.pymc.native import JITTER, START_TRIES, NativeChains
+from sbival.adapters.reuse.copies import held_fixed_note
 from sbival.core import inputs
 from sbival.core.environment import library_of, optional
 from sbival.core.external import External
@@ -46,7 +46,7 @@ class _LogLikelihood:
 class PyMCModel(Simulator):
     """A simulator whose parameters and data are dicts by variable name, and a maker of samplers."""
 
-    def __init__(self, graphs: Graphs, forward: Forward) -> None:
+    def __init__(self, graphs: Graphs, forward: Forward, held_fixed: list[str]) -> None:
         self._graphs, (params, data) = graphs, forward.joint(0)
         log_likelihood: Any = None
         if data:
@@ -60,7 +60,7 @@ class PyMCModel(Simulator):
             External(forward.prior), External(forward.likelihood), log_likelihood=log_likelihood
         )
         self.details = SimulatorDetails(
-            notes=tuple(_notes(graphs)),
+            notes=tuple(_notes(graphs, held_fixed)),
             joint=External(forward.joint),
             complete_draws=self._complete,
             has_data=bool(data),
@@ -212,8 +212,7 @@ class PyMCModel(Simulator):
         if step is not None:
             inputs.function("step", step, "of the model, such as lambda model: pm.Slice()")
         options = {} if target_accept_prob is None else {"target_accept": target_accept_prob}
-        make_step = step and functools.partial(step, self._graphs.model)
-        chains = NativeChains(self._graphs, lengths, make_step, options)
+        chains = NativeChains(self._graphs, lengths, step, options)
         settings = {"kernel": "PyMC"} | options | lengths.settings
         sampler = ExternalSiteSampler(chains, settings, self._structure, notes=(_NATIVE,))
         return lengths.sampler(sampler, max_thinning)
@@ -238,7 +237,9 @@ _OUR_NAMES = {
 }
 
 
-def _notes(graphs: Graphs) -> Iterator[str]:
+def _notes(graphs: Graphs, held_fixed: list[str]) -> Iterator[str]:
+    if held_fixed:
+        yield held_fixed_note(listed(held_fixed))
     if not graphs.data:
         yield (
             "The model has no observed variable, so its posterior is its prior, and that is what "
@@ -274,11 +275,11 @@ def from_pymc(model: Any, /) -> PyMCModel:
         >>> sbival.validate(model, model.nuts()).verdict
         'pass'
     """
-    pymc = optional("pymc")
+    pymc, formula = optional("pymc"), data_reuse.Formula()
     if library_of(model) == "bambi":
         if model.backend is None or not model.built:
             model.build()
-        model = model.backend.model
+        model, formula = model.backend.model, data_reuse.Formula.of(model)
     if not isinstance(model, pymc.Model):
         raise TypeError(
             f"from_pymc got a {type(model).__name__}, but needs a pm.Model or a bambi.Model. If a "
@@ -288,4 +289,4 @@ def from_pymc(model: Any, /) -> PyMCModel:
     graphs = Graphs(model)
     forward = Forward(graphs)
     refusals.refuse_by_trial(graphs, forward)
-    return PyMCModel(graphs, forward)
+    return PyMCModel(graphs, forward, data_reuse.refuse_reuse(graphs, forward, formula))

@@ -1,13 +1,14 @@
 """PyMC's own step methods, compiled once and run on one data set after another.
 
-`pm.sample` would compile the density again for each. The steps here are those of its chains.
+`pm.sample` would compile the density again for each. The starts, the seeds and the steps here are
+those of its chains, and so are the draws.
 """
 
 import functools
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +19,36 @@ from sbival.core.columns import stack_rows
 from sbival.core.environment import optional
 from sbival.core.types import Fit
 
-JITTER, START_TRIES = 1.0, 10
-"""PyMC starts a chain this far from its initial point at most, and tries so often."""
+JITTER, START_TRIES = 1.0, 11
+"""PyMC starts NUTS this far from its initial point at most, and tries so often."""
+_SEEDS = 2**30
+"""PyMC draws the seed of a chain's initial point below this."""
 _DATA = threading.Lock()
+
+
+class _Compiled(NamedTuple):
+    """What all fits share.
+
+    Attributes:
+        step: The step method.
+        state: Its `sampling_state` before any step.
+        start: start(seed) gives an initial point.
+        density: The log density, if that point has jitter. PyMC adds it only for its own NUTS.
+        constrain: The map from a point to the parameters.
+    """
+
+    step: Any
+    state: Any
+    start: Callable[[int], Values]
+    density: Callable[[Values], Any] | None
+    constrain: Callable[[Values], Any]
 
 
 class NativeChains:
     """run(seed, data, thinning) for `MarkovChain`."""
 
     def __init__(
-        self, graphs: Graphs, lengths: Lengths, step: Callable[[], Any] | None, options: Values
+        self, graphs: Graphs, lengths: Lengths, step: Callable[[Any], Any] | None, options: Values
     ) -> None:
         self._graphs, self._lengths, self._make_step = graphs, lengths, step
         self._options = options
@@ -36,54 +57,62 @@ class NativeChains:
         return {name: own for name, own in vars(self).items() if name != "_compiled"}
 
     @functools.cached_property
-    def _compiled(self) -> tuple[Any, Callable[..., Any], Callable[..., Any]]:
-        """The step method, the log density, and the map from its point to the parameters."""
+    def _compiled(self) -> _Compiled:
         pymc, graphs = optional("pymc"), self._graphs
         level = (log := logging.getLogger("pymc")).level
         log.setLevel(logging.WARNING)
         try:
-            with graphs.model as model:
-                if self._make_step is None and not model.discrete_value_vars:
-                    step = pymc.init_nuts(init="adapt_diag", random_seed=0, **self._options)[1]
-                else:
-                    step = self._steps(model, self._make_step() if self._make_step else None)
-                density = model.compile_logp()
+            with compat.in_order(graphs.model, graphs.order) as model:
+                step, is_plain_nuts = self._steps(model)
+                jittered = set(model.free_RVs if is_plain_nuts else ())
                 graph = list(graphs.constrained().values())
-                return (
+                return _Compiled(
                     step,
-                    density,
+                    step.sampling_state,
+                    pymc.initial_point.make_initial_point_fn(model=model, jitter_rvs=jittered),
+                    model.compile_logp() if is_plain_nuts else None,
                     model.compile_fn(graph, inputs=model.value_vars, on_unused_input="ignore"),
                 )
         finally:
             log.setLevel(level)
 
-    def _steps(self, model: Any, given: Any) -> Any:
-        """The given steps, and PyMC's choice for each variable that they leave."""
+    def _steps(self, model: Any) -> tuple[Any, bool]:
+        """The given steps with PyMC's choice for the rest, and whether it chose NUTS for all."""
         pymc = optional("pymc")
-        mcmc, options = pymc.sampling.mcmc, {"nuts": self._options} if self._options else {}
-        steps, chosen = mcmc.assign_step_methods(
-            model, given, methods=pymc.step_methods.STEP_METHODS
-        )
+        mcmc, methods = pymc.sampling.mcmc, pymc.step_methods
+        given = self._make_step(model) if self._make_step else None
+        steps, chosen = mcmc.assign_step_methods(model, given, methods=methods.STEP_METHODS)
+        if not steps and len(chosen) == 1 and issubclass(next(iter(chosen)), pymc.NUTS):
+            return pymc.init_nuts(init="adapt_diag", random_seed=0, **self._options)[1], True
+        options = {"nuts": self._options} if self._options else {}
         step = mcmc.instantiate_steppers(model, steps, chosen, step_kwargs=options)
-        return pymc.step_methods.CompoundStep(step) if isinstance(step, list) else step
+        step = methods.CompoundStep(step) if isinstance(step, list) else step
+        for own in methods.compound.flatten_steps(step):
+            if isinstance(own, methods.arraystep.PopulationArrayStepShared):
+                raise ValueError(
+                    f"{type(own).__name__} moves a population of chains together, and sample() "
+                    "runs one chain at a time. Use pm.DEMetropolisZ, or wrap pm.sample in "
+                    "sbival.external."
+                )
+        return step, False
 
-    def _start(self, random: np.random.Generator) -> Values:
+    def _start(self, seed: int) -> Values:
+        """PyMC's initial point. One with jitter is drawn again until its density is finite."""
+        compiled, retries = self._compiled, np.random.default_rng(seed)
         for _ in range(START_TRIES):
-            point = {
-                name: (
-                    own + random.uniform(-JITTER, JITTER, own.shape) * (own.dtype.kind == "f")
-                ).astype(own.dtype)
-                for name, own in self._graphs.start.items()
-            }
-            if np.isfinite(self._compiled[1](point)):
+            point = compiled.start(seed)
+            if compiled.density is None or np.isfinite(compiled.density(point)):
                 return point
+            seed = retries.integers(_SEEDS)
         raise RuntimeError(f"The log density is not finite at any of {START_TRIES} initial points.")
 
-    def _chain(self, random: np.random.Generator, thinning: int) -> tuple[list[Values], int]:
-        (step, _, constrain), lengths = self._compiled, self._lengths
-        names = [own.name for own in self._graphs.parameters]
-        point, kept, divergences = self._start(random), [], 0
-        compat.restart(step, random, lengths.num_warmup, lengths.num_kept * thinning)
+    def _chain(
+        self, point: Values, centre: Any, random: np.random.Generator, thinning: int
+    ) -> tuple[list[Values], int]:
+        (step, state, *_, constrain), lengths = self._compiled, self._lengths
+        names, kept, divergences = [own.name for own in self._graphs.parameters], [], 0
+        num_steps = lengths.skipped + lengths.num_kept * thinning
+        compat.restart(step, state, centre, random, lengths.num_warmup, num_steps)
         for _ in range(lengths.num_warmup):
             point, _ = step.step(point)
         step.stop_tuning()
@@ -101,7 +130,15 @@ class NativeChains:
             for name, value in self._graphs.checked(data).items():
                 shared = self._graphs.data[name]
                 shared.set_value(np.asarray(value, shared.dtype))
-            chains = [self._chain(random, int(thinning)) for random in randoms]
+            starts = [self._start(random.integers(_SEEDS)) for random in randoms]
+            centre = None
+            if self._compiled.density is not None:
+                flatten = optional("pymc.blocking").DictToArrayBijection.map
+                centre = np.mean([flatten(start).data for start in starts], 0)
+            chains = [
+                self._chain(start, centre, random, int(thinning))
+                for start, random in zip(starts, randoms, strict=True)
+            ]
         draws = stack_rows([draw for kept, _ in chains for draw in kept])
         info = {"divergences": sum(count for _, count in chains)}
         return Fit(draws, info, num_chains=len(chains))

@@ -1,9 +1,6 @@
 """Errors for PyMC models whose forward draws would not follow their own density."""
 
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from sbival.adapters.pymc.forward import MOST_TRIES, Forward, Unmet
 from sbival.adapters.pymc.graphs import Graphs, uncompiled
@@ -55,12 +52,23 @@ def refuse_by_kind(model: Any) -> None:
     for variable in model.basic_RVs:
         for kind in set(kinds_of(variable)) & set(_UNSIMULABLE):
             raise refusal(variable.name, *_UNSIMULABLE[kind])
+    ancestors = optional("pytensor.graph.traversal").ancestors
+    for variable in model.basic_RVs:
+        # The blocker keeps the fault with the variable that reads the batch, not with later ones.
+        others = [own for own in model.basic_RVs if own is not variable]
+        for own in ancestors([variable, model.rvs_to_values[variable]], others):
+            if own.owner and "MinibatchOp" in kinds_of(own):
+                raise refusal(
+                    variable.name,
+                    "reads a Minibatch, which is another part of the data at each step",
+                    "Validate with all the data, without Minibatch and total_size",
+                )
 
 
 def refuse_by_trial(graphs: Graphs, forward: Forward) -> None:
-    """Raise unless a few simulations succeed, have the data's shapes and use the data only once."""
+    """Raise unless a few simulations succeed and have the data's shapes."""
     try:
-        *_, (params, data) = map(forward.joint, range(_TRIAL_SIMULATIONS))
+        *_, (_, data) = map(forward.joint, range(_TRIAL_SIMULATIONS))
     except Unmet as error:
         raise refusal(
             error.args[0],
@@ -81,16 +89,6 @@ def refuse_by_trial(graphs: Graphs, forward: Forward) -> None:
                 f"observes shape {shape} from a distribution of shape {data[name].shape}",
                 "Reshape the data or the distribution's parameters so that they agree",
             )
-    for name, source, user in _reused(graphs):
-        if not _is_same_for_all_data(graphs, source, name, params, data):
-            raise refusal(
-                name,
-                f"takes its data from {source.name!r}, which also shapes the distribution of "
-                f"{user!r}, and there it would keep the observed values",
-                f"Use the variable {name!r} itself in later distributions, and pm.AR or a "
-                "CustomDist for a time series. Pass a fixed covariate or statistic as a pm.Data "
-                "of its own",
-            )
 
 
 def _without_draws(model: Any) -> str:
@@ -101,47 +99,3 @@ def _without_draws(model: Any) -> str:
         except NotImplementedError:
             return variable.name
     return "?"
-
-
-def _containers(graphs: list[Any], stop: set[Any], *, through_indices: bool) -> list[Any]:
-    """The shared variables whose values, and not just shapes, these graphs read."""
-    waiting, seen, found = list(graphs), set(stop), []
-    while waiting:
-        if (variable := waiting.pop()) in seen:
-            continue
-        seen.add(variable)
-        if variable.owner is None:
-            found += [variable] * hasattr(variable, "get_value")
-        elif (kind := type(variable.owner.op).__name__) not in ("Shape", "Shape_i"):
-            only_first = "Subtensor" in kind and not through_indices
-            waiting += variable.owner.inputs[: 1 if only_first else None]
-    return found
-
-
-def _reused(graphs: Graphs) -> Iterator[tuple[str, Any, str]]:
-    """An observed variable, a container of its data, and a variable that reads that container."""
-    variables = graphs.model.basic_RVs
-    reads = {
-        own.name: _containers(own.owner.inputs, set(variables), through_indices=True)
-        for own in variables
-    }
-    for name, value in graphs.given.items():
-        sources = _containers([value], set(), through_indices=False)
-        users = [next((user for user in reads if own in reads[user]), None) for own in sources]
-        # An exposure may be in both, so one container that holds only data settles it.
-        if users and all(users):
-            yield name, sources[0], str(users[0])
-
-
-def _is_same_for_all_data(graphs: Graphs, source: Any, name: str, params: Any, data: Any) -> bool:
-    """Whether the model reads only what all data sets share, such as a multinomial's total."""
-    template = source.get_value()
-    if not np.array_equal(template, graphs.data[name].get_value()):
-        return False
-    density = graphs.function(graphs.unconstrained, {"logp": graphs.model.logp()}, in_jax=False)
-    with uncompiled():
-        before = density(graphs.start, data)["logp"]
-        source.set_value(data[name].astype(template.dtype))
-        after = density(graphs.start, data)["logp"]
-    source.set_value(template)
-    return bool(np.isfinite(before) and before == after)
