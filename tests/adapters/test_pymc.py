@@ -262,6 +262,9 @@ def test_a_constant_that_copies_the_data_is_refused(pm):
         lambda mu: pm.Normal("y", mu * pm.Data("lag", y)[:-1], observed=pm.Data("now", y[1:])),
         lambda mu: pm.Normal("z", pm.Normal("y", mu, observed=y).mean() + mu * y, observed=0 * y),
         custom,
+        lambda mu: pm.CustomDist(
+            "y", mu * y, random=lambda mu, rng, size: rng.normal(mu), observed=y
+        ),
     ):
         with pytest.raises(ValueError, match=r"'y' has a copy of its data.*pm\.AR"):
             built_with(pm, add)

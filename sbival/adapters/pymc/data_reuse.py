@@ -128,8 +128,12 @@ def _constants_by_variable(
 ) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
     """Each variable, and the label and value of each fixed array that its log density reads."""
     variables = graphs.model.basic_RVs
-    for own, density in zip(variables, graphs.model.logp(variables, sum=False), strict=True):
-        waiting, seen, found = [density], set(skipped), []
+    try:
+        densities = graphs.model.logp(variables, sum=False)
+    except NotImplementedError:  # A CustomDist without a logp still has parameters to read.
+        densities = variables
+    for own, density in zip(variables, densities, strict=True):
+        waiting, seen, found = [density], {*skipped, *variables} - {own}, []
         while waiting:
             if (variable := waiting.pop()) in seen:
                 continue

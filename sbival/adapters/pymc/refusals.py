@@ -4,6 +4,7 @@ from typing import Any
 
 from sbival.adapters.pymc.forward import MOST_TRIES, Forward, Unmet
 from sbival.adapters.pymc.graphs import Graphs, uncompiled
+from sbival.adapters.reuse import twice
 from sbival.core.environment import optional
 
 _UNSIMULABLE = {
@@ -39,7 +40,7 @@ def kinds_of(variable: Any) -> list[str]:
 
 
 def refuse_by_kind(model: Any) -> None:
-    """Raise for a potential, or for a variable of a kind that has no forward draws."""
+    """Raise for what shows before the model is copied, such as a potential or a flat prior."""
     for potential in model.potentials:
         raise refusal(
             potential.name,
@@ -52,6 +53,11 @@ def refuse_by_kind(model: Any) -> None:
     for variable in model.basic_RVs:
         for kind in set(kinds_of(variable)) & set(_UNSIMULABLE):
             raise refusal(variable.name, *_UNSIMULABLE[kind])
+    observers: dict[Any, str] = {}
+    for variable in model.observed_RVs:  # PyMC 5 cannot even copy such a model.
+        value = model.rvs_to_values[variable]
+        if value.name and (other := observers.setdefault(value, variable.name)) != variable.name:
+            raise refusal(variable.name, twice.FAULT.format(other=other), twice.REMEDY)
     ancestors = optional("pytensor.graph.traversal").ancestors
     for variable in model.basic_RVs:
         # The blocker keeps the fault with the variable that reads the batch, not with later ones.
