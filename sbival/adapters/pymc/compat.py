@@ -21,7 +21,7 @@ def jax_graphs() -> Any:
     is_first = _JAX_BACK_END not in sys.modules
     try:
         module = optional("pymc.sampling.jax")
-        if is_first and jax.enable_x64.get_global():
+        if is_first and not x64 and jax.enable_x64.get_global():
             _defer_x64()
         return module
     finally:

@@ -103,7 +103,7 @@ class NativeChains:
             point = compiled.start(seed)
             if compiled.density is None or np.isfinite(compiled.density(point)):
                 return point
-            seed = retries.integers(_SEEDS)
+            seed = int(retries.integers(_SEEDS))
         raise RuntimeError(f"The log density is not finite at any of {START_TRIES} initial points.")
 
     def _chain(
@@ -130,7 +130,7 @@ class NativeChains:
             for name, value in self._graphs.checked(data).items():
                 shared = self._graphs.data[name]
                 shared.set_value(np.asarray(value, shared.dtype))
-            starts = [self._start(random.integers(_SEEDS)) for random in randoms]
+            starts = [self._start(int(random.integers(_SEEDS))) for random in randoms]
             centre = None
             if self._compiled.density is not None:
                 flatten = optional("pymc.blocking").DictToArrayBijection.map

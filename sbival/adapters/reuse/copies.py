@@ -52,7 +52,7 @@ def numbers(value: Any) -> np.ndarray:
 
 def real_lines(data: Mapping[str, Any]) -> list[Line]:
     """The rows of data to search for, without placeholders. NaN marks what is not observed."""
-    lines, scalars, start = [], [], 0
+    lines, scalars, start = list[Line](), list[Line](), 0
     for site, value in data.items():
         values = numbers(value)
         positions, start = start + np.arange(values.size).reshape(values.shape), start + values.size
@@ -66,8 +66,8 @@ def real_lines(data: Mapping[str, Any]) -> list[Line]:
                 )
                 lines += [Line(site, part.ravel(), where.ravel()) for part, where in parts]
     if scalars:  # A loop observes a series at one site for each entry.
-        sites, *parts = zip(*scalars, strict=True)
-        lines.append(Line(sites[0], *map(np.concatenate, parts)))
+        sites, *columns = zip(*scalars, strict=True)
+        lines.append(Line(sites[0], *map(np.concatenate, columns)))
     return [line for line in lines if looks_real(line.values)]
 
 

@@ -50,12 +50,10 @@ def sharing_entries(
             filling = np.where(np.isnan(template), np.nan, filling)
         runs.append(observe(filling))
     partners, readers = dict(zip(*fillings, strict=True)), dict[float, str]()
-    for site in (
-        site for site in runs[0] if np.shape(runs[0][site]) == np.shape(runs[1].get(site))
-    ):
+    for site in (site for site in runs[0] if site in runs[1]):
         for undo in _UNDONE:
             with np.errstate(all="ignore"):
-                pairs = [undo(numbers(run.get(site))).ravel().round(1) for run in runs]
+                pairs = [undo(numbers(run[site])).ravel().round(1) for run in runs]
             for first, second in zip(*pairs, strict=False):
                 if partners.get(first) == second and readers.setdefault(first, site) != site:
                     return readers[first], site
