@@ -39,7 +39,8 @@ class SimulatorDetails:
         complete_draws: complete_draws(draws, data) adds the parameters that follow from those
             which the sampler returned. Both dicts have leaves [S, ...].
         has_data: False for a model that observes nothing, whose posterior is its prior.
-        faults: Sentences on what is wrong with the simulation itself. A failed verdict names them.
+        faults: Sentences on what is wrong with the simulation itself. No run of it can pass.
+        faulty_sites: The sites that have those faults, and those that they depend on.
         coordinates: For a parameter's name, the labels along each of its axes. An axis without
             any has an empty list.
         x64: Whether the run needs JAX's 64-bit mode, which it then has without affecting others.
@@ -53,6 +54,7 @@ class SimulatorDetails:
     complete_draws: Callable[[dict[str, Any], PyTree], dict[str, Any]] = lambda draws, data: draws
     has_data: bool = True
     faults: tuple[str, ...] = ()
+    faulty_sites: tuple[str, ...] = ()
     coordinates: Mapping[str, list[list[str]]] = dataclasses.field(default_factory=dict)
     x64: bool = False
     is_thread_safe: bool = False

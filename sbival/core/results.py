@@ -31,6 +31,7 @@ FaultKind = Literal[
     "repeated_truths",
     "rounding",
     "simulator",
+    "stale_bounds",
     "no_power",
 ]
 

@@ -23,13 +23,7 @@ _REAL_DATA = "Whether the model suits your real data; this checks the computatio
 
 def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
     """What was chosen, left out or odd. Nothing that the findings say is repeated."""
-    run, outcome, fit_summary = settled.run, settled.outcome, settled.fit_summary
-    if stale := fit_summary.get("stale_bound_fits"):
-        yield (
-            f"NumPyro returned draws that disagree with its own constrain_fn in {stale} of the "
-            "fits: it maps draws back with a stale bound when a site's support depends on another "
-            "site. Add any numpyro.deterministic site to the model, which makes NumPyro replay it."
-        )
+    run, outcome = settled.run, settled.outcome
     for breach in settled.breaches:
         if breach not in settled.in_diagnosis and breach.kind not in _TOLD_UNDER_FITS:
             yield f"{breach.finding.text} {breach.remedy or ''}".strip()

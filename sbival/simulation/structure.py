@@ -20,7 +20,12 @@ def structure_of(plan: Plan, shapes: tuple[PyTree, PyTree]) -> dict[str, Any]:
     """As JSON values. `shapes` are those of one simulation's truth and data."""
     function = inner_function(plan.sampler)
     details = details_of(plan.simulator)
-    found: dict[str, Any] = {"simulator_faults": list(details.faults)} if details.faults else {}
+    found: dict[str, Any] = {}
+    if details.faults:
+        found = {
+            "simulator_faults": list(details.faults),
+            "faulty_sites": list(details.faulty_sites),
+        }
     found |= {} if details.has_data else {"has_data": False}
     if isinstance(function, SiteSampler):
         return found | {"network": False, **function.structure(plan.simulator)}

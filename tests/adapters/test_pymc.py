@@ -79,6 +79,8 @@ def test_a_custom_distribution_is_blamed_only_if_it_disagrees_with_itself(pm, mo
         model = sbival.from_pymc(models.rate_for_scale())
     report = sbival.validate(model, model.nuts(**SHORT), num_simulations=100)
     assert_surely_rejected(report)
+    assert report.verdict == "inconclusive"
+    assert "wait" in model.details.faulty_sites
     assert "'wait'" in report.diagnosis[0].remedy
     assert sbival.from_pymc(models.rate_for_scale(mended=True)).details.faults == ()
 

@@ -33,8 +33,8 @@ _MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 20_000, 1000, 10**6
 _STRAYS = 0.01
 
 
-def disagreements(model: Model, trace: Trace) -> Iterator[str]:
-    """A sentence for each site whose distribution fails. NumPyro's usual ones are not tested."""
+def disagreements(model: Model, trace: Trace) -> Iterator[tuple[str, str]]:
+    """Each site whose distribution fails, with a sentence. NumPyro's usual ones are not tested."""
     names = [n for n, site in trace.items() if site["type"] == "sample" and _is_doubtful(site)]
     if not names:
         return
@@ -43,7 +43,23 @@ def disagreements(model: Model, trace: Trace) -> Iterator[str]:
         with numpyro.validation_enabled(False):
             fault = _fault(first[name], second[name]) if name in first else None
         if fault:
-            yield f"The distribution at the site {name!r}, {type(first[name]).__name__}, {fault}."
+            kind = type(first[name]).__name__
+            yield name, f"The distribution at the site {name!r}, {kind}, {fault}."
+
+
+def with_parents(model: Model, trace: Trace, names: list[str]) -> list[str]:
+    """These sites, and the latent ones that their distributions may depend on."""
+    latent = [name for name, site in trace.items() if is_latent(site)]
+    # Only the first step of a scan is seen, so later steps could depend on any site.
+    if not names or any("_control_flow_done" in trace[name] for name in names):
+        return latent if names else []
+    usual = jax.tree.leaves(_distributions(model, names, 0.5))
+
+    def matters(parent: str) -> bool:
+        moved = jax.tree.leaves(_distributions(model, names, 0.5, moved=parent))
+        return trace[parent]["fn"].support.is_discrete or not all(map(np.array_equal, usual, moved))
+
+    return [*names, *filter(matters, latent)]
 
 
 def _is_doubtful(site: Site) -> bool:
@@ -66,8 +82,13 @@ class _Enough(Exception):
     """All the wanted sites have been seen."""
 
 
-def _distributions(model: Model, names: list[str], shift: float) -> dict[str, Any]:
-    """Each site's distribution at fixed latent values; in a `scan`, that of the first step."""
+def _distributions(
+    model: Model, names: list[str], shift: float, moved: str | None = None
+) -> dict[str, Any]:
+    """Each site's distribution at fixed latent values; in a `scan`, that of the first step.
+
+    The site that is `moved` gets another value than it would have.
+    """
     found: dict[str, Any] = {}
 
     def watch(site: Site) -> Any:
@@ -75,7 +96,7 @@ def _distributions(model: Model, names: list[str], shift: float) -> dict[str, An
             found.setdefault(site["name"], unwrapped(site["fn"]))
         if len(found) == len(names):
             raise _Enough
-        return value_in_support(site, shift) if is_latent(site) else None
+        return value_in_support(site, shift + (site["name"] == moved)) if is_latent(site) else None
 
     with contextlib.suppress(_Enough), jax.disable_jit(), numpyro.validation_enabled(False):
         handlers.substitute(handlers.seed(model, 0), substitute_fn=watch)()

@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 from numpyro import handlers
 
 from sbival.adapters.numpyro import captured, data_reuse, frozen_data, refusals
-from sbival.adapters.numpyro.agreement import disagreements
+from sbival.adapters.numpyro.agreement import disagreements, with_parents
 from sbival.adapters.numpyro.carriers import find_carriers
 from sbival.adapters.numpyro.imputation import find_imputations, hidden_entries
 from sbival.adapters.numpyro.model_call import LogLikelihood, ModelCall
@@ -32,7 +32,8 @@ from sbival.core.types import PyTree
 class GenerativeModel(ModelCall):
     """It is simulated in one run if that follows its density, and else by `stepwise`.
 
-    `faults` has a sentence for each distribution whose draws do not follow its `log_prob`.
+    `faults` has a sentence for each distribution whose draws do not follow its `log_prob`, and
+    `faulty_sites` names those sites and their parents.
     `held_fixed` names the sites whose distributions keep numbers from the user's own data.
     """
 
@@ -57,7 +58,9 @@ class GenerativeModel(ModelCall):
                 or is_masked_outside_scan(plain, trace)
             ):
                 self.stepwise = Stepwise(self, trace, self.flat, self.carriers, imputations)
-            self.faults = tuple(disagreements(plain, trace))
+            faults = dict(disagreements(plain, trace))
+            self.faults = tuple(faults.values())
+            self.faulty_sites = tuple(with_parents(plain, trace, list(faults)))
             self.held_fixed = frozen_data.refuse_copies(
                 self, trace, data, self._sources, self.carriers
             )

@@ -55,6 +55,7 @@ class NumPyroModel(Simulator, Samplers):
             complete_draws=call.complete,
             has_data=has_data,
             faults=call.faults,
+            faulty_sites=call.faulty_sites,
         )
 
     def near(
@@ -147,7 +148,7 @@ def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
     """
     call = GenerativeModel(model, args, kwargs)
     for fault in call.faults:
-        inputs.warn(f"{fault} Even a right sampler will fail on this model.")
+        inputs.warn(f"{fault} No sampler can pass on this model.")
     if not call.sites.observed and (absent := call.absent_arguments()):
         inputs.warn(
             f"The model has no observed site in this call, so only its prior is validated. If "

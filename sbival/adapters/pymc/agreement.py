@@ -21,8 +21,8 @@ def custom_variables(graphs: Graphs) -> list[Any]:
     return [own for own in graphs.model.basic_RVs if "CustomDistRV" in kinds_of(own)]
 
 
-def disagreements(graphs: Graphs, forward: Forward) -> Iterator[str]:
-    """A sentence for each of those that fails. One whose density JAX cannot run is not tested."""
+def disagreements(graphs: Graphs, forward: Forward) -> Iterator[tuple[str, str]]:
+    """Each of those that fails, with a sentence. One whose density JAX cannot run is not tested."""
     for variable in custom_variables(graphs):
         states = [params | data for params, data in map(forward.joint, range(2))]
         try:
@@ -31,7 +31,16 @@ def disagreements(graphs: Graphs, forward: Forward) -> Iterator[str]:
             continue
         if any(map(agreement.is_off, [*drifts, balance])):
             name = variable.name
-            yield f"The CustomDist {name!r} has a random function that does not follow its logp."
+            yield (
+                name,
+                f"The CustomDist {name!r} has a random function that does not follow its logp.",
+            )
+
+
+def with_ancestors(graphs: Graphs, names: list[str]) -> list[str]:
+    """These variables, and the random ones that they depend on."""
+    above = set(optional("pytensor.graph").ancestors([graphs.model[name] for name in names]))
+    return [own.name for own in graphs.model.basic_RVs if own in above]
 
 
 def _terms(graphs: Graphs, variable: Any, states: list[Values]) -> Any:

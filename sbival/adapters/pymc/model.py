@@ -53,9 +53,9 @@ class PyMCModel(Simulator):
             in_jax = self._untraceable(lambda: graphs.traced_terms(params, data)) is None
             log_likelihood = _LogLikelihood(graphs, in_jax)
             log_likelihood = log_likelihood if in_jax else External(log_likelihood)
-        faults = tuple(agreement.disagreements(graphs, forward))
-        for fault in faults:
-            inputs.warn(f"{fault} Even a right sampler will fail on this model.")
+        faults = dict(agreement.disagreements(graphs, forward))
+        for fault in faults.values():
+            inputs.warn(f"{fault} No sampler can pass on this model.")
         super().__init__(
             External(forward.prior), External(forward.likelihood), log_likelihood=log_likelihood
         )
@@ -64,7 +64,8 @@ class PyMCModel(Simulator):
             joint=External(forward.joint),
             complete_draws=self._complete,
             has_data=bool(data),
-            faults=faults,
+            faults=tuple(faults.values()),
+            faulty_sites=tuple(agreement.with_ancestors(graphs, list(faults))),
             coordinates=graphs.coordinates(),
             x64=graphs.x64,
             is_thread_safe=True,

@@ -64,6 +64,18 @@ def fits_do_not_diverge(facts: Facts) -> Iterator[Breach]:
         )
 
 
+def draws_are_the_chains_own(facts: Facts) -> Iterator[Breach]:
+    """Draws that are known to have been mapped back wrongly cannot pass, however few show it."""
+    if stale := facts.fit_summary.get("stale_bound_fits"):
+        yield Breach(
+            "stale_bounds",
+            f"NumPyro returned draws that disagree with its own constrain_fn in {stale:,} of the fits",
+            "It maps draws back with a stale bound when a site's support depends on another site. "
+            "Add any numpyro.deterministic site to the model, which makes NumPyro replay it.",
+            blocks_pass=True,
+        )
+
+
 def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
     """The simulations follow a distribution's draws, and the fits its density."""
     structure = facts.run.settings.get("structure", {})
@@ -71,7 +83,7 @@ def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
         return
     leeway, sites = Leeway(spared=frozenset()), structure.get("faulty_sites")
     # Selecting or transforming the parameters may hide those that the others depend on.
-    if sites is not None and facts.sampled_draws.size and facts.outcome.criteria.judges_all:
+    if sites and facts.sampled_draws.size and facts.outcome.criteria.judges_all:
         faulty = [q for q, name in enumerate(facts.names) if any(matches(s, name) for s in sites)]
         leeway = sparing_the_independent(facts, np.array(faulty)) if faulty else leeway
     yield faulty_simulator(faults, leeway)

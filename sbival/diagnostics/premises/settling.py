@@ -19,6 +19,7 @@ from sbival.diagnostics.premises.leeway import rejection_stands, together
 OF_THE_RUN: list[Premise] = [
     completeness.simulator_follows_its_density,
     completeness.fits_are_usable,
+    completeness.draws_are_the_chains_own,
     precision.rounding_is_fine,
 ]
 OF_THE_PARAMETERS: list[Premise] = [

@@ -112,5 +112,28 @@ def test_the_verdict_blames_the_distribution_and_not_the_sampler():
 
     report = sbival.validate(wide, exact, num_simulations=4000)
     assert_surely_rejected(report)
+    assert report.verdict == "inconclusive"
     assert "the fault is in the model" in report.reason
     assert "site 'x', Custom, has a sample method" in report.diagnosis[0].remedy
+
+
+def test_a_faulty_distribution_does_not_excuse_a_parameter_that_is_apart_from_it():
+    def model():
+        sample("z", dist.Normal(sample("apart", dist.Normal())), obs=0.0)
+        sample("y", TooWide(jnp.exp(sample("log_sd", dist.Normal(0, 0.01)))), obs=0.0)
+
+    with pytest.warns(UserWarning, match="site 'y'"):
+        wide = sbival.from_numpyro(model)
+    assert set(wide.details.faulty_sites) == {"y", "log_sd"}
+
+    def verdict(apart=0.0, log_sd=0.0):
+        def sampler(key, data):
+            noise = jax.random.normal(key, (2, 99))
+            return {
+                "apart": data["z"] / 2 + 0.5**0.5 * (apart + noise[0]),
+                "log_sd": 0.01 * (log_sd + noise[1]),
+            }
+
+        return sbival.validate(wide, sampler, level=1e-6).verdict
+
+    assert [verdict(), verdict(log_sd=1), verdict(apart=1)] == [*["inconclusive"] * 2, "fail"]
