@@ -41,9 +41,9 @@ def read_draws(
     """Read posterior draws and their true parameters from files into a run for `check`.
 
     The files may be npy, npz, tables in text or Parquet, ArviZ's netCDF, or those of CmdStan,
-    GetDist, cobaya, PolyChord, anesthetic, bilby and emcee. "file.npz:name" picks one array, and
-    "file.nc:group" one group. Nothing is unpickled. If a file declares chains, `check` thins them.
-    Weighted fits, and fits of unequal length, are resampled to one S.
+    GetDist, cobaya, PolyChord, MultiNest, UltraNest, anesthetic, bilby and emcee. "file.npz:name"
+    picks one array, and "file.nc:group" one group. Nothing is unpickled. If a file declares
+    chains, `check` thins them. Weighted fits, and fits of unequal length, are resampled to one S.
 
     Args:
         draws: One file with the S draws of all N fits, [N, S, ...] for each parameter. Or a list,
@@ -61,7 +61,8 @@ def read_draws(
             like. False says that there are none.
         log_weights: The column that holds their logs, if it is not called "log_weight" or the like.
         warmup: The share of each chain to drop, in the formats that keep their warm-up: by default
-            0.5 for emcee, and 0.3 for the Markov chains of GetDist and cobaya.
+            0.5 for emcee, and 0.3 for the Markov chains of GetDist and cobaya. It is refused for
+            any other file.
         num_chains: Declares each fit to be this many Markov chains, if its file does not say.
 
     Returns:

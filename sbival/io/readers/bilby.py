@@ -1,8 +1,10 @@
 """The reader of bilby's results, in JSON or HDF5. An injection is its fit's truth."""
 
+import collections
 import gzip
 import json
 import numbers
+import pathlib
 import re
 from typing import Any
 
@@ -11,10 +13,18 @@ import numpy as np
 from sbival.core.environment import optional
 from sbival.io.files import LARGEST_TEXT, BadFile, reading, require_memory, require_size
 from sbival.io.readers.contract import Contents, File
+from sbival.io.readers.names import natural_key
+from sbival.io.readers.points import is_nested_order
 
 SUFFIXES = (".json", ".gz", ".h5", ".hdf5")
 _BOOKKEEPING = ("log_likelihood", "log_prior", "time_jitter")
 _CHUNK = 2**24
+_NAME = re.compile(
+    r"(?P<label>.*?)((?<=_analysis)_(?P<detectors>([A-Z][A-Z\d]+)))?"
+    r"(_(?P<parallel>par\d+)|_(?P<merged>merge|combined))?(?P<reweighted>_reweighted)?"
+    r"(_result)?(\.(?i:json|gz|h5|hdf5))+"
+)
+"""How bilby_pipe names the results of an injection, as in pp_data3_0-0_analysis_H1L1_par0."""
 
 
 def _is_hdf5(file: File) -> bool:
@@ -34,19 +44,58 @@ def _json_bytes(file: File) -> bytearray:
 
 def recognises(file: File) -> bool:
     """Whether it is named as bilby names a result, or holds one."""
+    is_named = re.search(r"result\.(json(\.gz)?|h5|hdf5)$", file.path.name, re.I)
     if _is_hdf5(file):
+        if is_named and not optional("h5py").is_hdf5(file.path):
+            return True  # An unfinished fit must not pass for a side file.
         with reading(file.path, "HDF5"), optional("h5py").File(file.path, "r") as store:
             return "posterior" in store and "search_parameter_keys" in store
-    if re.search(r"result\.json(\.gz)?$", file.path.name, re.I):
+    if is_named:
         return True
     with reading(file.path, "JSON", LARGEST_TEXT):
         return b'"search_parameter_keys"' in _json_bytes(file)
 
 
+def _name_parts(file: File) -> dict[str, str]:
+    found = _NAME.fullmatch(file.path.name)
+    return collections.defaultdict(str, found.groupdict("") if found else {"label": file.path.name})
+
+
+def _fit_of(file: File) -> pathlib.Path:
+    """What all results of one injection share. final_result/ has copies of those in result/."""
+    folder = file.path.absolute().parent
+    folder = folder.parent if folder.name in ("result", "final_result") else folder
+    return folder / _name_parts(file)["label"]
+
+
+def _preference(file: File) -> tuple[object, ...]:
+    """A coherence test also fits each detector alone, and a job starts with an empty result."""
+    parts = _name_parts(file)
+    return (
+        len(parts["detectors"]),
+        file.path.stat().st_size > 0,
+        not parts["parallel"],
+        bool(parts["reweighted"]),
+        bool(parts["merged"]),
+        file.path.parent.name != "final_result",  # That copy may be thinned.
+    )
+
+
 def draw_files(files: list[File]) -> list[File]:
-    """One file of a result that was saved in several formats."""
-    by_name = {re.sub(r"\.(json|gz|h5|hdf5)", "", str(file.path)): file for file in files[::-1]}
-    return list(by_name.values())[::-1]
+    """One result for each fit: that of all detectors, merged and reweighted if it was."""
+    fits = collections.defaultdict(list)
+    for file in files:
+        fits[_fit_of(file)].append(file)
+    kept = []
+    for fit in sorted(fits, key=natural_key):
+        runs = collections.defaultdict(list)
+        is_unmerged = all(_name_parts(file)["parallel"] for file in fits[fit])
+        # Outside bilby_pipe, par0 and par1 may stand for different parameters.
+        is_doubtful = is_unmerged and not fit.name.endswith("_analysis")
+        for file in fits[fit]:
+            runs[repr(read_draws(file).truth) if is_doubtful else ""].append(file)
+        kept += [max(own, key=_preference) for own in runs.values()]
+    return kept
 
 
 def _from_json(file: File) -> tuple[dict[str, Any], Any, list[str]]:
@@ -86,12 +135,14 @@ def _is_real(value: Any) -> bool:
 
 def read_draws(file: File) -> Contents:
     """Read the posterior, whose draws have equal weights."""
+    if not file.path.stat().st_size:
+        raise BadFile(file.path, "the file is empty. Let that fit finish, or remove the file.")
     columns, injection, searched = (_from_hdf5 if _is_hdf5(file) else _from_json)(file)
     if not columns:
         raise BadFile(file.path, "its posterior is empty. Did that fit finish?")
-    logs = columns.get("log_likelihood", ())
-    if len(logs) > 2 and (np.diff(logs) >= 0).all():
-        # Nested sampling leaves them sorted, which would look like a slow chain.
+    logs = columns.get("log_likelihood", np.zeros(0))
+    if len(logs) > 2 and ((np.diff(logs) >= 0).all() or is_nested_order(logs)):
+        # Each nested run is sorted, in a merged result too, which would look like a slow chain.
         order = np.random.default_rng(len(logs)).permutation(len(logs))
         columns = {name: values[order] for name, values in columns.items()}
     known = [

@@ -32,8 +32,8 @@ class File(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """The path's suffix, in lower case."""
-        return self.path.suffix.lower()
+        """The path's suffix, in lower case. MultiNest's `.txt` is all suffix."""
+        return "".join(self.path.name.lower().rpartition(".")[1:])
 
 
 class Axis(NamedTuple):
@@ -103,6 +103,7 @@ class Reader(Protocol):
     - `group_chains(files, num_simulations)` is for a format with a file for each chain. It returns
       a list of files for each fit. The number of simulations is None if there is no truth yet.
     - `WARMUP` is for a format that keeps its warm-up: the share that is dropped by default.
+      Its `read_draws` heeds `file.warmup`, or raises.
     """
 
     @property

@@ -16,7 +16,7 @@ from sbival.io.readers.contract import File
 from sbival.io.readers.names import natural_key
 from sbival.io.readers.registry import find_file, reader_of, suffixes
 
-_SELDOM_DRAWS = (".txt", ".json", ".gz")
+_SELDOM_DRAWS = (".txt", ".dat", ".json", ".gz")
 """In a folder, such a file counts only if a tool's reader knows it. Most are logs and settings."""
 
 
@@ -83,7 +83,7 @@ def find_files(draws: Path | Sequence[Path], others: list[File]) -> Found:
     if not (chosen := _sorted(set(map(find_file, (*named, *plain))))):
         raise ValueError(
             f"No file of draws was found in {draws}. Plain text needs a pattern, such as *.txt, "
-            "and a GetDist chain needs its .paramnames file."
+            "a GetDist chain needs its .paramnames file, and a nested sampler must have finished."
         )
     return Found(chosen, list(map(reader_of, chosen)), ())
 
@@ -98,7 +98,9 @@ def labels_from_names(paths: list[pathlib.Path], known: list[Any]) -> list[str] 
         lambda path: path.name,
         lambda path: path.stem,
         lambda path: re.sub(r"[._-](chain)?(\d+|result)$", "", path.stem),
-        lambda path: path.parent.name,
+        lambda path: re.sub(r"(\.post\..*|[._-]?(post_equal_weights)?)$", "", path.stem),
+        # UltraNest's draws lie in LABEL/run1/chains/, and bilby_pipe's in LABEL/result/.
+        *(lambda path, up=up: "".join(path.parts[-up - 1 : -up]) for up in (1, 2, 3)),
     )
     found = (list(map(way, paths)) for way in ways)
     return next((own for own in found if sorted(own) == sorted(map(str, known))), None)

@@ -5,17 +5,19 @@ files, and else in ROOT.paramnames, where a star marks a derived one.
 """
 
 import collections
+import dataclasses
+import math
 import pathlib
 import re
-import warnings
 
 import numpy as np
+from jaxtyping import Float
 
-from sbival.io.files import LARGEST_TEXT, BadFile, reading
-from sbival.io.readers import long_tables
-from sbival.io.readers.contract import UNNAMED, Contents, File, warmup_note
+from sbival.core.formatting import listed
+from sbival.io.files import BadFile
+from sbival.io.readers import long_tables, points
+from sbival.io.readers.contract import Contents, File, warmup_note
 from sbival.io.readers.names import natural_key
-from sbival.io.readers.weights import log_of
 
 SUFFIXES = (".txt",)
 WARMUP = 0.3
@@ -23,7 +25,10 @@ _EQUAL = "_equal_weights"
 _OTHERS = r"_dead|_dead-birth|_phys_live|_phys_live-birth|_prior|\.bestfit|\.minimum"
 _ENDING = re.compile(rf"([._]\d+|{_EQUAL}|{_OTHERS})$")
 _MARKS = (".paramnames", ".updated.yaml", ".stats")
-_KIND = "a GetDist chain, whose rows are plain numbers between spaces"
+_POST = ".post."
+"""cobaya saves what it has post-processed as ROOT.post.SUFFIX, beside ROOT."""
+_FAR_LAG = 10
+"""Enough rows for a chain to move on, and too few for a nested sampler's points to contract."""
 
 read_rows = long_tables.read_rows
 
@@ -32,20 +37,9 @@ def _beside(root: pathlib.Path, ending: str) -> pathlib.Path:
     return root.with_name(root.name + ending)
 
 
-def _text(path: pathlib.Path) -> str:
-    """A small side file, or nothing."""
-    if not path.is_file() or not path.stat().st_size:
-        return ""
-    with reading(path, "text", LARGEST_TEXT):
-        return path.read_text("utf-8-sig")
-
-
 def _header(path: pathlib.Path) -> list[str] | None:
     """The names in cobaya's header, after those of the weight and the log density."""
-    if not path.is_file() or not path.stat().st_size:
-        return None
-    with reading(path, _KIND, LARGEST_TEXT), path.open(encoding="utf-8-sig") as text:
-        line = next(filter(str.strip, text), "").lstrip()
+    line = points.first_line(path)
     fields = line[1:].split()
     is_known = line.startswith("#") and [own.lower() for own in fields[:2]] == [
         "weight",
@@ -77,7 +71,24 @@ def draw_files(files: list[File]) -> list[File]:
         is_inner = path.parent.name == "clusters" or path.parent.name.endswith("_polychord_raw")
         return is_copy or is_inner or bool(re.search(f"({_OTHERS})$", path.stem))
 
-    return [file for file in files if not is_side(file.path)]
+    return _last_processed([file for file in files if not is_side(file.path)])
+
+
+def _last_processed(files: list[File]) -> list[File]:
+    """A post-processed chain takes the place of the one that it was made from."""
+    roots = {file: _root(file.path) or file.path for file in files}
+    made = {root for root in roots.values() if _POST in root.name}
+    sources = {root.with_name(root.name.rpartition(_POST)[0] or root.name) for root in made}
+    kept = [file for file in files if roots[file] not in sources]
+    endings = {"".join(roots[file].name.partition(_POST)[1:]) for file in kept}
+    if sources & {*roots.values()} and len(endings) > 1:
+        raise BadFile(
+            kept[0].path.parent,
+            "its chains were post-processed in different ways "
+            f"({listed(sorted(own or 'not at all' for own in endings))}). Pick one, by a pattern "
+            f"such as *{max(endings)}.*.txt.",
+        )
+    return kept
 
 
 def group_chains(files: list[File], total: int | None) -> list[list[File]]:
@@ -94,9 +105,13 @@ def _names(path: pathlib.Path, root: pathlib.Path) -> tuple[list[str], tuple[str
     """The parameters, and those of them that are derived."""
     if header := _header(path):
         return header, tuple(n for n in header if n.lower().startswith(("minuslogprior", "chi2")))
-    lines = _text(_beside(root, ".paramnames")).splitlines()
-    names = [line.split()[0] for line in lines if line.strip()]
-    return [name.rstrip("*") for name in names], tuple(n[:-1] for n in names if n.endswith("*"))
+    return points.paramnames(_beside(root, ".paramnames"))
+
+
+def _setting(settings: str, name: str) -> float | None:
+    """The first number that a setting of this name has, in the syntax of ini or of YAML."""
+    found = re.search(rf"^\s*{name} ?[:=] ?(\d*\.?\d+(e[-+]?\d+)?)", settings, re.M | re.I)
+    return float(found[1]) if found else None
 
 
 def read_draws(file: File) -> Contents:
@@ -108,43 +123,50 @@ def read_draws(file: File) -> Contents:
             f"it holds no posterior draws. Give {root.name}.txt, which PolyChord writes with "
             "posteriors=True, or save the samples as CSV with anesthetic.",
         )
-    settings = _text(_beside(root, ".properties.ini")) + _text(_beside(root, ".updated.yaml"))
-    heat = re.search(r"^\s*temperature ?[:=] ?([\d.]+)\s*$", settings, re.M)
-    if heat and float(heat[1]) != 1:
-        raise BadFile(path, f"its chain ran at temperature {heat[1]}. Cool it with GetDist first.")
-    names, derived = _names(path, root)
-    values = np.zeros((0, 2 + len(names)))
-    if path.stat().st_size:
-        with reading(path, _KIND, LARGEST_TEXT), warnings.catch_warnings(action="ignore"):
-            rows = np.loadtxt(path, ndmin=2, encoding="utf-8-sig")
-            values = rows if rows.size else values
-    if values.shape[1] < 2 + max(1, len(names)) or (names and values.shape[1] > 2 + len(names)):
+    # After post-processing, only the input file tells the sampler and what was skipped.
+    endings = (".properties.ini", ".updated.yaml", ".input.yaml")
+    settings = "\n".join(points.side_text(_beside(root, ending)) for ending in endings)
+    heat = _setting(settings, "temperature") or 1
+    if not math.isclose(heat, 1, rel_tol=1e-6) and not re.search("^post:", settings, re.M):
         raise BadFile(
             path,
-            f"it has {values.shape[1]} columns, but needs the weight, the log density and one for "
-            f"each of its {len(names)} names.",
+            f"its chain ran at temperature {heat:g}. Cool it with GetDist, or post-process it "
+            "with cobaya, first.",
         )
-    is_chain, notes = _is_chain(path, root, values[:, 0], settings), []
-    is_burnt = re.search(
-        r"^burn_removed ?= ?T|^\s+(skip: 0?\.?[1-9]|burn_in: [1-9])", settings, re.M
+    names, derived = _names(path, root)
+    values = points.read_numbers(path, names, ("the weight", "the log density"))
+    if not _is_chain(file, root, values, settings):
+        points.refuse_warmup(file)
+        return points.as_fit(path, values[:, 2:], values[:, 0], names, derived)
+    is_burnt = re.search(r"^burn_removed ?= ?T", settings, re.M) or any(
+        _setting(settings, name) for name in ("skip", "burn_in")
     )
-    if is_chain and (share := WARMUP * (not is_burnt) if file.warmup is None else file.warmup):
-        values, notes = values[round(share * len(values)) :], [warmup_note(share)]
-    columns = {name: values[None, :, 2 + place] for place, name in enumerate(names)}
-    return Contents(
-        path,
-        columns or {UNNAMED: values[None, :, 2:]},
-        num_chains=1 if is_chain else None,
-        notes=tuple(notes),
-        log_weights=log_of(values[None, :, 0]),
-        aside=derived,
-        declares_weights=True,
-    )
+    share = WARMUP * (not is_burnt) if file.warmup is None else file.warmup
+    values = values[round(share * len(values)) :]
+    fit = points.as_fit(path, values[:, 2:], values[:, 0], names, derived)
+    return dataclasses.replace(fit, num_chains=1, notes=(warmup_note(share),) if share else ())
 
 
-def _is_chain(path: pathlib.Path, root: pathlib.Path, weights: np.ndarray, settings: str) -> bool:
-    """Whole weights are a Markov chain's repeats. cobaya's post-processing reweights a chain."""
+def _is_chain(
+    file: File, root: pathlib.Path, values: Float[np.ndarray, "rows columns"], settings: str
+) -> bool:
+    """Reweighting and cooling leave a chain with any weights, and GetDist need not record them."""
     nested = re.search(r"^sampler ?= ?(nested|uncorrelated)|^  polychord:", settings, re.M)
-    if nested or path.stem.endswith(_EQUAL) or _beside(root, ".stats").is_file():
+    if nested or file.path.stem.endswith(_EQUAL) or _beside(root, ".stats").is_file():
         return False
-    return bool(re.search(r"^  mcmc:", settings, re.M)) or not (np.nan_to_num(weights) % 1).any()
+    if re.search(r"^sampler ?= ?mcmc|^  mcmc:", settings, re.M):
+        return True
+    if points.is_nested_order(-values[:, 1]):
+        return False
+    is_numbered = file.path.stem != root.name
+    are_repeats = not (np.nan_to_num(values[:, 0]) % 1).any()
+    return is_numbered or are_repeats or bool(file.warmup) or _moves_slowly(values[:, 2:])
+
+
+@np.errstate(invalid="ignore")
+def _moves_slowly(draws: Float[np.ndarray, "rows D"]) -> bool:
+    """Whether a parameter is nearer to its next row than to a later one, far beyond chance."""
+    here = draws[:-_FAR_LAG]
+    near, far = abs(draws[1 : len(here) + 1] - here), abs(draws[_FAR_LAG:] - here)
+    nearer, farther = (near < far).sum(0), (near > far).sum(0)
+    return bool((nearer - farther > 4 * np.sqrt(nearer + farther)).any())

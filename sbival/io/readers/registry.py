@@ -6,10 +6,30 @@ import pathlib
 from sbival.core.formatting import listed
 from sbival.core.types import Path
 from sbival.io.files import BadFile
-from sbival.io.readers import bilby, emcee, getdist, long_tables, netcdf, numpy_files, stan
+from sbival.io.readers import (
+    bilby,
+    emcee,
+    getdist,
+    long_tables,
+    multinest,
+    netcdf,
+    numpy_files,
+    stan,
+    ultranest,
+)
 from sbival.io.readers.contract import File, Reader
 
-READERS: list[Reader] = [numpy_files, stan, getdist, long_tables, netcdf, bilby, emcee]
+READERS: list[Reader] = [
+    numpy_files,
+    stan,
+    ultranest,
+    multinest,
+    getdist,
+    long_tables,
+    netcdf,
+    bilby,
+    emcee,
+]
 """The first that accepts a file reads it, so a special kind of CSV comes before any CSV."""
 _PICKLES = (".pkl", ".pickle", ".dill", ".dill_pickle")
 

@@ -79,7 +79,8 @@ def find_layout(path: pathlib.Path, lines: list[str]) -> Layout:
         raise BadFile(
             path,
             "no header was found. The table needs a row that names every column, and commas, "
-            "semicolons, tabs or spaces between them. A GetDist chain needs its .paramnames file.",
+            "semicolons, tabs or spaces between them. A GetDist chain needs its .paramnames file, "
+            "and MultiNest's ROOT.txt needs ROOTstats.dat, unless its weights sum to 1.",
         )
     body = [cell for number, row in rows.items() if number > line for cell in row]
     commas = [cell for cell in body if _DECIMAL_COMMA.fullmatch(cell)]

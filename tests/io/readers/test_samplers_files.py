@@ -10,10 +10,11 @@ import emcee
 import h5py
 import numpy as np
 import pytest
+from scipy import signal
 
 import sbival
 from sbival import cli
-from sbival.io.readers import bilby, getdist
+from sbival.io.readers import bilby, points
 from tests import helpers
 from tests.helpers import SD, firmly
 
@@ -45,6 +46,70 @@ def test_repeats_are_expanded_after_the_warm_up(tool, chains):
     assert sbival.read_draws(tool, "ab.npz", warmup=0).num_draws > run.num_draws
 
 
+@pytest.mark.parametrize(
+    ("given", "chains", "default"),
+    [
+        ("getdist-cooled/*.txt", 2, 0.3),
+        ("getdist-reweighted/*.txt", 2, 0.3),
+        ("cobaya-post/*.tilt.1.txt", 1, 0.3),
+        ("cobaya-post/*.skip.1.txt", 1, 0),
+    ],
+)
+def test_a_reweighted_chain_is_a_chain_and_loses_its_warm_up(given, chains, default):
+    files = [np.loadtxt(path) for path in pathlib.Path().glob(given)]
+    for warmup, share in ((None, default), (0.5, 0.5)):
+        run = sbival.read_draws(given, "ab.npz", warmup=warmup)
+        kept = np.concatenate([rows[round(share * len(rows)) :, 2] for rows in files])
+        assert (run.num_chains, run.info["given_draws"][0]) == (chains, len(kept))
+        assert set(run.draws["a"][0]) <= set(kept)
+
+
+def test_post_processed_chains_replace_their_source():
+    with pytest.raises(ValueError, match=r"different ways \(.post.skip, .post.tilt\)"):
+        sbival.read_draws("cobaya-post", "ab.npz")
+    pathlib.Path("cobaya-post/sim1.post.skip.1.txt").unlink()
+    run = sbival.read_draws("cobaya-post", "ab.npz")
+    helpers.assert_same(run.draws, sbival.read_draws("cobaya-post/*tilt.1.txt", "ab.npz").draws)
+    assert "left out: sim1.1.txt" in run.notes[0]
+
+
+def write_getdist(root, weights, minus_logs, draws):
+    np.savetxt(f"{root}.txt", np.c_[weights, minus_logs, draws], "%.6e")
+    pathlib.Path(f"{root}.paramnames").write_text("a\nb\n")
+
+
+def test_cooled_chains_without_settings_pass():
+    """Chains at temperature 2 that start 12 sd off, in files that do not say what they are."""
+    random, total = np.random.default_rng(0), 60
+    truth = random.normal(0, 100, (total, 2))  # So wide that the prior is as good as flat.
+    noise = random.normal(size=(600, total, 2)) * (2 * (1 - 0.9**2)) ** 0.5
+    noise[0] += 12
+    steps = signal.lfilter([1], [1, -0.9], noise, axis=0).swapaxes(0, 1)
+    pathlib.Path("cooled").mkdir()
+    for i, (own, centre) in enumerate(zip(steps, random.normal(truth), strict=True)):
+        half = (own**2).sum(1) / 4
+        write_getdist(f"cooled/sim{i}", np.exp(-half), 2 * half, centre + own)
+    np.save("truth.npy", truth)
+    run = sbival.read_draws("cooled", "truth.npy")
+    assert run.num_chains == 1 and (run.info["given_draws"] == 420).all()
+    assert firmly.check(run).passed
+
+
+def test_nested_points_and_independent_draws_are_no_chains():
+    draws = np.random.default_rng(0).normal(size=(300, 2))
+    half = (draws**2).sum(1) / 2
+    order = np.argsort(-half)
+    write_getdist("weighted", np.exp(-half), half, draws)
+    write_getdist("nested", np.exp(-half[order]), half[order], draws[order])
+    write_polychord("poly", draws, np.exp(-half))
+    for name in ("weighted", "nested", "poly"):
+        assert sbival.read_draws(f"{name}.txt", "ab.npz").num_chains is None
+    assert sbival.read_draws("weighted.txt", "ab.npz", warmup=0.5).info["given_draws"] == 150
+    for name in ("nested", "poly"):
+        with pytest.raises(ValueError, match="no warm-up"):
+            sbival.read_draws(f"{name}.txt", "ab.npz", warmup=0.5)
+
+
 def test_derived_parameters_are_not_matched_by_position_and_heat_is_refused():
     np.save("ab.npy", np.zeros((1, 2)))
     assert list(sbival.read_draws("getdist", "ab.npy").draws) == ["a", "b"]
@@ -72,7 +137,7 @@ def test_a_chain_as_an_editor_saves_it(change, words):
         sbival.read_draws("cobaya", "ab.npz")
 
 
-def write_polychord(root, points, weights):
+def write_polychord(root, draws, weights):
     """As its write_posterior_file does: the weight, -2 log L and the parameters, in E24.15E3."""
 
     def write(ending, rows):
@@ -82,10 +147,10 @@ def write_polychord(root, points, weights):
             "\n".join(map("".join, np.reshape(text, (len(rows), -1)))) + "\n"
         )
 
-    write(".txt", np.c_[weights / weights.max(), 0 * weights, points])
-    write("_equal_weights.txt", np.c_[np.ones(3), np.zeros(3), points[:3]])
+    write(".txt", np.c_[weights / weights.max(), 0 * weights, draws])
+    write("_equal_weights.txt", np.c_[np.ones(3), np.zeros(3), draws[:3]])
     for ending in ("_dead.txt", "_dead-birth.txt", "_phys_live.txt", "_prior.txt"):
-        write(ending, points[:2])
+        write(ending, draws[:2])
     pathlib.Path(f"{root}.paramnames").write_text("a   a\nb   b\n")
     pathlib.Path(f"{root}.stats").write_text("Evidence estimates:\n")
 
@@ -131,6 +196,51 @@ def test_bilby_brings_its_own_truth_in_every_format(capsys):
         sbival.read_draws("bilby/sim1_resume.pickle")
     with pytest.raises(ValueError, match="holds no true parameters"):
         sbival.read_draws("cobaya")
+
+
+def write_result(path, injection, mark=0.0, **columns):
+    """The sample result, with another injection, and `mark` in every draw of c."""
+    result = json.loads(pathlib.Path("bilby/sim1_result.json").read_text())
+    posterior = result["posterior"]["content"] = columns or result["posterior"]["content"]
+    result["injection_parameters"]["m"], posterior["c"] = injection, [mark] * len(posterior["m"])
+    pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pathlib.Path(f"{path}_result.json").write_text(json.dumps(result))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["result/{}_H1L1_merge", "result/{}_H1L1_par0", "result/{}_H1L1_par1"],
+        ["result/{}_H1L1_merge", "final_result/{}_H1L1_merge", "result/{}_H1L1_par0"],
+        ["result/{}_H1L1", "final_result/{}_H1L1", "result/{}_H1", "result/{}_L1"],
+        ["result/{}_H1L1_par0", "result/{}_H1L1_par1", "result/{}_H1_merge"],
+        ["result/{}_H1L1_reweighted", "result/{}_H1L1"],
+        ["final_result/{}_H1L1_merge"],
+    ],
+)
+def test_bilby_pipe_gives_one_fit_for_each_injection(names):
+    for injection in (0, 2, 10):
+        for mark, name in enumerate(names):
+            label = f"pp_data{injection}_0-0_analysis"
+            write_result(f"outdir/{name.format(label)}", injection, mark)
+    run = sbival.read_draws("outdir")
+    assert run.truth["m"].tolist() == [0, 2, 10] and not run.draws["c"].any()
+
+
+def test_bilby_tells_parallel_runs_from_other_injections_and_names_an_unfinished_fit():
+    for name, injection in (("a_par0", 1), ("a_par1", 1), ("b_par0", 2), ("b_par1", 3)):
+        write_result(f"outdir/{name}", injection)
+    assert sbival.read_draws("outdir").truth["m"].tolist() == [1, 2, 3]
+    pathlib.Path("outdir/c_result.hdf5").touch()
+    with pytest.raises(ValueError, match=r"c_result\.hdf5: the file is empty. Let that fit finish"):
+        sbival.read_draws("outdir")
+
+
+def test_merged_nested_runs_do_not_stay_in_the_order_of_their_likelihood():
+    runs = np.sort(np.random.default_rng(0).normal(size=(2, 200))).ravel().tolist()
+    write_result("outdir/a_merge", 0, m=runs, log_likelihood=runs)
+    draws = sbival.read_draws("outdir").draws["m"][0]
+    assert sorted(draws) == sorted(runs) and abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 0.25
 
 
 def run_emcee(path, steps, name="mcmc"):
@@ -185,7 +295,7 @@ def test_the_size_limits_hold(monkeypatch):
     with h5py.File("bilby/sim1_result.hdf5", "a") as store:
         store["posterior"].create_dataset("huge", (10**12,), float, chunks=(10,))
     pathlib.Path("a_result.json.gz").write_bytes(gzip.compress(bytes(10**6)))
-    for reader in (bilby, getdist):
+    for reader in (bilby, points):
         monkeypatch.setattr(reader, "LARGEST_TEXT", 2000)
     for path in ("huge.h5", "bilby/sim1_result.hdf5", "a_result.json.gz", "cobaya/sim1.1.txt"):
         with pytest.raises(ValueError, match="the limit is"):
