@@ -28,18 +28,21 @@ def bayesflow_sampler(
     """Make a sampler of a trained BayesFlow network. It brings its density, if it has one.
 
     The simulations' parameters and data must be dicts with the names that the workflow's adapter
-    knows. Draws and densities are those of the parameters as simulated, before the adapter.
+    knows. Draws and densities are those of the parameters as simulated, before the adapter. If
+    a transform of the parameters has no log-Jacobian, as those of `apply` have none, the density
+    is left out.
 
     Args:
-        workflow: A trained workflow, or its approximator or estimator. It is not copied, so later
-            training changes the sampler.
+        workflow: A trained workflow, or its approximator or estimator. The network is not copied,
+            so the sampler follows its later training.
         num_draws: S, the draws for each data set.
         density: False leaves out the density, and with it the expected coverage. That saves most
             of the time for flow matching, diffusion and large summary networks.
         bounds: The prior's (low, high) for any parameters, by name. The report gives the share of
             draws outside them. No draw is rejected.
         shared: Conditions that all data sets share, such as {"N": 50} from a `meta_fn`.
-        **options: For the workflow's `sample`, such as `steps=`.
+        **options: For the workflow's `sample`, such as `steps=`. The density follows an ensemble's
+            `member_weights=`.
 
     Returns:
         A sampler for `validate`, `simulate` and `compare`, which fits many data sets at once.
@@ -65,6 +68,8 @@ def bayesflow_sampler(
         99
     """
     optional("bayesflow")
+    from sbival.adapters import bayesflow_density
+
     # The workflow's own methods log a line at every call. Its part was renamed in version 2.1.
     parts = (getattr(workflow, name, None) for name in ("estimator", "approximator"))
     estimator = next((part for part in parts if part is not None), workflow)
@@ -76,6 +81,8 @@ def bayesflow_sampler(
     if not estimator.built:
         raise ValueError("The workflow's network is untrained. Fit it, or load its weights, first.")
     count = inputs.whole_number("num_draws", num_draws)
+    has_density = density and hasattr(estimator, "log_prob")
+    why_not = bayesflow_density.why_no_density(estimator, options) if has_density else None
 
     def conditions(data: PyTree) -> dict[str, Any]:
         if not isinstance(data, Mapping):
@@ -92,11 +99,17 @@ def bayesflow_sampler(
         return Fit(jax.tree.map(np.asarray, dict(draws)))
 
     def log_density(candidates: PyTree, data: PyTree, _: Any) -> np.ndarray:
+        if why_not:
+            raise NotImplementedError(why_not)
         total, size = jax.tree.leaves(candidates)[0].shape[:2]
         flat = jax.tree.map(lambda leaf: leaf.reshape(total * size, *leaf.shape[2:]), candidates)
         step = size * power_of_two_below(_DATA_BYTES / size / size_in_bytes(data) * total, total)
         values = [
-            estimator.log_prob(conditions(take_rows(data, rows // size)) | take_rows(flat, rows))
+            bayesflow_density.log_density(
+                estimator,
+                options,
+                conditions(take_rows(data, rows // size)) | take_rows(flat, rows),
+            )
             for rows in np.split(np.arange(total * size), range(step, total * size, step))
         ]
         return np.concatenate(values).reshape(total, size)
@@ -106,11 +119,12 @@ def bayesflow_sampler(
         "library": "BayesFlow",
         "inference_network": network,
         "num_draws": count,
-        "normalised": True,
+        "normalised": why_not is None,
+        **({"no_density": why_not} if why_not else {}),
     }
     return Network(
         sample=sample,
-        log_density=log_density if density and hasattr(estimator, "log_prob") else None,
+        log_density=log_density if has_density else None,
         settings=settings | {name: repr(value) for name, value in options.items()},
         bounds=checked_bounds(bounds),
         pads=True,

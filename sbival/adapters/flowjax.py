@@ -27,7 +27,8 @@ def flowjax_sampler(
     compiles only the first time.
 
     Args:
-        flow: A distribution of the parameters, whose condition is one data set.
+        flow: A distribution of the parameters, whose condition is one data set. Training returns a
+            new flow and leaves this one as it is, so make a new sampler of that.
         num_draws: S, the draws for each data set.
         names: If the simulations' parameters are a dict, its keys in the order of the flow's
             columns.

@@ -105,7 +105,12 @@ def _why_no_densities(reports: Mapping[str, Report], rows: Mapping[str, np.ndarr
     if not known:
         return ""
     if lacking := [name for name in reports if name not in known]:
-        return f"The densities are unused, since there is no normalised one for {listed(lacking)}."
+        causes = {n: reports[n].settings.get("sampler", {}).get("no_density") for n in lacking}
+        told = "".join(f" {name} has none, as {why}." for name, why in causes.items() if why)
+        return (
+            f"The densities are unused, since there is no normalised one for {listed(lacking)}."
+            + told
+        )
     sizes = {sum(x[0].size for x in jax.tree.leaves(own.run.truth)) for own in reports.values()}
     if len(sizes) > 1:
         return "The densities are unused, since they are of different parameters."

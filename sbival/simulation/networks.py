@@ -32,6 +32,7 @@ class Network:
         log_density: log_density(candidates, data, info) gets [B, K, ...] in the form of those
             draws, and returns [B, K]. It may raise NotImplementedError, or be None.
         settings: For the report. It has "num_draws", and "normalised" says that the density is.
+            "no_density" gives the cause, if the adapter knows why `log_density` will raise.
         names: The parameters that the columns of an array of draws stand for, in order.
         bounds: Of the prior: (low, high), or a dict of those for draws that are a dict.
         widest: The most data sets that are worth fitting in one call.

@@ -131,3 +131,102 @@ def test_a_summary_network_with_a_shared_condition_has_its_own_density():
     sampler = sbival.bayesflow_sampler(made, shared={"N": given["N"]})
     run = sbival.simulate(stored, sampler, batch_size=8)
     np.testing.assert_allclose(run.info["log_q_truth"], made.log_prob(given), atol=1e-3)
+
+
+def untrained(adapter, width=1):
+    """An estimator of theta, which the adapter has put into the network's variables."""
+    bf = library("bayesflow")
+    kind = getattr(bf, "BasicEstimator", None) or bf.ContinuousApproximator
+    network = bf.networks.CouplingFlow(depth=0)  # So the variables are standard normal.
+    made = kind(adapter=adapter, inference_network=network, standardize=None)
+    made.build_from_data(adapter({"theta": np.full((2, width), 0.5), "x": np.ones((2, 1))}))
+    return made
+
+
+def adapter_of(*steps):
+    adapter = library("bayesflow").Adapter().convert_dtype("float64", "float32")
+    for name, arguments, options in steps:
+        adapter = getattr(adapter, name)(*arguments, **options)
+    return adapter.rename("theta", "inference_variables").rename("x", "inference_conditions")
+
+
+def simulated(sampler, theta):
+    stored = sbival.from_simulations({"theta": theta}, {"x": np.ones((len(theta), 1))})
+    return sbival.simulate(stored, sampler, batch_size=8)
+
+
+NEAR_200 = [("constrain", ["theta"], {"lower": 0}), ("shift", ["theta"], {"by": -200.0})]
+SPLIT = [
+    ("log", ["theta"], {}),
+    ("split", ["theta"], {"into": ["a", "b"]}),
+    ("concatenate", [["a", "b"]], {"into": "theta"}),
+]
+
+
+def softplus_density(theta):
+    return stats.norm.logpdf(np.log(np.expm1(theta))) - np.log(-np.expm1(-theta))
+
+
+@pytest.mark.parametrize(
+    ("steps", "exact"),
+    [
+        (NEAR_200, stats.norm(200).logpdf),
+        ([("constrain", ["theta"], {"upper": 1})], lambda theta: softplus_density(1 - theta)),
+        ([("constrain", ["theta"], {"lower": 0})], softplus_density),
+        ([("constrain", ["theta"], {"lower": 0, "upper": 1})], stats.johnsonsb(0, 1).logpdf),
+        (SPLIT, stats.lognorm(1).logpdf),
+        ([("apply", ["x"], {"forward": "exp", "inverse": "log"})], stats.norm.logpdf),
+    ],
+)
+def test_the_density_is_that_of_the_draws_under_any_known_transform(steps, exact):
+    sampler = sbival.bayesflow_sampler(untrained(adapter_of(*steps), 2))
+    truth = sampler(0, {"x": np.ones(1)}).draws["theta"][:8]
+    run = simulated(sampler, truth)
+    np.testing.assert_allclose(run.info["log_q_truth"], exact(truth).sum(-1), atol=2e-3)
+    drawn = exact(run.draws["theta"].astype(float)).sum(-1)
+    np.testing.assert_allclose(run.info["log_q_draws"], drawn, atol=2e-3)
+
+
+def test_a_transform_without_a_jacobian_does_not_win_a_comparison():
+    register = library("keras").saving.register_keras_serializable("tests")
+
+    @register
+    def stretch(x):
+        return x * 1e4
+
+    @register
+    def shrink(x):
+        return x / 1e4
+
+    custom = adapter_of(("apply_serializable", ["theta"], {"forward": shrink, "inverse": stretch}))
+    samplers = {
+        "custom": sbival.bayesflow_sampler(untrained(custom)),
+        "scaled": sbival.bayesflow_sampler(
+            untrained(adapter_of(("scale", ["theta"], {"by": 1e-4})))
+        ),
+    }
+    theta = np.random.default_rng(0).normal(0, 1e4, (64, 1))
+    both = sbival.compare(
+        {name: sbival.check(simulated(own, theta)) for name, own in samplers.items()}
+    )
+    assert both["custom"].mean_log_density is None and both.ranking.measure == "miscalibration"
+    assert "SerializableCustomTransform of theta has no log-Jacobian" in both.ranking.notes[-1]
+    exact = stats.norm.logpdf(theta[:, 0], 0, 1e4)
+    np.testing.assert_allclose(both["scaled"].log_densities, exact, atol=1e-3)
+
+
+def test_an_ensembles_density_has_the_weights_of_its_draws():
+    bf = library("bayesflow")
+    kind = getattr(bf, "EnsembleEstimator", None) or bf.EnsembleApproximator
+    shifts = {"near": 0.0, "far": -20.0}
+    ensemble = kind(
+        {n: untrained(adapter_of(("shift", ["theta"], {"by": x}))) for n, x in shifts.items()}
+    )
+    ensemble.built = True
+    for weights, far in (({"near": 1, "far": 9}, 0.9), ({"near": 1}, 0)):
+        sampler = sbival.bayesflow_sampler(ensemble, member_weights=weights)
+        run = simulated(sampler, np.zeros((8, 1)))
+        draws = run.draws["theta"][..., 0]
+        assert (draws > 10).mean() == pytest.approx(far, abs=0.15)
+        exact = np.log((1 - far) * stats.norm.pdf(draws) + far * stats.norm.pdf(draws, 20))
+        np.testing.assert_allclose(run.info["log_q_draws"], exact, atol=1e-3)

@@ -158,6 +158,36 @@ def test_an_ensemble_mixes_its_members_draws_and_densities(torch):
     np.testing.assert_allclose(run.info["log_q_truth"], theirs, atol=0.08)
 
 
+def test_an_ensemble_may_be_nested_and_a_member_without_weight_plays_no_part(torch):
+    from sbi.inference import EnsemblePosterior
+
+    good, rough, broken = direct(), trainer("NPE", 1).build_posterior(), direct()
+    broken.prior = torch.distributions.Independent(
+        torch.distributions.Uniform(*torch.tensor([[50.0, 50], [51, 51]])), 1
+    )
+    inner = EnsemblePosterior([good, rough], weights=[1.0, 1.0])
+    nested = EnsemblePosterior([inner, good, broken], weights=[6.0, 4.0, 0.0])
+    sampler, (theta, x) = sbival.sbi_sampler(nested, num_draws=4000), pairs(1, 4)
+    run = sbival.simulate(sbival.from_simulations(theta, x), sampler)
+    flat = EnsemblePosterior([good, rough], weights=[0.7, 0.3])
+    theirs = [float(flat.log_prob(theta[k, None], x=x[k, None])) for k in range(4)]
+    assert sampler.settings["normalised"] and not run.failures
+    np.testing.assert_allclose(run.info["log_q_truth"], theirs, atol=0.08)
+
+
+def test_more_training_reaches_only_a_posterior_that_is_built_again():
+    from sbi import inference, neural_nets
+
+    network = neural_nets.MDNConfig(num_components=1)
+    npe = inference.NPE(box(), density_estimator=network, show_progress_bars=False, tracker=NoLog())
+    npe.append_simulations(*pairs(0, 200)).train(max_num_epochs=1)
+    sampler, x = sbival.sbi_sampler(npe.build_posterior()), np.zeros(2)
+    before = sampler(0, x).draws
+    npe.train(max_num_epochs=3, resume_training=True)
+    assert_same(sampler(0, x).draws, before)
+    assert not np.array_equal(sbival.sbi_sampler(npe.build_posterior())(0, x).draws, before)
+
+
 def test_flow_matching_has_its_own_draws_and_density():
     posterior, (theta, x) = trainer("FMPE", 3).build_posterior(sample_with="ode"), pairs(1, 3)
     assert_like_its_own_draws(posterior, sbival.sbi_sampler(posterior, num_draws=300), 300)

@@ -34,9 +34,22 @@ class Options:
 
 
 def members(posterior: Any) -> list[Any]:
-    """The posteriors of an ensemble, or else this one."""
-    is_ensemble = isinstance(posterior, kinds.EnsemblePosterior)
-    return list(posterior.posteriors) if is_ensemble else [posterior]
+    """The posteriors that an ensemble draws from, or else this one."""
+    return [member for member, _ in _mixture(posterior)]
+
+
+def _mixture(posterior: Any) -> list[tuple[Any, float]]:
+    """Those with their weights. A member may be an ensemble, and one of weight 0 plays no part."""
+    if not isinstance(posterior, kinds.EnsemblePosterior):
+        return [(posterior, 1.0)]
+    pairs = zip(posterior.posteriors, posterior.weights.tolist(), strict=True)
+    return [
+        (own, weight * part) for each, weight in pairs if weight for own, part in _mixture(each)
+    ]
+
+
+def _weights(posterior: Any) -> torch.Tensor:
+    return torch.tensor([weight for _, weight in _mixture(posterior)])
 
 
 def rejects(posterior: Any) -> bool:
@@ -46,7 +59,7 @@ def rejects(posterior: Any) -> bool:
 
 def is_normalised(posterior: Any) -> bool:
     """Whether it has a density, and not only a potential."""
-    return rejects(posterior) or isinstance(posterior, kinds.VIPosterior)
+    return all(isinstance(each, (*_REJECTING, kinds.VIPosterior)) for each in members(posterior))
 
 
 def widest_batch(posterior: Any, of_sbi: dict[str, Any]) -> int:
@@ -122,11 +135,13 @@ def _sample_inside_prior(posterior: Any, x: torch.Tensor, options: Options) -> F
 
 def _sample_ensemble(posterior: Any, x: torch.Tensor, options: Options) -> Fit:
     """Each draw picks its member, and is then drawn and rejected by that member alone."""
-    fits, weights = [sample(each, x, options) for each in members(posterior)], posterior.weights
+    fits, weights = [sample(each, x, options) for each in members(posterior)], _weights(posterior)
     count = min(fit.draws.shape[1] for fit in fits)
     picked = torch.multinomial(weights, len(x) * count, True).reshape(-1, count).numpy(force=True)
     draws = np.stack([fit.draws[:, :count] for fit in fits])[picked, *np.indices(picked.shape)]
-    info = {name: np.stack([fit.info[name] for fit in fits], 1) for name in fits[0].info}
+    # A member that rejects nothing has no info, and 0 is then right for each entry.
+    like = {name: np.zeros_like(own) for fit in fits for name, own in fit.info.items()}
+    info = {name: np.stack([fit.info.get(name, like[name]) for fit in fits], 1) for name in like}
     if OUTSIDE_PRIOR in info:
         info[OUTSIDE_PRIOR] = info[OUTSIDE_PRIOR] @ weights.numpy(force=True)
     if "failed" in info:
@@ -139,10 +154,10 @@ def log_density(
 ) -> torch.Tensor:
     """[K, B], for the draws that remain when the share exp(`log_mass`) is accepted."""
     if isinstance(posterior, kinds.EnsemblePosterior):
-        masses = [None] * len(posterior.weights) if log_mass is None else log_mass.T
+        masses = [None] * len(members(posterior)) if log_mass is None else log_mass.T
         pairs = zip(members(posterior), masses, strict=True)
         each = torch.stack([log_density(member, theta, x, own) for member, own in pairs], -1)
-        return torch.logsumexp(each + posterior.weights.log().to(each), -1)
+        return torch.logsumexp(each + _weights(posterior).log().to(each), -1)
     values = _raw_log_density(posterior, theta, x)
     return values if log_mass is None else values - torch.as_tensor(log_mass).to(values)
 

@@ -32,7 +32,8 @@ def sbi_sampler(
 
     Args:
         posterior: From `build_posterior`: direct, vector field, MCMC, rejection, importance,
-            amortised VI, or an ensemble. It is not copied, so later training changes the sampler.
+            amortised VI, or an ensemble. `build_posterior` copies the network, so after more
+            training, build the posterior again and make a new sampler of it.
         num_draws: S, the draws for each data set. MCMC rounds it up to whole chains.
         names: If the simulations' parameters are a dict, its keys in the order of the network's
             columns.

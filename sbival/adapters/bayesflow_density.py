@@ -1,0 +1,149 @@
+"""The density of a BayesFlow network's draws, on the scale of the parameters as simulated.
+
+BayesFlow's own `log_prob` takes a missing log-Jacobian for 0, loses those of a variable that is
+split, and in version 2.0 overflows under `constrain`. So it gives only the network's density
+here, and the adapter's log-Jacobian is added up along the way that `sample` takes.
+"""
+
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from bayesflow.adapters import transforms
+from jaxtyping import Float
+from scipy import special
+
+from sbival.core.columns import as_columns
+from sbival.core.formatting import listed
+
+_VARIABLES = "inference_variables"
+_STEERING = re.compile(r"guidance|fixed_target|infer_target|observed_condition")
+"""Options of `sample` that draw from another distribution than the network's own."""
+_CAST_TOLERANCE = 1e-6
+"""How far a cast to float32 may move a number."""
+
+
+def members(estimator: Any, options: Mapping[str, Any]) -> list[tuple[Any, float, dict[str, Any]]]:
+    """Each network that `sample` draws from, with its share of the draws and its options."""
+    by_name = getattr(estimator, "estimators", None) or getattr(estimator, "approximators", None)
+    if by_name is None:
+        return [(estimator, 1.0, dict(options))]
+    weights = options.get("member_weights") or dict.fromkeys(estimator.distribution_members, 1)
+    if unknown := [name for name in weights if name not in by_name]:
+        raise ValueError(
+            f"member_weights names {listed(unknown)}, but the members are {listed(by_name)}."
+        )
+
+    def own(name: str) -> dict[str, Any]:
+        """An option may be given for each member, by its name."""
+        given = {key: value for key, value in options.items() if key != "member_weights"}
+        return {k: x.get(name, x) if isinstance(x, Mapping) else x for k, x in given.items()}
+
+    return [
+        (member, share * weight / sum(weights.values()), its_options)
+        for name, weight in weights.items()
+        if weight > 0
+        for member, share, its_options in members(by_name[name], own(name))
+    ]
+
+
+def why_no_density(estimator: Any, options: Mapping[str, Any]) -> str | None:
+    """The cause, if the density of the draws cannot be known."""
+    if steering := list(filter(_STEERING.search, options)):
+        return f"its log_prob does not follow {listed(steering)}"
+    for member, _, _ in members(estimator, options):
+        shape = member.get_build_config()["input_shape"][_VARIABLES][1:]
+        probe = np.random.default_rng(0).normal(size=(8, *shape)).astype(np.float32)
+        try:
+            _log_jacobian(member.adapter, probe)
+        except NotImplementedError as error:
+            return str(error)
+    return None
+
+
+def log_density(
+    estimator: Any, options: Mapping[str, Any], rows: Mapping[str, Any]
+) -> Float[np.ndarray, " rows"]:
+    """At rows of parameters and data, for the mixture that `sample` draws from."""
+    each = [
+        np.log(share) + _of_one_network(member, its_options, rows)
+        for member, share, its_options in members(estimator, options)
+    ]
+    return special.logsumexp(each, axis=0).astype(np.float32)
+
+
+def _of_one_network(
+    estimator: Any, options: Mapping[str, Any], rows: Mapping[str, Any]
+) -> Float[np.ndarray, " rows"]:
+    with np.errstate(over="ignore"):  # In the branch of softplus's inverse that is not taken.
+        adapted = estimator.adapter(rows, strict=False, stage="inference")
+    # A shallow copy shares the weights. copy.copy would save and load the whole Keras model.
+    bare = object.__new__(type(estimator))
+    vars(bare).update(vars(estimator), adapter=lambda data, **_: (data, {}))
+    taken = inspect.signature(estimator.log_prob).parameters
+    values = bare.log_prob(adapted, **{name: x for name, x in options.items() if name in taken})
+    return _numpy(values) + _log_jacobian(estimator.adapter, adapted[_VARIABLES])
+
+
+def _numpy(tensor: Any) -> np.ndarray:
+    return np.asarray(keras.ops.convert_to_numpy(tensor), float)
+
+
+def _columns(tree: Any) -> Float[np.ndarray, "rows columns"]:
+    return as_columns(jax.tree.map(_numpy, tree), 1)
+
+
+def _only_moves(before: Any, after: Any) -> bool:
+    """Whether a transform only renames, reshapes, joins or casts the numbers of each row."""
+    first, second = np.sort(_columns(before)), np.sort(_columns(after))
+    return first.shape == second.shape and np.allclose(first, second, _CAST_TOLERANCE, 0, True)
+
+
+@np.errstate(all="ignore")
+def _log_jacobian(adapter: Any, variables: Any) -> Float[np.ndarray, " rows"]:
+    """Of the map from the parameters to these values of the network's variables.
+
+    Going backwards from those meets only the parameters, so the data's transforms do not matter.
+    """
+    total, after = np.zeros(len(variables)), {_VARIABLES: variables}
+    for transform in reversed(adapter.transforms):
+        before = transform(after, inverse=True, strict=False)
+        if hasattr(transform, "transform_map"):
+            for name, part in transform.transform_map.items():
+                if name in before and not _only_moves(before[name], after[name]):
+                    total += _of_one_variable(part, name, before[name], after[name])
+        elif not _only_moves(before, after):
+            if not (known := transform.log_det_jac(before, {}, strict=False)):
+                raise _lacking(transform, listed(before))
+            total += _columns(known).sum(1)
+        after = before
+    return total
+
+
+def _of_one_variable(part: Any, name: str, before: Any, after: Any) -> Float[np.ndarray, " rows"]:
+    if isinstance(part, transforms.Shift):
+        return np.zeros(len(before))
+    is_one_sided = isinstance(part, transforms.Constrain) and (
+        part.lower is None or part.upper is None
+    )
+    if is_one_sided and part.method in ("default", "softplus"):
+        # The slope of softplus is the sigmoid.
+        return -special.log_expit(_columns(after) * (1 if part.upper is None else -1)).sum(1)
+    try:
+        known = part.log_det_jac(before)
+    except NotImplementedError:
+        known = None
+    if known is None:
+        raise _lacking(part, name)
+    return _numpy(known)
+
+
+def _lacking(transform: Any, names: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"its adapter's {type(transform).__name__} of {names} has no log-Jacobian, as .log, "
+        ".scale and .constrain have"
+    )
