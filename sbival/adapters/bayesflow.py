@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sbival.adapters import bayesflow_density
 from sbival.core import inputs
 from sbival.core.columns import power_of_two_below, size_in_bytes, take_rows
 from sbival.core.environment import optional
@@ -68,8 +69,6 @@ def bayesflow_sampler(
         99
     """
     optional("bayesflow")
-    from sbival.adapters import bayesflow_density
-
     # The workflow's own methods log a line at every call. Its part was renamed in version 2.1.
     parts = (getattr(workflow, name, None) for name in ("estimator", "approximator"))
     estimator = next((part for part in parts if part is not None), workflow)

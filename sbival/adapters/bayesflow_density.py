@@ -11,13 +11,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import keras
 import numpy as np
-from bayesflow.adapters import transforms
 from jaxtyping import Float
 from scipy import special
 
 from sbival.core.columns import as_columns
+from sbival.core.environment import optional
 from sbival.core.formatting import listed
 
 _VARIABLES = "inference_variables"
@@ -90,7 +89,7 @@ def _of_one_network(
 
 
 def _numpy(tensor: Any) -> np.ndarray:
-    return np.asarray(keras.ops.convert_to_numpy(tensor), float)
+    return np.asarray(optional("keras").ops.convert_to_numpy(tensor), float)
 
 
 def _columns(tree: Any) -> Float[np.ndarray, "rows columns"]:
@@ -125,6 +124,7 @@ def _log_jacobian(adapter: Any, variables: Any) -> Float[np.ndarray, " rows"]:
 
 
 def _of_one_variable(part: Any, name: str, before: Any, after: Any) -> Float[np.ndarray, " rows"]:
+    transforms = optional("bayesflow.adapters.transforms")
     if isinstance(part, transforms.Shift):
         return np.zeros(len(before))
     is_one_sided = isinstance(part, transforms.Constrain) and (

@@ -158,7 +158,8 @@ def simulated(sampler, theta):
 NEAR_200 = [("constrain", ["theta"], {"lower": 0}), ("shift", ["theta"], {"by": -200.0})]
 SPLIT = [
     ("log", ["theta"], {}),
-    ("split", ["theta"], {"into": ["a", "b"]}),
+    ("rename", ["theta", "logs"], {}),
+    ("split", ["logs"], {"into": ["a", "b"]}),
     ("concatenate", [["a", "b"]], {"into": "theta"}),
 ]
 
