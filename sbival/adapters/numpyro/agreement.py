@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 
+from sbival.adapters.numpyro.compat import is_scanned
 from sbival.adapters.numpyro.entries import unwrapped
 from sbival.adapters.numpyro.sites import (
     Model,
@@ -51,7 +52,7 @@ def with_parents(model: Model, trace: Trace, names: list[str]) -> list[str]:
     """These sites, and the latent ones that their distributions may depend on."""
     latent = [name for name, site in trace.items() if is_latent(site)]
     # Only the first step of a scan is seen, so later steps could depend on any site.
-    if not names or any("_control_flow_done" in trace[name] for name in names):
+    if not names or any(is_scanned(trace[name]) for name in names):
         return latent if names else []
     usual = jax.tree.leaves(_distributions(model, names, 0.5))
 
