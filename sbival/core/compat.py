@@ -1,31 +1,44 @@
-"""Every use of JAX's private names, so that a new release has one file to break."""
+"""Every use of JAX's private names. Each is looked up when needed, and none is essential."""
 
 import functools
+import importlib
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src.interpreters import partial_eval
-from jax._src.xla_bridge import backends_are_initialized
-from jax.extend.core import primitives
-from jax.interpreters import mlir
-
-__all__ = ["backends_are_initialized", "can_compile_quickly", "compiled_quickly", "forget_traces"]
 
 # This preset keeps a function that is called from several places as one, and so compiles it once.
 _QUICK = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
 _PROBING = threading.Lock()
 
 
+def _private(module: str, *names: str) -> Any:
+    """This attribute of one of JAX's modules, or None if it has gone."""
+    try:
+        return functools.reduce(getattr, names, importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return None
+
+
+def backends_are_initialized() -> bool:
+    """Whether JAX is known to have started, after which XLA's flags have no effect."""
+    ask = _private("jax._src.xla_bridge", "backends_are_initialized")
+    return ask is not None and ask()
+
+
 def forget_traces() -> None:
     """Empty JAX's cache of traces, which has no limit. `jax.clear_caches` drops executables too."""
-    cache = getattr(partial_eval, "trace_to_jaxpr", None)
-    getattr(cache, "cache_clear", lambda: None)()
+    clear = _private("jax._src.interpreters.partial_eval", "trace_to_jaxpr", "cache_clear")
+    if clear is not None:
+        clear()
 
 
 def compiled_quickly(traced: Any, threefry: Callable[..., Any]) -> Any:
     """An executable for the CPU that calls `threefry` for every hash of JAX's random generator."""
+    from jax.extend.core import primitives
+    from jax.interpreters import mlir
+
     rules: Any = ((primitives.threefry2x32_p, mlir.lower_fun(threefry)),)
     parameters = mlir.LoweringParameters(override_lowering_rules=rules)
     return traced.lower(_private_parameters=parameters).compile(compiler_options=_QUICK)
@@ -41,6 +54,6 @@ def can_compile_quickly() -> bool:
 def _probe() -> bool:
     try:
         compiled_quickly(jax.jit(lambda: ()).trace(), lambda *words: words[2:])
-    except (AttributeError, TypeError, jax.errors.JaxRuntimeError):
+    except (ImportError, AttributeError, TypeError, jax.errors.JaxRuntimeError):
         return False
     return True
