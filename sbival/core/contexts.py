@@ -37,11 +37,13 @@ class JaxContext(NamedTuple):
 
     @classmethod
     def current(cls) -> "JaxContext":
-        """The settings in force in this thread."""
+        """The settings in force in this thread, with `full_precision`."""
         device = jax.default_device.value
         if not isinstance(device, str | None):
             device = (device.platform, jax.local_devices(backend=device.platform).index(device))
-        return cls({name: getattr(jax, name).value for name in _CARRIED}, device)
+        with full_precision():
+            values = {name: getattr(jax, name).value for name in _CARRIED if hasattr(jax, name)}
+        return cls(values, device)
 
     @property
     def x64(self) -> bool:
@@ -70,10 +72,19 @@ class JaxContext(NamedTuple):
         return devices[number]
 
 
+def full_precision() -> contextlib.AbstractContextManager:
+    """Keep all of float32's digits in matrix products, unless the user has chosen a precision.
+
+    A GPU or a TPU would keep about three, which is enough to fail an exact posterior.
+    """
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
+
+
 @contextlib.contextmanager
 def lenient() -> Iterator[None]:
-    """Turn off JAX's strict and debugging modes, which are not meant for sbival's own kernels."""
+    """For sbival's own kernels: `full_precision`, and none of JAX's strict or debugging modes."""
     with (
+        full_precision(),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),

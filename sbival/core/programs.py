@@ -19,6 +19,7 @@ import numpy as np
 
 from sbival.core import compat, jaxprs, lapack
 from sbival.core.closures import closed_over
+from sbival.core.contexts import full_precision
 from sbival.core.threefry import unrolled_threefry
 from sbival.core.types import PyTree
 
@@ -55,7 +56,7 @@ class Program:
 
     def __init__(self, function: Callable[..., Any], *args: PyTree, style: Style = "quick") -> None:
         _forget_old_conversions(function)
-        with TRACING, _trace_context(number := next(_trace_numbers)):
+        with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
             if number % _TRACES_KEPT == 0:
                 compat.forget_traces()
             traced = jax.jit(lambda *given: function(*given)).trace(*args)
@@ -101,7 +102,8 @@ class Program:
                 key = (self._fingerprint, self._style, self._embed and self.digest, self._context)
                 slot = [] if self._fingerprint is None else _slot_for(key)
                 if not slot:
-                    slot.append(self._compiled())
+                    with full_precision():  # Lowering a solve or a factorisation traces products.
+                        slot.append(self._compiled())
                 self._executable = slot[0]
 
     def _compiled(self) -> Any:

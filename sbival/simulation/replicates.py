@@ -9,7 +9,7 @@ import numpy as np
 
 from sbival.core import inputs
 from sbival.core.columns import take_rows
-from sbival.core.contexts import JaxContext
+from sbival.core.contexts import JaxContext, full_precision
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree
 from sbival.simulation.job import source_of
@@ -27,7 +27,8 @@ def from_simulator(simulator: Simulator, draws: PyTree, count: int, seed: int) -
     plan = Plan(
         given, _no_sampler, inputs.seed_words(seed), None, None, count, JaxContext.current()
     )
-    return source_of(plan)(np.arange(count)).data
+    with plan.context.entered():
+        return source_of(plan)(np.arange(count)).data
 
 
 def _no_sampler(key: object, data: PyTree) -> None:
@@ -38,7 +39,8 @@ def from_function(simulate: Callable[[PyTree], PyTree], draws: PyTree, count: in
     """The same from a function of a batch, which gets arrays of the library that made `draws`."""
     rows = np.arange(count) % len(jax.tree.leaves(draws)[0])
     try:
-        output = simulate(take_rows(draws, rows))
+        with full_precision():
+            output = simulate(take_rows(draws, rows))
     except Exception as error:
         error.add_note(
             "simulator= was called with one batch of parameters. For likelihood(key, params), pass "
