@@ -36,7 +36,8 @@ def compare(
 
     Raises:
         TypeError: If the samplers or the reports are not a dict, or are none; or if options come
-            with reports. `validate` lists the other errors.
+            with reports. `validate` lists the other errors. One that comes after the first
+            sampler has the finished reports as its `reports`.
 
     Example:
         >>> simulator = sbival.Simulator(
@@ -61,7 +62,13 @@ def compare(
         for name, sampler in samplers.items():
             folder = f"sampler-{urllib.parse.quote(str(name), '')}"
             own = directory and pathlib.Path(directory, folder)
-            reports[str(name)] = validate(simulator, sampler, checkpoint=own, **options)
+            try:
+                reports[str(name)] = validate(simulator, sampler, checkpoint=own, **options)
+            except (Exception, KeyboardInterrupt) as error:
+                if reports:
+                    vars(error)["reports"] = reports
+                    error.add_note(f"It came from {name!r}. Its .reports holds the earlier ones.")
+                raise
     ranking = comparing.rank(reports)
     if samplers is None and comparing.UNPAIRED in ranking.notes:
         inputs.warn(comparing.UNPAIRED)

@@ -13,11 +13,10 @@ from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.protocols import Sampler, Simulator
 from sbival.core.types import Fit, Path, PyTree, Run, Seed
-from sbival.io.storage.checkpoint import Checkpoint
 from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import trace
 from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
-from sbival.simulation.runs import time_limit_note
+from sbival.simulation.runs import resumed_note, time_limit_note
 from sbival.simulation.samplers import call_sampler
 from sbival.simulation.screening import Rule
 from sbival.simulation.seeds import Role, key_for
@@ -36,6 +35,7 @@ def simulate(
     batch_size: int | None = None,
     progress: bool | None = None,
     checkpoint: Path | None = None,
+    trust_checkpoint: bool = False,
     executor: Executor | None = None,
     time_limit: float | None = None,
     fit_timeout: float | None = None,
@@ -53,6 +53,8 @@ def simulate(
         batch_size: The vmap width on each device. By default it is read off the traced sampler.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         checkpoint: A directory for finished fits. The same call resumes, and a larger N extends.
+        trust_checkpoint: Resume although the code or its settings were edited, on your word that
+            no fit changes. 32 stored fits are redone, and must still come out alike.
         executor: Runs the fits elsewhere, such as Dask's `client.get_executor()`.
         time_limit: Seconds after which the run ends, with the simulations that are done.
         fit_timeout: Seconds after which one fit is stopped. It is then a failed simulation, as is
@@ -68,7 +70,8 @@ def simulate(
             shapes, or the checkpoint is of another run.
         RuntimeError: If the first simulations all raise an error.
         MemoryError: If the draws would not fit in memory.
-        Interrupted: On Ctrl-C, with the finished fits as its `run`.
+        Interrupted: On Ctrl-C, with the finished fits as its `run`. Any other error that comes
+            after some fits has that attribute too.
 
     Example:
         >>> simulator = sbival.Simulator(
@@ -90,16 +93,17 @@ def simulate(
         fit_timeout=fit_timeout,
     )
     executor = checked_executor(executor, plan)
-    store = None if checkpoint is None else Checkpoint(checkpoint)
+    job, keeper = traced_job(plan, checkpoint, trust_checkpoint)
     (run,) = run_in_parts(
-        job := traced_job(plan, store),
+        job,
         [(0, plan.num_simulations)],
         kept=plan.num_simulations,
-        checkpoint=store,
+        keeper=keeper,
         executor=executor,
         progress=progress,
     )
-    return dataclasses.replace(run, notes=(*run.notes, *time_limit_note(job, run.num_simulations)))
+    notes = (*resumed_note(run), *run.notes, *time_limit_note(job, run.num_simulations))
+    return dataclasses.replace(run, notes=notes)
 
 
 class Replay(NamedTuple):
@@ -146,12 +150,13 @@ def replay(simulator: Simulator, sampler: Sampler, index: int, *, seed: Seed = 0
         simulator, sampler, seed=seed, num_simulations=total, batch_size=1, reject=None
     )
     job = trace(plan)
-    simulated = job.source(indices, catch=False)
+    with plan.context.entered():
+        simulated = job.source(indices, catch=False)
     with contextlib.closing(Workers(job, None, lambda: None)) as workers:
         thinning = prepare(job, workers.fit, kept=1).thinning
     truth, data = take_rows((simulated.truth, simulated.data), 0)
-    if not isinstance(job.fitter, CompiledFitter):
-        return Replay(truth, data, job.fitter.fit(indices, simulated.data, thinning))
     with plan.context.entered():
+        if not isinstance(job.fitter, CompiledFitter):
+            return Replay(truth, data, job.fitter.fit(indices, simulated.data, thinning))
         key = key_for(plan.words, index, Role.SAMPLER)
         return Replay(truth, data, call_sampler(sampler, key, jax.device_put(data), thinning))

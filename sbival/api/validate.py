@@ -13,18 +13,18 @@ from sbival.api.options import checked_executor, traced_job
 from sbival.core.columns import power_of_two_below
 from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.report import Report
-from sbival.core.types import LOG_Q_DRAWS, Interrupted, Path, PyTree, Quantity, Run, Seed
+from sbival.core.types import LOG_Q_DRAWS, Path, PyTree, Quantity, Run, Seed
 from sbival.diagnostics import checking
 from sbival.diagnostics.blocks import FIRST_BLOCK
 from sbival.diagnostics.combiner import combine
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.judging import judge
-from sbival.io.storage.checkpoint import Checkpoint
 from sbival.simulation import runs
 from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import Job
 from sbival.simulation.networks import Network
 from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
+from sbival.simulation.salvage import carrying_fits, fits_of
 from sbival.simulation.screening import Rule
 from sbival.simulation.stored import StoredSimulations
 from sbival.simulation.stream import run_in_parts
@@ -64,6 +64,7 @@ def validate(
     batch_size: int | None = None,
     progress: bool | None = None,
     checkpoint: Path | None = None,
+    trust_checkpoint: bool = False,
     executor: Executor | None = None,
     time_limit: float | None = None,
     fit_timeout: float | None = None,
@@ -105,6 +106,8 @@ def validate(
         batch_size: The vmap width on each device. By default it is read off the traced sampler.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         checkpoint: A directory for finished fits. The same call resumes, and a larger N extends.
+        trust_checkpoint: Resume although the code or its settings were edited, on your word that
+            no fit changes. 32 stored fits are redone, and must still come out alike.
         executor: Runs the fits elsewhere, such as Dask's `client.get_executor()`.
         time_limit: Seconds after which the run ends, with the simulations that are done.
         fit_timeout: Seconds after which one fit is stopped. It is then a failed simulation, as is
@@ -120,7 +123,8 @@ def validate(
             parameters' names and shapes, or the checkpoint is of another run.
         RuntimeError: If the first simulations all raise an error.
         MemoryError: If the run would not fit in memory.
-        Interrupted: On Ctrl-C, with the finished fits as its `run`.
+        Interrupted: On Ctrl-C, with the finished fits as its `run`. Any other error that comes
+            after some fits has that attribute too.
 
     Example:
         >>> simulator = sbival.Simulator(
@@ -159,8 +163,7 @@ def validate(
     )
     criteria.require_embedding_of(plan.num_simulations)
     executor = checked_executor(executor, plan)
-    store = None if checkpoint is None else Checkpoint(checkpoint)
-    job = traced_job(plan, store)
+    job, keeper = traced_job(plan, checkpoint, trust_checkpoint)
     holds_density = isinstance(sampler, Network) and sampler.log_density is not None
     start = checking.init(criteria, job.log_likelihood, holds_density=holds_density)
     checking.trace_quantities(start, *runs.judged_shapes(job), details_of(simulator).coordinates)
@@ -182,7 +185,7 @@ def validate(
         zip([0, *stops], stops, strict=False),
         # Joining parts copies them.
         kept=2 * total if in_parts and keep_draws else min(total, longest),
-        checkpoint=store,
+        keeper=keeper,
         executor=executor,
         progress=progress,
         meanwhile=lambda: checking.precompile(start, runs.placeholder_run(job)),
@@ -190,13 +193,14 @@ def validate(
     with contextlib.closing(parts):  # type: ignore[type-var]
         run, outcome, level_share = check_parts(parts, start, looks, keep_draws=keep_draws)
 
-    notes += run.notes
+    notes += (*runs.resumed_note(run), *run.notes)
     if level_share > EARLY_SHARE:
         notes += runs.time_limit_note(job, run.num_simulations)
     else:
         notes += (f"Stopped early, after {run.num_simulations:,} of {total:,} simulations.",)
     run = dataclasses.replace(run, notes=notes, settings={**run.settings, "stop_early": stop_early})
-    return judge(run, outcome, level_share=level_share)
+    with carrying_fits(lambda: run):
+        return judge(run, outcome, level_share=level_share)
 
 
 def planned_looks(total: int) -> list[int]:
@@ -225,16 +229,26 @@ def check_parts(
             part = dataclasses.replace(part, draws=None, data=None, info=info)
         seen.append(part)
 
-    try:
-        for part in parts:
-            keep(part)
+    def kept() -> Run | None:
+        return runs.joined_runs(seen) if seen else None
+
+    with carrying_fits(kept):
+        for part in _kept_on_the_way(parts, keep):
             state = checking.update(state, part)
             if state.seen in looks:
                 outcome, share = checking.finish(state, early=True), EARLY_SHARE / len(looks)
                 if combine(outcome.evidence, share).p_value <= state.criteria.level:
                     return runs.joined_runs(seen), outcome, share
-    except KeyboardInterrupt as interrupt:
-        if (last := getattr(interrupt, "run", None)) is not None:
+        return runs.joined_runs(seen), checking.finish(state), 1 - EARLY_SHARE if looks else 1.0
+
+
+def _kept_on_the_way(parts: Iterator[Run], keep: Callable[[Run], None]) -> Iterator[Run]:
+    """Pass the parts on. Each goes to `keep` first, as does one that an error cuts short."""
+    try:
+        for part in parts:
+            keep(part)
+            yield part
+    except (Exception, KeyboardInterrupt) as error:
+        if (last := fits_of(error)) is not None:
             keep(last)
-        raise Interrupted(runs.joined_runs(seen) if seen else None) from None
-    return runs.joined_runs(seen), checking.finish(state), 1 - EARLY_SHARE if looks else 1.0
+        raise

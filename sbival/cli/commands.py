@@ -58,7 +58,7 @@ def _run(options: Namespace) -> Any:
         simulator,
         sampler,
         **_picked(options, "num_simulations", "checkpoint", "stop_early"),
-        **_picked(options, "time_limit", "fit_timeout"),
+        **_picked(options, "trust_checkpoint", "time_limit", "fit_timeout"),
         **_criteria(options),
     )
 

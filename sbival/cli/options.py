@@ -90,6 +90,7 @@ def _add_run(commands: Any) -> None:
     )
     _add_size(add)
     add("--checkpoint", type=pathlib.Path, metavar="FOLDER", help="keep fits there, and resume")
+    add("--trust-checkpoint", action="store_true", help="resume after an edit that changes no fit")
     add("--time-limit", type=_seconds, metavar="SECONDS", help="judge what is done by then")
     add("--fit-timeout", type=_seconds, metavar="SECONDS", help="fail a fit that takes longer")
     add("--stop-early", action="store_true", help="stop as soon as failure is certain")

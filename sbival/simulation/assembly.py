@@ -9,8 +9,8 @@ from sbival.core.columns import holds_nan, take_rows
 from sbival.core.types import DrawStructure, Failure, FinishedFits
 from sbival.core.uneven import LENGTH, LOG_WEIGHTS, Sample, is_uneven, sample_at
 from sbival.simulation.fitters import require_same_shapes
-
-_LEAST_KEPT = 0.75
+from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.stragglers import Overdue
 
 
 def _width(draws: dict[str, np.ndarray]) -> int:
@@ -27,6 +27,8 @@ class Assembly:
         self.start, self.stop = start, stop
         self.finished = np.zeros(stop - start, bool)
         self.skipped = np.zeros(stop - start, bool)
+        self.resumed = np.zeros(stop - start, bool)
+        self.overdue = np.zeros(stop - start, bool)
         self.structure: DrawStructure | None = None
         self.failures: dict[int, Failure] = {}
         self.arrays: dict[str, dict[str, np.ndarray]] = {
@@ -50,20 +52,47 @@ class Assembly:
         """The indices of the simulations that are still to do."""
         return self.start + np.flatnonzero(~self.finished)
 
+    def mark_overdue(self, calls: Iterable[Overdue]) -> None:
+        """Make each simulation of these calls a failure, which says for how long it ran."""
+        for call in calls:
+            rows = self._place(call.simulations)[1]
+            what = "it" if len(rows) == 1 else f"its batch of {len(rows):,}"
+            self._fail_overdue(rows, f"{what} was still running after {call.how_long}")
+
+    def mark_held_up(self, calls: Iterable[Overdue]) -> None:
+        """The same for a call before the run's own, which the first simulation has to stand for."""
+        for call in calls:
+            is_pilot = call.simulations[0] >= FIRST_PILOT
+            what = "a fit of the pilot" if is_pilot else "a stored fit that was being redone"
+            why = f"it never began, as {what} was still running after {call.how_long}"
+            self._fail_overdue(np.zeros(1, int), why)
+
+    def _fail_overdue(self, rows: np.ndarray, message: str) -> None:
+        self.finished[rows] = self.overdue[rows] = True
+        self.failures |= dict.fromkeys(rows.tolist(), Failure("unfinished", message))
+
     def fair_count(self) -> int:
         """How many of the first simulations to judge, when there is no time to finish the rest.
 
-        Later ones that happen to be finished are the quick ones, and are left out. But a fit that
-        hangs must not cost all that follow it, so it stays in as unfinished.
+        Those past a fit that is merely under way are the quick ones, and are left out. An overdue
+        fit always stays in.
         """
-        gaps = np.append(np.flatnonzero(~self.finished), len(self.finished))
-        enough = gaps - np.arange(len(gaps)) >= _LEAST_KEPT * self.finished.sum()
-        return int(gaps[enough.argmax()])
+        first_gap = np.append(~self.finished, True).argmax()
+        return int(max(first_gap, np.flatnonzero(self.overdue).max(initial=-1) + 1))
+
+    def whole_count(self) -> int:
+        """How many of the first simulations hold all that are finished or overdue."""
+        return int(np.flatnonzero(self.finished).max(initial=-1) + 1)
 
     def add_all(self, stream: Iterable[FinishedFits]) -> None:
         """Copy in those simulations of the stream that lie between `start` and `stop`."""
         for fits in stream:
             self._add(fits)
+
+    def add_stored(self, fits: FinishedFits) -> None:
+        """The same for fits from a checkpoint."""
+        self._add(fits)
+        self.resumed[self._place(fits.fitted)[1]] = True
 
     def _add(self, fits: FinishedFits) -> None:
         self.structure = fits.structure or self.structure
@@ -93,10 +122,13 @@ class Assembly:
                 arrays[name][rows] = leaf[inside]
             self._filled[part][rows] = True
         self.skipped[self._place(fits.skipped)[1]] = True
+        done = self._place(fits.indices)[1]
+        for row in done[self.finished[done]].tolist():  # It has been tried again.
+            self.failures.pop(row, None)
         self.failures |= {
             i - self.start: why for i, why in fits.failures.items() if self.start <= i < self.stop
         }
-        self.finished[self._place(fits.indices)[1]] = True
+        self.finished[done] = True
 
     def _place(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inside = (index >= self.start) & (index < self.stop)

@@ -19,6 +19,7 @@ from sbival.core.resident import ResidentDraws
 from sbival.core.types import DrawStructure, Failure, Fit, PyTree
 from sbival.core.uneven import LENGTH, LOG_WEIGHTS, is_uneven, padded
 from sbival.simulation.matching import match_fit
+from sbival.simulation.pieces import NO_DRAWS
 from sbival.simulation.plan import Plan
 from sbival.simulation.samplers import call_sampler, inner_function
 from sbival.simulation.schedule import Schedule, choose_schedule
@@ -190,6 +191,15 @@ class HostFitter:
         with self.stopwatch.timing(index):
             return call_sampler(self._sampler, seed, own, thinning)
 
+    def _attempt(self, index: np.ndarray, data: PyTree, thinning: int) -> Fit | Failure:
+        try:
+            fit = self.fit(index, data, thinning)
+        except Exception:
+            return Failure("sampler", traceback.format_exc())
+        if fit.draws is None or _count_nones(fit.draws) > _count_nones(self._truth):
+            return Failure("sampler", "it returned None in place of draws")
+        return fit
+
     def _split(self, fit: Fit, count: int) -> list[Fit]:
         fit = jax.tree.map(
             lambda leaf: np.array(inputs.numeric_array("The sampler's output", leaf)),
@@ -212,17 +222,16 @@ class HostFitter:
         waiting = batch_groups(index, self.schedule.batch)
         while waiting:
             group = waiting.pop(0)
-            try:
-                result = self.fit(index[group], take_rows(data, group), thinning)
-            except Exception:
+            result = self._attempt(index[group], take_rows(data, group), thinning)
+            if isinstance(result, Failure):
                 if len(group) > 1:  # Find which data set it was.
                     waiting[:0] = group[:, None]
                 else:
-                    failures[int(index[group[0]])] = Failure("sampler", traceback.format_exc())
+                    failures[int(index[group[0]])] = result
                 continue
             for row, fit in zip(group, self._split(result, len(group)), strict=True):
                 if _is_empty(fit):
-                    failures[int(index[row])] = Failure("sampler", "the fit has no draws")
+                    failures[int(index[row])] = NO_DRAWS
                     continue
                 with TRACING:
                     *arrays, structure = match_fit(
@@ -233,6 +242,10 @@ class HostFitter:
             require_same_shapes(i, arrays, next(iter(rows.values())), 0)
         draws, info = padded(list(rows.values())) if rows else ({}, {})
         return Fitted(np.array(list(rows), int), draws, info, failures, structure)
+
+
+def _count_nones(tree: PyTree) -> int:
+    return sum(leaf is None for leaf in jax.tree.leaves(tree, lambda node: node is None))
 
 
 def _is_empty(fit: Fit) -> bool:

@@ -1,28 +1,29 @@
 """Deciding whether a checkpoint belongs to this run."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sbival.core.closures import closure_digests
-from sbival.core.columns import checksum, named_leaves, take_rows
+from sbival.core.columns import checksum, named_leaves
 from sbival.core.environment import versions
+from sbival.core.external import External
 from sbival.core.formatting import listed
 from sbival.core.inputs import seed_number
 from sbival.core.programs import Digest
-from sbival.core.types import FinishedFits
-from sbival.core.uneven import LOG_WEIGHTS, sample_at
 from sbival.simulation.job import Job
+from sbival.simulation.pieces import raised
+from sbival.simulation.redoing import SAMPLE, OtherNumbers, Pieces, Redo, Redoing, Redone
 from sbival.simulation.samplers import sampler_settings
 from sbival.simulation.stored import StoredSimulations
+from sbival.simulation.traits import CLOCK, Traits, traits_of
 
-Redo = Callable[[np.ndarray], Iterable[FinishedFits]]
-Rows = dict[tuple, np.ndarray]
-_COMPARED_FITS = 32
-_CHANGED = {
+_FIRST_WITH_CODE = 4
+"""The first format version that holds hashes of Python code."""
+_PROOF_SECONDS = 10.0
+"""After a change of settings, all stored fits are redone if that takes no longer than this."""
+_WHAT = {
     "simulator": "the simulator (its model, its fixed data or the reject rule)",
     "sampler": "the sampler (its code, its settings or its model)",
 }
@@ -32,7 +33,18 @@ class AnotherRun(ValueError):
     """The checkpoint was made by another call. The message says what differs."""
 
 
-def identity_of(job: Job) -> dict[str, Any]:
+class Edited(AnotherRun):
+    """The code differs, though no fit was seen to. Only the user knows whether that matters."""
+
+
+class Resumable(NamedTuple):
+    """What the comparison could not settle, in words, and the parts that ignore their seeds."""
+
+    notes: tuple[str, ...] = ()
+    unseeded: Collection[str] = ()
+
+
+def identity_of(job: Job, traits: Traits) -> dict[str, Any]:
     """What can be known of a run without doing it, as JSON values."""
     plan, (truth, data) = job.plan, job.source.shapes
 
@@ -56,7 +68,8 @@ def identity_of(job: Job) -> dict[str, Any]:
             "sampler": job.fitter.program and job.fitter.program.digest,
         },
         "compilation": plan.compilation,
-        "closures": _closures(job),
+        "precision": plan.context.values["default_matmul_precision"],
+        "closures": {part: {path: t.digest for path, t in traits[part].items()} for part in traits},
         "platform": versions()
         | {
             "backend": jax.default_backend(),
@@ -65,13 +78,66 @@ def identity_of(job: Job) -> dict[str, Any]:
     }
 
 
-def _closures(job: Job) -> dict[str, dict[str, str]]:
-    simulator = job.plan.simulator
-    parts = {"prior": simulator.prior, "likelihood": simulator.likelihood}
+def changing(job: Job, before: Traits, stored: dict[str, Any]) -> dict[str, list[str]]:
+    """The paths of values that the run itself changes, such as counters, timers and buffers."""
+    now = traits_of(job.plan)
     return {
-        "simulator": closure_digests(parts | {"reject": job.plan.reject}),
-        "sampler": closure_digests({"sampler": job.plan.sampler}),
+        part: sorted(
+            {path for path, old in before[part].items() if now[part].get(path, old) != old}
+            | set(stored.get("changing", {}).get(part, ()))
+        )
+        for part in before
     }
+
+
+def require_same_run(
+    stored: dict[str, Any], job: Job, traits: Traits, pieces: Pieces, redo: Redo, *, trusted: bool
+) -> Resumable:
+    """Raise `AnotherRun` unless the stored fits are those of the job's present code.
+
+    Traced programs are compared by hash. Where that settles nothing, the Python code and its
+    values are compared, and stored simulations are redone. If edits are `trusted`, those decide.
+    """
+    current = identity_of(job, traits)
+    if differences := _stated_differences(stored["stated"], current["stated"]):
+        raise AnotherRun("; ".join(differences))
+    unknown, edits = _compare_programs(stored, current, job)
+    if not unknown:
+        return Resumable()
+
+    changed = _changes(stored, job, traits, unknown)
+    edits += [f"the {part}'s code has changed ({own})" for part, own in changed["code"].items()]
+    if edits and not trusted:
+        raise Edited("; ".join(edits))
+    upgraded = _stated_differences(stored["platform"], current["platform"])
+    lacks_code = stored["format_version"] < _FIRST_WITH_CODE
+    redoing = Redoing(job, pieces, redo, unknown)
+    try:
+        # If nothing points to a change, one fit is compared, since it may take minutes.
+        is_traced = current["programs"]["sampler"] is not None
+        is_doubtful = bool(edits or upgraded or lacks_code or is_traced)
+        redone = redoing.first(SAMPLE if is_doubtful else 1)
+        # Only now has it shown which values a call changes.
+        changed = _changes(stored, job, traits, unknown)
+        values = changed["hint"] | changed["setting"]
+        if not trusted and (unseeded := {p: values[p] for p in values if p in redone.unseeded}):
+            raise Edited(f"{'; '.join(_other_values(unseeded))}, and ignores its seed")
+        if not trusted and changed["setting"]:
+            # A setting may bite in one fit of a hundred, so only redoing them all can clear it.
+            if redone.unseeded or not (redone := redoing.all_within(_PROOF_SECONDS)).is_whole:
+                raise Edited("; ".join(_other_values(changed["setting"])))
+            values = {}
+        elif values and not is_doubtful:
+            redone = redoing.first(SAMPLE)
+        if stored["format_version"] == 1 and "simulator" not in redone.unseeded:
+            _compare_unlabelled(pieces, redoing, refit=is_traced)
+    except OtherNumbers as other:
+        what = f"{_WHAT[other.part]} gives other numbers than the piece of simulation {other.index}"
+        raise AnotherRun("; ".join([what, *upgraded * (stored["format_version"] > 1)])) from None
+    doubts = [*edits, *_other_values(values)]
+    if lacks_code and (untraced := [p for p in unknown if current["programs"][p] is None]):
+        doubts.append(f"it held no hash of the code of the {' or the '.join(untraced)}")
+    return Resumable(tuple(_notes(doubts, redone)), redone.unseeded)
 
 
 def _stated_differences(stored: Any, current: Any, path: str = "") -> list[str]:
@@ -87,136 +153,71 @@ def _stated_differences(stored: Any, current: Any, path: str = "") -> list[str]:
     return [] if stored == current else [f"{path} was {stored} and is now {current}"]
 
 
-def require_same_run(
-    stored: dict[str, Any],
-    current: dict[str, Any],
-    job: Job,
-    pieces: Callable[[], Iterator[FinishedFits]],
-    redo: Redo,
-) -> list[str]:
-    """Raise `AnotherRun`, or return notes on what could not be compared.
+def _compare_programs(
+    stored: dict[str, Any], current: dict[str, Any], job: Job
+) -> tuple[list[str], list[str]]:
+    """The parts that their hashes do not prove the same, and a clause for each that they disprove.
 
-    Traced programs are compared by hash. External code has none, a new JAX changes them all, and
-    those of format version 1 left out large arrays. Then stored simulations are done again.
+    External code has no hash, a new JAX changes them all, and format version 1 left out arrays.
     """
-    if differences := _stated_differences(stored["stated"], current["stated"]):
-        raise AnotherRun("; ".join(differences))
     comparable = stored["format_version"] > 1 and stored["platform"] == current["platform"]
-    unknown = []
+    unknown, edits = [], []
     for part, digest in current["programs"].items():
         if not comparable or None in (digest, stored["programs"][part]):
             unknown.append(part)
-        elif digest.unordered != (old := Digest(*stored["programs"][part])).unordered:
-            raise AnotherRun(f"{_CHANGED[part]} has changed")
-        elif digest.exact != old.exact:
+            continue
+        old = Digest(*stored["programs"][part])
+        if digest != old or (part == "simulator" and isinstance(job.plan.reject, External)):
             unknown.append(part)
-    if not unknown:
-        return []
-
-    # Without a hash one fit is compared, since it may take minutes.
-    traced = current["programs"]["sampler"] is not None
-    count = max(_COMPARED_FITS, job.fitter.schedule.batch) if traced else 1
-    upgraded = _stated_differences(stored["platform"], current["platform"])
-    changed = {part: _changed_values(stored, current, part) for part in unknown}
-    try:
-        unseeded = _compare_fits(pieces(), count, unknown, job, redo)
-        # Values that a call itself changes, such as timers and buffers, say nothing.
-        after = _closures(job)
-        changed = {
-            part: [
-                path for path in paths if after[part].get(path) == current["closures"][part][path]
-            ]
-            for part, paths in changed.items()
-        }
-        if any(changed.values()) and not unseeded and not traced:
-            _compare_fits(pieces(), _COMPARED_FITS, unknown, job, redo)
-        if stored["format_version"] == 1 and "simulator" not in unseeded:
-            _compare_unlabelled(pieces(), job, redo if traced else None)
-    except AnotherRun as error:
-        platform = upgraded if stored["format_version"] > 1 else []
-        raise AnotherRun("; ".join([str(error), *platform])) from None
-    return list(_notes(unseeded, changed))
+        if digest.unordered != old.unordered:
+            edits.append(f"{_WHAT[part]} has changed")
+    return unknown, edits
 
 
-def _changed_values(stored: dict[str, Any], current: dict[str, Any], part: str) -> list[str]:
-    before, now = stored.get("closures", {}).get(part, {}), current["closures"][part]
-    return [path for path, digest in now.items() if before.get(path, digest) != digest]
+def _changes(
+    stored: dict[str, Any], job: Job, traits: Traits, parts: list[str]
+) -> dict[str, dict[str, str]]:
+    """By their kind and then by part, the names of the traits that differ from the stored ones.
+
+    A path that only one side has is passed over, as the function or the dict that holds it differs.
+    """
+    found: dict[str, dict[str, str]] = {"code": {}, "setting": {}, "hint": {}}
+    state = changing(job, traits, stored)
+    for part in parts:
+        before, ignored = stored.get("closures", {}).get(part, {}), set(state[part])
+        differing = [
+            trait
+            for path, trait in traits[part].items()
+            if trait.digest not in (before.get(path, trait.digest), CLOCK) and path not in ignored
+        ]
+        for kind, by_part in found.items():
+            if names := dict.fromkeys(trait.name for trait in differing if trait.kind == kind):
+                by_part[part] = listed(names, 3)
+    return found
 
 
-def _notes(unseeded: list[str], changed: dict[str, list[str]]) -> Iterator[str]:
-    for part, paths in changed.items():
-        other_values = f"closes over other values than before ({listed(paths, 3)})"
-        if part in unseeded and paths:
-            raise AnotherRun(f"the {part} {other_values}, and ignores its seed")
-        if part in unseeded:
-            yield f"The {part} ignores its seed, so it could not be compared with the checkpoint's."
-        elif paths:
-            yield f"The {part} {other_values}, but the stored fits that were redone came out alike."
+def _other_values(changed: dict[str, str]) -> list[str]:
+    return [f"the {part} uses other values ({names})" for part, names in changed.items()]
 
 
-def _compare_fits(
-    pieces: Iterable[FinishedFits], count: int, parts: list[str], job: Job, redo: Redo
-) -> list[str]:
-    """Redo the first `count` stored fits, and return the parts that ignore their seeds."""
-    batch = job.fitter.schedule.batch
-    for piece in (piece for piece in pieces if len(piece.fitted)):
-        chosen = piece.fitted[:count]
-        # A batched sampler's draws depend on the whole batch.
-        index = np.sort(piece.indices[np.isin(piece.indices // batch, chosen // batch)])
-        before, again = _rows([piece], chosen), _rows(redo(index), chosen)
-        if differing := [part for part in parts if not _agree(before[part], again[part])]:
-            third = _rows(redo(index), chosen)
-            if _agree(again[differing[0]], third[differing[0]]):
-                raise _other_numbers(differing[0], chosen[0])
-            return differing
-        if (count := count - len(chosen)) <= 0:
-            break
-    return []
-
-
-def _compare_unlabelled(pieces: Iterable[FinishedFits], job: Job, redo: Redo | None) -> None:
+def _compare_unlabelled(pieces: Pieces, redoing: Redoing, *, refit: bool) -> None:
     """Look for a piece of another run among those of format version 1, which do not name theirs."""
     seen = np.zeros(0, int)
-    for piece in pieces:
+    for piece in pieces():
         if len(twice := np.intersect1d(seen, piece.indices)):
             raise AnotherRun(f"two of its pieces hold simulation {twice[0]}")
-        seen = np.concatenate([seen, piece.indices])
-        if redo is not None:
-            _compare_fits([piece], 1, list(_CHANGED), job, redo)
-        elif len(first := piece.simulated[:1]):
-            before = _rows([piece], first)["simulator"]
-            if not _agree(before, _rows([job.simulate(first)], first)["simulator"]):
-                raise _other_numbers("simulator", first[0])
+        seen = np.concatenate([seen, np.setdiff1d(piece.indices, raised(piece))])
+        if refit and len(piece.fitted):
+            redoing.compare([(piece, piece.fitted[:1])])
+        else:
+            redoing.compare_simulated(piece)
 
 
-def _other_numbers(part: str, index: int) -> AnotherRun:
-    return AnotherRun(f"{_CHANGED[part]} gives other numbers than the piece of simulation {index}")
-
-
-def _rows(pieces: Iterable[FinishedFits], chosen: np.ndarray) -> dict[str, Rows]:
-    rows: dict[str, Rows] = {"simulator": {}, "sampler": {}}
-    fields = [("simulator", "truth"), ("simulator", "data"), ("sampler", "draws")]
-    for piece, (part, field) in itertools.product(pieces, fields):
-        index = piece.fitted if part == "sampler" else piece.simulated
-        for row in np.flatnonzero(np.isin(index, chosen)).tolist():
-            if part == "sampler":
-                draws, log_weights = sample_at(piece.draws, piece.info, row)
-                own = draws | named_leaves(log_weights, LOG_WEIGHTS)
-            else:
-                own = take_rows(getattr(piece, field), row)
-            rows[part] |= {(index[row], field, name): leaf for name, leaf in own.items()}
-    return rows
-
-
-def _agree(first: Rows, second: Rows) -> bool:
-    """Equal but for rounding, which is measured against a leaf's spread where it is near 0."""
-
-    def close(old: np.ndarray, new: np.ndarray) -> bool:
-        old, new = (np.asarray(x, complex if np.iscomplexobj(x) else float) for x in (old, new))
-        finite = old[np.isfinite(old)]
-        spread = finite.std() if finite.size else 0.0
-        return np.allclose(old, new, rtol=1e-5, atol=1e-4 * spread, equal_nan=True)
-
-    return first.keys() == second.keys() and all(
-        leaf.shape == second[key].shape and close(leaf, second[key]) for key, leaf in first.items()
-    )
+def _notes(doubts: list[str], redone: Redone) -> Iterator[str]:
+    if doubts:
+        yield (
+            f"The checkpoint was resumed although {', and '.join(doubts)}. The {redone.compared:,} "
+            "stored simulations that were redone showed no change."
+        )
+    for part in sorted(redone.unseeded):
+        yield f"The {part} ignores its seed, so the checkpoint's numbers could not be repeated."

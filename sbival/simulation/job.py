@@ -16,6 +16,7 @@ from sbival.core.external import External
 from sbival.core.protocols import details_of
 from sbival.core.types import DrawStructure, Failure, FinishedFits, Quantity
 from sbival.core.uneven import is_uneven, sample_at
+from sbival.simulation.costs import loop_depth
 from sbival.simulation.equalising import Equalising
 from sbival.simulation.fitters import CompiledFitter, Fitted, HostFitter
 from sbival.simulation.network_fitter import NetworkFitter
@@ -25,6 +26,7 @@ from sbival.simulation.samplers import SiteSampler, inner_function
 from sbival.simulation.simulated import Simulated
 from sbival.simulation.source import CompiledSource, HostSource
 from sbival.simulation.stored import StoredSimulations, StoredSource
+from sbival.simulation.stragglers import Reading
 
 Source = CompiledSource | HostSource | StoredSource
 
@@ -60,6 +62,22 @@ class Job:
         return on_host or has_rule or self.fitter.program is None
 
     @property
+    def may_hang(self) -> bool:
+        """Whether it has loops or external code, so that one simulation can take far longer."""
+        program, is_single = self.fitter.program, self.fitter.schedule.batch == 1
+        on_host = isinstance(self.source, HostSource)
+        return program is None or is_single or on_host or loop_depth(program.jaxpr) > 0
+
+    def readings(self) -> dict[str, Reading]:
+        """The stopwatches of its sampler and of an external simulator, in this process."""
+        timed = {"sampler": self.fitter, "simulator": self.source}
+        return {
+            part: own.stopwatch.read()
+            for part, own in timed.items()
+            if not isinstance(own, CompiledSource | StoredSource)
+        }
+
+    @property
     def expected_structure(self) -> DrawStructure:
         """The draws' structure, which for a traced sampler is known before any fit."""
         return self.structure or self.fitter.structure or DrawStructure(None, (), ())
@@ -89,6 +107,7 @@ class Job:
 
     def simulate_and_fit(self, index: Int[np.ndarray, " n"], thinning: int) -> FinishedFits:
         """Do these simulations, and fit those whose data are usable."""
+        self.fitter.stopwatch.expect(thinning)
         with self.plan.context.entered():
             simulated = self.source(index)
             wanted = ~simulated.skipped & ~np.isin(simulated.indices, list(simulated.failures))

@@ -8,6 +8,7 @@ import queue
 import re
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxtyping import Int
 
 from sbival.core.types import FinishedFits
 from sbival.simulation.shipping import ShippedJob
+from sbival.simulation.stragglers import Stopwatch
 
 # Without the size, JAX neither locks the cache nor writes the dates that it needs to evict entries.
 _CACHE_SETTINGS = (
@@ -43,7 +45,7 @@ class Processes:
     """
 
     def __init__(self, job: ShippedJob, count: int, timeout: float) -> None:
-        self._job, self._timeout = job, timeout
+        self._job, self._timeout, self.stopwatch = job, timeout, Stopwatch()
         self._known = dataclasses.replace(job, plan=b"")  # A process keeps the job by its token.
         self._idle = queue.LifoQueue[Any]()
         for _ in range(count):
@@ -67,11 +69,14 @@ class Processes:
         ready.result()
         return pool
 
-    def _call(self, function: Callable[..., FinishedFits], *args: Any) -> FinishedFits:
-        pool = self._idle.get()
+    def _call(
+        self, function: Callable[..., FinishedFits], index: np.ndarray, *args: Any
+    ) -> FinishedFits:
+        pool, call, seconds = self._idle.get(), object(), None
         try:
             pool = pool or self._started()
-            future = pool.submit(function, *args)
+            future, start = pool.submit(function, index, *args), time.monotonic()
+            self.stopwatch.start(call, index)
             if not futures.wait(
                 [future], None if math.isinf(self._timeout) else self._timeout
             ).done:
@@ -82,16 +87,20 @@ class Processes:
             elif isinstance(error, SystemExit):
                 reason = f"it called sys.exit({error.code})"
             else:
-                return future.result()
+                fits = future.result()
+                seconds = time.monotonic() - start if len(fits.fitted) else None
+                return fits
             pool.shutdown(kill_workers=True)
             self._pools.discard(pool)
             pool = None
             raise Lost(reason)
         finally:
+            self.stopwatch.stop(call, seconds)
             self._idle.put(pool)
 
     def __call__(self, index: Int[np.ndarray, " n"], thinning: int) -> FinishedFits:
         """Simulate and fit, or raise `Lost`."""
+        self.stopwatch.expect(thinning)
         return self._call(self._known, index, thinning)
 
     def simulate(self, index: Int[np.ndarray, " n"]) -> FinishedFits:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -50,14 +51,9 @@ class Bar:
         if self._may_speak:
             self._progress.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
-    def counted(
-        self, stream: Iterator[FinishedFits], within: tuple[int, int]
-    ) -> Iterator[FinishedFits]:
-        """Pass on fits from a checkpoint, and count those with indices in this range."""
-        for fits in stream:
-            yield fits
-            inside = range(*within)
-            self._advance([i for i in fits.indices.tolist() if i in inside], fits, "")
+    def count(self, index: np.ndarray, fits: FinishedFits) -> None:
+        """Count these simulations of some fits from a checkpoint."""
+        self._advance(index.tolist(), fits, "")
 
     def timed(self, stream: Iterator[FinishedFits]) -> Iterator[FinishedFits]:
         """Pass on new fits, and count them. The rate leaves out the first, which compile."""

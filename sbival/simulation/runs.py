@@ -30,6 +30,9 @@ from sbival.simulation.stored import StoredSource
 from sbival.simulation.structure import structure_of
 from sbival.stats import chains
 
+RESUMED_FITS, OVERDUE_FITS = "resumed_fits", "overdue_fits"
+"""In a run's settings: how many fits came from a checkpoint, and which never returned."""
+
 
 def make_run(
     job: Job, assembly: Assembly, count: int, damaged: Collection[str]
@@ -38,6 +41,7 @@ def make_run(
 
     `damaged` names checkpoint files that were redone.
     """
+    job = dataclasses.replace(job, structure=assembly.structure or job.structure)
     truth, data, draws, info = (assembly.completed(part, count) for part in assembly.arrays)
     truth_shapes, data_shapes = job.source.shapes
     data_leaves = named_leaves(data_shapes, "data")
@@ -53,6 +57,8 @@ def make_run(
     failures = {i: why for i, why in assembly.failures.items() if i < count}
     failures |= {int(i): unfinished for i in np.flatnonzero(~assembly.finished[:count])}
     num_chains, settings = job.expected_structure.num_chains, _settings(job)
+    settings[RESUMED_FITS] = int(assembly.resumed[:count].sum())
+    settings[OVERDUE_FITS] = (assembly.start + np.flatnonzero(assembly.overdue)).tolist()
     plan, thinned = job.equalising, isinstance(job.plan.sampler, MarkovChain)
     notes = job.notes
     if samples := assembly.samples(count, plan and plan.size):
@@ -87,6 +93,13 @@ def make_run(
         notes=(*notes, *_late_notes(job, info, damaged)),
     )
     return run, plan
+
+
+def resumed_note(run: Run) -> tuple[str, ...]:
+    """The note for a run that has fits from a checkpoint, if it has."""
+    if not (count := run.settings[RESUMED_FITS]):
+        return ()
+    return (f"{count:,} {'fit was' if count == 1 else 'fits were'} resumed from the checkpoint.",)
 
 
 def time_limit_note(job: Job, count: int) -> tuple[str, ...]:
@@ -206,6 +219,7 @@ def joined_runs(parts: list[Run]) -> Run:
         name: joined(name, True) for name in dict.fromkeys(n for p in parts for n in p.info)
     }
     settings = dict(parts[-1].settings)
+    settings[RESUMED_FITS] = sum(part.settings[RESUMED_FITS] for part in parts)
     if TRUTH_CHECKSUM in settings:
         settings[TRUTH_CHECKSUM] = checksum(trees["truth"])
     return dataclasses.replace(

@@ -8,6 +8,7 @@ import sys
 import threading
 import types
 import uuid
+import weakref
 from typing import Any
 
 import cloudpickle
@@ -19,8 +20,10 @@ from sbival.core import tuning
 from sbival.core.closures import is_users_own
 from sbival.core.types import FinishedFits
 from sbival.simulation.job import Job, trace
+from sbival.simulation.stragglers import Reading
 
 _unpacking = threading.Lock()
+_here: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +54,11 @@ class ShippedJob:
                 job.source.program.compile()
 
 
+def readings_here(token: str) -> dict[str, Reading]:
+    """The stopwatches of the job with this token, if this process has unpacked it."""
+    return {} if (job := _here.get(token)) is None else job.readings()
+
+
 def ship(job: Job) -> ShippedJob:
     """The job in a form that any executor can send."""
     width, shapes = job.fitter.schedule.width, job.source.shapes
@@ -73,6 +81,7 @@ def _unpacked(shipped: ShippedJob) -> Job:
             "changed here since its import. Pass such values through a closure or "
             "functools.partial."
         )
+    _here[shipped.token] = job
     return job
 
 

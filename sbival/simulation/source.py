@@ -33,6 +33,7 @@ from sbival.simulation.plan import Plan
 from sbival.simulation.screening import is_skipped
 from sbival.simulation.seeds import Role, key_for, seed_for
 from sbival.simulation.simulated import Simulated, shapes_of
+from sbival.simulation.stragglers import Stopwatch
 
 FAILURES_BEFORE_STOPPING = 8
 _LARGEST_BLOCK = 32
@@ -135,7 +136,7 @@ class HostSource:
 
     def __init__(self, plan: Plan) -> None:
         self._simulator, self._words, self._rule = plan.simulator, plan.words, plan.reject
-        self._style = plan.compilation
+        self._style, self.stopwatch = plan.compilation, Stopwatch()
         self._programs: dict[Role, Program] = {}
         self._ahead: dict[int, tuple[PyTree, PyTree] | Failure] = {}
         self.shapes = plan.shapes or self._first_shapes()
@@ -171,6 +172,10 @@ class HostSource:
         return self._programs[role](*args)
 
     def _one(self, index: int, *, catch: bool) -> tuple[PyTree, PyTree] | Failure:
+        with self.stopwatch.timing(np.array([index])):
+            return self._draw(index, catch)
+
+    def _draw(self, index: int, catch: bool) -> tuple[PyTree, PyTree] | Failure:
         if isinstance((details := details_of(self._simulator)).joint, External):
             seed = seed_for(self._words, index, Role.LIKELIHOOD)
             both = _caught(functools.partial(details.joint, seed, None), catch)
@@ -215,9 +220,10 @@ class HostSource:
 
 
 def _caught(call: Callable[[], PyTree], catch: bool) -> PyTree:
-    """The result of external code, or a `Failure` with what it raised."""
+    """The result of external code, or a `Failure` if it raised or returned nothing."""
     try:
-        return call()
+        result = call()
+        return Failure("simulator", "it returned None") if result is None and catch else result
     except Exception:
         if not catch:
             raise

@@ -9,18 +9,19 @@ from concurrent.futures import Executor
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from sbival.core import inputs, tuning
-from sbival.core.types import FinishedFits, Interrupted, Run
-from sbival.simulation import identity, resuming
+from sbival.core.types import FinishedFits, Run
 from sbival.simulation.assembly import Assembly
 from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import Job
 from sbival.simulation.memory import bytes_of_one, require_memory
 from sbival.simulation.pilot import choose_thinning
 from sbival.simulation.progress import Bar
-from sbival.simulation.resuming import Checkpoint
+from sbival.simulation.resuming import Keeper
 from sbival.simulation.runs import make_run
+from sbival.simulation.salvage import carrying_fits
 from sbival.simulation.samplers import MarkovChain, sampler_settings
 from sbival.simulation.seeds import FIRST_PILOT
 from sbival.simulation.source import FAILURES_BEFORE_STOPPING
@@ -39,7 +40,7 @@ def run_in_parts(
     spans: Iterable[tuple[int, int]],
     *,
     kept: int,
-    checkpoint: Checkpoint | None,
+    keeper: Keeper | None,
     executor: Executor | None,
     progress: bool | None,
     meanwhile: Callable[[], None] = lambda: None,
@@ -47,22 +48,36 @@ def run_in_parts(
     """Yield a run for each span (start, stop) of simulations. Close the generator to stop early.
 
     `kept` is the most simulations whose draws the caller holds at one time. `meanwhile` is called
-    while the sampler compiles. Ctrl-C raises `Interrupted`, with the present span's finished fits.
-    At the time limit, the last run is cut short.
+    while the sampler compiles. An error, or Ctrl-C as `Interrupted`, carries the present span's
+    finished fits. At the time limit, the last run is cut short.
     """
     _check_feasible(job, kept)
-    assembly = Assembly(0, 1)
+    assembly: Assembly | None = None  # There is none during the pilot, or while fits are redone.
+    last: Run | None = None
+    damaged = keeper.checkpoint.unused if keeper else []
+
+    def cut_short(*, at_limit: bool) -> Run | None:
+        """The present span as far as it has come, with the fits that are overdue."""
+        own, late = assembly or Assembly(0, 1), workers.overdue()
+        if assembly is None:
+            own.mark_held_up(late)
+        else:
+            own.add_all(workers.without_fits([call.simulations for call in late]))
+            own.mark_overdue(late)
+        # With nothing finished, one unfinished simulation makes the verdict inconclusive.
+        count = (own.fair_count() or int(own.start == 0)) if at_limit else own.whole_count()
+        return make_run(job, own, count, damaged)[0] if count else None
+
     with (
         contextlib.closing(Workers(job, executor, meanwhile)) as workers,
         contextlib.closing(Bar(job.plan.num_simulations, progress)) as bar,
-        checkpoint or contextlib.nullcontext(),
+        keeper.opened(job) if keeper else contextlib.nullcontext(),
         naming_stragglers(job.fitter.stopwatch, bar.say),
+        carrying_fits(lambda: cut_short(at_limit=False)),
     ):
-        damaged = checkpoint.unused if checkpoint else []
         try:
-            described = identity.identity_of(job) if checkpoint else {}
-            if checkpoint and checkpoint.manifest:
-                job = resuming.resumed(job, checkpoint, described, workers.fit)
+            if keeper and keeper.checkpoint.manifest:
+                job = keeper.resumed(job, workers.fit)
             else:
                 job = prepare(job, workers.fit, kept, bar.describe)
             teller = _Teller(job, workers, bar)
@@ -70,32 +85,30 @@ def run_in_parts(
                 assembly = Assembly(start, stop)
                 if isinstance(job.fitter, CompiledFitter):  # Fits redone to compare do not count.
                     job.fitter.resident.forget()
-                if checkpoint:
-                    assembly.add_all(
-                        bar.counted(checkpoint.read(start, stop), within=(start, stop))
-                    )
-                stream = _after_first_success(
-                    workers.fit(assembly.unfinished, job.thinning), job, kept
-                )
-                if checkpoint:
-                    stream = resuming.saved(stream, job, checkpoint, described)
-                assembly.add_all(teller.watching(bar.timed(stream)))
+                retries = _take_up(keeper, assembly, bar) if keeper else np.zeros(0, int)
+                # Fits that timed out before come last, so that they cannot use up every call.
+                for index in (assembly.unfinished, retries):
+                    stream = _after_first_success(workers.fit(index, job.thinning), job, kept)
+                    stream = keeper.saved(stream, job) if keeper else stream
+                    assembly.add_all(teller.watching(bar.timed(stream)))
                 job = dataclasses.replace(job, structure=assembly.structure or job.structure)
                 run, equalising = make_run(job, assembly, stop - start, damaged)
                 job = dataclasses.replace(job, equalising=equalising)
                 yield run
         except TimeUp:
-            job = dataclasses.replace(job, structure=assembly.structure or job.structure)
-            # With nothing finished, one unfinished simulation makes the verdict inconclusive.
-            if count := assembly.fair_count() or int(assembly.start == 0):
-                yield make_run(job, assembly, count, damaged)[0]
-        except KeyboardInterrupt:
-            job = dataclasses.replace(job, structure=assembly.structure or job.structure)
-            finished = np.flatnonzero(assembly.finished)
-            partial = (
-                make_run(job, assembly, finished[-1] + 1, damaged)[0] if len(finished) else None
-            )
-            raise Interrupted(partial) from None
+            last = cut_short(at_limit=True)
+    if last is not None:  # The workers have been stopped, and take no time from its judging.
+        yield last
+
+
+def _take_up(keeper: Keeper, assembly: Assembly, bar: Bar) -> Int[np.ndarray, " retries"]:
+    """Fill in the stored simulations, and return those of them that are to be tried again."""
+    retries = [np.zeros(0, int)]
+    for fits in keeper.stored(assembly.start, assembly.stop):
+        assembly.add_stored(fits)
+        retries.append(keeper.to_retry(fits))
+        bar.count(np.setdiff1d(fits.indices, retries[-1]), fits)
+    return np.sort(np.concatenate(retries))
 
 
 class _Teller:

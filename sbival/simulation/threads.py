@@ -1,11 +1,14 @@
 """Threads for fits that may never end, and leaving the interpreter while one is under way.
 
 A compiled fit cannot be stopped. The standard pool waits for its threads at exit, for ever if a fit
-hangs, and a Ctrl-C during that wait aborts the interpreter.
+hangs, and a Ctrl-C during that wait aborts the interpreter. External code can be stopped, and must
+be: PyTorch aborts the process if one of its calls returns while the interpreter shuts down.
 """
 
 import atexit
 import concurrent.futures as futures
+import contextlib
+import ctypes
 import os
 import queue
 import sys
@@ -17,25 +20,34 @@ from typing import Any
 
 _INTERRUPTED = 130
 _GRACE_SECONDS = 3.0
+_UNWINDING_SECONDS = 0.5
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_interrupted: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 class DaemonThreads(futures.Executor):
     """A pool whose threads do not keep the process alive."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._tasks = count, queue.SimpleQueue[Any]()
-        for _ in range(count):
-            _threads.add(thread := threading.Thread(target=self._serve, name="sbival", daemon=True))
+        self._tasks = queue.SimpleQueue[Any]()
+        self._busy: set[threading.Thread] = set()
+        self._own = [
+            threading.Thread(target=self._serve, name="sbival", daemon=True) for _ in range(count)
+        ]
+        for thread in self._own:
+            _threads.add(thread)
             thread.start()
 
     def _serve(self) -> None:
-        for future, call in iter(self._tasks.get, None):
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(call())
-                except BaseException as error:
-                    future.set_exception(error)
+        with contextlib.suppress(SystemExit):  # An interruption may come just after its task.
+            for future, call in iter(self._tasks.get, None):
+                self._busy.add(thread := threading.current_thread())
+                if future.set_running_or_notify_cancel():
+                    try:
+                        future.set_result(call())
+                    except BaseException as error:
+                        future.set_exception(error)
+                self._busy.discard(thread)
 
     def submit(self, function: Callable, /, *args: Any, **kwargs: Any) -> futures.Future:
         future: futures.Future = futures.Future()
@@ -44,8 +56,24 @@ class DaemonThreads(futures.Executor):
 
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
         """Each thread ends after its present task. Nothing waits for that."""
-        for _ in range(self._count):
+        for _ in self._own:
             self._tasks.put(None)
+
+    def interrupt(self) -> None:
+        """After `shutdown`, break off the present tasks as Ctrl-C would, and let them clean up."""
+        end = time.monotonic() + _UNWINDING_SECONDS
+        for thread in self._busy.copy():
+            _interrupted.add(thread)
+            _interrupt(thread)
+            thread.join(max(0, end - time.monotonic()))
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """Raise SystemExit there as soon as it runs Python code. A thread ends on that in silence."""
+    if thread.is_alive():
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+        )
 
 
 class InThisThread(futures.Executor):
@@ -68,6 +96,8 @@ def _leave() -> None:
     try:
         # Before Python 3.13, Ctrl-C during `join` marks a thread that still runs as ended.
         while _any_alive() and time.monotonic() < end:
+            for thread in list(_interrupted):  # A bare `except` may have caught the first.
+                _interrupt(thread)
             time.sleep(0.01)
         if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             return

@@ -81,7 +81,7 @@ def test_run_takes_a_simulator_and_keeps_its_prints_out_of_the_json(command):
     status, out, err = command(f"{words} --seed 5 --json --checkpoint fits")
     assert (status, err, json.loads(out)["settings"]["seed"]) == (0, "chatter\n", 5)
     assert command(f"{words} --sampler narrow")[0] == 1
-    status, _, err = command("run m.py:simulator --checkpoint fits")
+    status, _, err = command("run m.py:simulator --checkpoint fits --trust-checkpoint")
     assert status == 2
     assert "seed was 5 and is now 0" in err
 

@@ -43,10 +43,14 @@ def hanging():
     release.set()
 
 
-def test_the_time_limit_ends_in_the_verdict_of_the_first_simulations(hanging, tmp_path):
+def test_the_time_limit_ends_in_the_verdict_of_the_first_simulations(
+    hanging, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stragglers, "_OVERDUE_BY_SLOWEST", 1e9)  # The last is merely under way.
     whole = firmly.validate(simulator(), sbival.external(exact), num_simulations=70)
     report = firmly.validate(simulator(), hanging(70), time_limit=5, checkpoint=tmp_path)
     assert (report.verdict, report.p_value) == ("pass", whole.p_value)
+    assert (report.run.failures, report.run.settings["overdue_fits"]) == ({}, [])
     assert "The time limit of 5 s ended the run after 70 of 1,000 simulations." in report.notes
     assert "What this run could catch" in str(report)
     assert sum(len(np.load(file)["indices"]) for file in tmp_path.glob("piece*")) == 70
@@ -55,16 +59,23 @@ def test_the_time_limit_ends_in_the_verdict_of_the_first_simulations(hanging, tm
 def test_with_nothing_finished_it_is_inconclusive(hanging):
     report = sbival.validate(simulator(), hanging(0), time_limit=0.5)
     assert report.verdict == "inconclusive"
-    assert "the time limit came first" in str(report)
+    assert report.run.failures[0].stage == "unfinished"
 
 
 @pytest.mark.parametrize(
-    ("unfinished", "count"),
-    [([], 100), ([90, 93], 90), ([3, *range(80, 100)], 80), (range(100), 0)],
+    ("unfinished", "overdue", "count"),
+    [
+        ([], [], 100),
+        ([3, 93], [], 3),
+        ([3, *range(80, 100)], [3], 80),
+        (range(46, 100), [46], 47),
+        (range(100), [], 0),
+    ],
 )
-def test_quick_fits_past_a_gap_are_left_out_unless_the_gap_is_a_hang(unfinished, count):
+def test_quick_fits_past_a_gap_are_left_out_unless_the_gap_is_a_hang(unfinished, overdue, count):
     assembly = Assembly(0, 100)
     assembly.finished[:] = ~np.isin(np.arange(100), unfinished)
+    assembly.mark_overdue(stragglers.Overdue(np.array([i]), 9.0, 0.1) for i in overdue)
     assert assembly.fair_count() == count
 
 

@@ -10,6 +10,7 @@ import pytest
 from dask.distributed import Client
 
 import sbival
+from sbival.simulation import clusters
 from tests.helpers import SD, assert_same, sampler, simulator
 
 
@@ -97,3 +98,34 @@ def test_a_fit_that_kills_every_dask_worker_fails_alone():
         run = sbival.simulate(simulator(), fatal, num_simulations=6, executor=own.get_executor())
     assert list(run.failures) == [5]
     assert "Dask worker" in run.failures[5].message
+
+
+def test_a_cluster_that_loses_its_last_worker_says_so_and_keeps_the_fits(monkeypatch, tmp_path):
+    monkeypatch.setattr(clusters, "_LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(clusters, "_GRACE_SECONDS", 0.3)
+    stored = sbival.from_simulations(*np.random.default_rng(0).normal(size=(2, 30, 1)))
+    over, value = tmp_path / "over", stored.data[29]
+
+    @sbival.external
+    def fit(seed, y):
+        while y == value and not over.exists():
+            time.sleep(0.05)
+        return np.ones((9, 1))
+
+    def end_the_worker_once_idle(self):
+        if sum(len(np.load(f)["indices"]) for f in tmp_path.glob("piece*.npz")) == 29:
+            own.cluster.scale(0)
+            if not own.nthreads():
+                over.touch()  # The worker's thread must end for it to close.
+        require_workers(self)
+
+    require_workers = clusters.Cluster.require_workers
+    monkeypatch.setattr(clusters.Cluster, "require_workers", end_the_worker_once_idle)
+    monkeypatch.setattr("sbival.simulation.workers._REMOTE_TASK_SECONDS", 0)
+    with (
+        Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as own,
+        pytest.warns(UserWarning, match="has lost its last worker"),
+        pytest.raises(RuntimeError, match="lost its last worker") as caught,
+    ):
+        sbival.simulate(stored, fit, executor=own.get_executor(), checkpoint=tmp_path)
+    assert_same(caught.value.run.draws, np.ones((29, 9, 1)))

@@ -182,3 +182,36 @@ def test_ctrl_c_keeps_the_finished_fits(stop_early):
     assert run.num_simulations == 149
     whole = sbival.simulate(simulator(), numpy_sampler, num_simulations=149)
     helpers.assert_same(run.draws, whole.draws)
+
+
+@pytest.mark.parametrize("nothing", [None, sbival.Fit(None)])
+def test_a_sampler_that_returns_none_once_fails_that_simulation(nothing):
+    model = sbival.Simulator(numpy_prior, scipy_likelihood)
+    value = sbival.replay(model, numpy_sampler, 5).data
+    fit = sbival.external(lambda seed, y: nothing if (y == value).all() else numpy_sampler(seed, y))
+    run = sbival.simulate(model, fit, num_simulations=8)
+    assert run.failures == {5: ("sampler", "it returned None in place of draws")}
+
+
+@pytest.mark.parametrize("option", ["quantities", "transform", "embedding", "log_likelihood"])
+def test_an_error_after_the_fits_carries_them(option):
+    @sbival.external
+    def broken(*_):
+        raise ZeroDivisionError("a slip")
+
+    options = {option: {"q": broken} if option == "quantities" else broken}
+    model = sbival.Simulator(
+        numpy_prior, scipy_likelihood, log_likelihood=options.pop("log_likelihood", None)
+    )
+    with pytest.raises(ZeroDivisionError, match="No finished fit is lost") as caught:
+        sbival.validate(model, numpy_sampler, num_simulations=9, **options)
+    whole = sbival.simulate(model, numpy_sampler, num_simulations=9)
+    assert_same(caught.value.run.draws, whole.draws)
+
+
+@pytest.mark.parametrize("call", [sbival.simulate, sbival.validate])
+def test_an_error_among_the_fits_carries_the_earlier_ones(call):
+    model, shapes = sbival.Simulator(numpy_prior, scipy_likelihood), iter([(9, 2)] * 5 + [(9, 3)])
+    with pytest.raises(ValueError, match="returned shape") as caught:
+        call(model, sbival.external(lambda *_: np.ones(next(shapes))))
+    assert_same(caught.value.run.draws, np.ones((5, 9, 2)))

@@ -14,7 +14,7 @@ from sbival.core.types import Failure
 from sbival.io.files import LARGEST_ARRAYS, BadFile
 from sbival.io.npy_headers import require_whole_members
 
-FORMAT_VERSIONS = {"run": 1, "checkpoint": 3, "piece": 3}
+FORMAT_VERSIONS = {"run": 1, "checkpoint": 4, "piece": 3}
 UNFINISHED_SUFFIX = ".unfinished"
 HEADER = "header.json"
 _ADDED_BY_A_LIBRARY = 2
@@ -44,7 +44,7 @@ def write_atomically(path: pathlib.Path, write: Callable[[IO[bytes]], Any]) -> N
 def stamped(kind: str, header: Mapping[str, Any]) -> bytes:
     """Encode the header as JSON, with its format and version added."""
     stamp = {"format": f"sbival-{kind}", "format_version": FORMAT_VERSIONS[kind]}
-    return json.dumps(stamp | dict(header), indent=1, default=np.generic.item).encode()
+    return json.dumps(stamp | dict(header) | stamp, indent=1, default=np.generic.item).encode()
 
 
 def unstamped(kind: str, text: bytes, path: pathlib.Path) -> dict[str, Any]:

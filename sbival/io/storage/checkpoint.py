@@ -1,6 +1,7 @@
 """A directory of finished fits: a manifest, a lock, and files (pieces) that are never rewritten."""
 
 import contextlib
+import json
 import pathlib
 import re
 import threading
@@ -102,14 +103,16 @@ class Checkpoint:
                 "directory holds. Restore it, or choose a new directory."
             ) from error
 
-    def begin(self, manifest: dict[str, Any]) -> None:
+    def describe(self, manifest: dict[str, Any]) -> None:
         """Record which run this is. Pieces of format version 1 are taken to be its own."""
-        unlabelled = [file.name for _, _, file in self._stored]
-        manifest = manifest | {"id": uuid.uuid4().hex, "unlabelled_pieces": unlabelled}
+        if "id" not in manifest:
+            unlabelled = [file.name for _, _, file in self._stored]
+            manifest = manifest | {"id": uuid.uuid4().hex, "unlabelled_pieces": unlabelled}
         text = archive.stamped("checkpoint", manifest)
-        with self._explaining():
-            archive.write_atomically(self.path / _MANIFEST, lambda file: file.write(text))
-        self.manifest = manifest
+        if (written := json.loads(text)) != self.manifest:
+            with self._explaining():
+                archive.write_atomically(self.path / _MANIFEST, lambda file: file.write(text))
+            self.manifest = written
 
     def read(self, start: int = 0, stop: float = np.inf) -> Iterator[FinishedFits]:
         """Read the pieces with simulations in this range. Warn of damaged or foreign ones."""

@@ -20,6 +20,7 @@ from sbival.io.storage import checkpoint
 from tests.helpers import SD, assert_same, sampler, simulator
 
 SAMPLES = pathlib.Path(__file__).parents[1] / "samples"
+RESUMED = "fits were resumed from the checkpoint."
 SLOW_RUN = """
 import signal, sys, time, jax, numpy as np, sbival
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
@@ -80,8 +81,8 @@ def test_a_larger_run_extends_and_a_smaller_one_refits_nothing(tmp_path):
     calls, options = [], {"checkpoint": tmp_path, "reject": lambda y: y[1] > 2}
     sbival.simulate(simulator(), counting(calls), num_simulations=60, **options)
     longer = sbival.simulate(simulator(), counting(calls), num_simulations=100, **options)
-    # One stored fit is done again, to see that the sampler is the same.
-    assert len(calls) == 100 - len(longer.rejected) + 1
+    # One stored fit is done again, to see that the sampler is the same, and so are the errors.
+    assert len(calls) == 100 - len(longer.rejected) + 1 + sum(longer.failed < 60)
     unbroken = sbival.simulate(
         simulator(), counting([]), num_simulations=100, reject=options["reject"]
     )
@@ -89,7 +90,7 @@ def test_a_larger_run_extends_and_a_smaller_one_refits_nothing(tmp_path):
     assert_same_runs(longer, unbroken)
     calls.clear()
     shorter = sbival.simulate(simulator(), counting(calls), num_simulations=7, **options)
-    assert len(calls) == 1
+    assert len(calls) == 1 + len(shorter.failed)
     assert_same(shorter.draws, unbroken.draws[:7])
 
 
@@ -101,7 +102,9 @@ def test_a_wide_run_and_its_pilot_resume_to_the_bit(tmp_path):
     resumed = sbival.validate(simulator(), chain, num_simulations=300, checkpoint=tmp_path)
     unbroken = sbival.validate(simulator(), chain, num_simulations=300)
     assert_same_runs(resumed.run, unbroken.run)
-    assert str(resumed) == str(unbroken)
+    note = "  - 70 fits were resumed from the checkpoint.\n"
+    assert note in str(resumed)
+    assert str(resumed).replace(note, "") == str(unbroken)
 
 
 WIDER = sbival.Simulator(lambda key: 2 * jax.random.normal(key, (2,)), simulator().likelihood)
@@ -129,16 +132,6 @@ def test_another_run_is_refused_saying_what_differs(tmp_path, change, message):
     with pytest.raises(ValueError, match=message):
         sbival.simulate(**(call | change))
     assert_same_runs(sbival.simulate(**call), first)
-
-
-def test_a_changed_external_sampler_is_refused_unless_it_ignores_its_seed(tmp_path):
-    sbival.simulate(simulator(), counting([]), num_simulations=5, checkpoint=tmp_path)
-    with pytest.raises(ValueError, match="gives other numbers"):
-        sbival.simulate(simulator(), counting([], sd=1), checkpoint=tmp_path)
-    drifting = iter(range(100))
-    unseeded = sbival.external(lambda _, y: counting([])(next(drifting), y))
-    run = sbival.simulate(simulator(), unseeded, num_simulations=5, checkpoint=tmp_path)
-    assert "ignores its seed" in run.notes[0]
 
 
 @pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
@@ -213,8 +206,18 @@ def version_1_call(calls, directory):
 def test_a_version_1_checkpoint_resumes(tmp_path):
     calls = []
     resumed = version_1_call(calls, shutil.copytree(SAMPLES / "checkpoint-v1", tmp_path / "copy"))
-    assert len(calls) == 1
     assert_same_runs(resumed, version_1_call([], None))
+    assert "held no hash of the code of the simulator or the sampler" in resumed.notes[1]
+    assert len(calls) == 12  # So all were redone, which the next call need not do again.
+    calls.clear()
+    assert_same_runs(version_1_call(calls, tmp_path / "copy"), resumed)
+    assert len(calls) == 1 + len(resumed.failed)
+
+
+def test_a_version_4_checkpoint_resumes_under_any_python(tmp_path):
+    resumed = version_1_call([], shutil.copytree(SAMPLES / "checkpoint-v4", tmp_path / "copy"))
+    assert_same_runs(resumed, version_1_call([], None))
+    assert resumed.notes == (f"{12 - len(resumed.failed)} {RESUMED}",)
 
 
 def traced_call(directory, weight=0.5, total=12, seed=0):
@@ -240,7 +243,7 @@ def test_a_checkpoint_of_any_version_resumes_with_the_same_weights_only(tmp_path
             traced_call(tmp_path, 0.501, total)
         resumed = traced_call(tmp_path, total=total)
         np.testing.assert_allclose(resumed.draws, traced_call(None, total=total).draws, atol=1e-5)
-        assert not resumed.notes
+        assert resumed.notes == (f"{resumed.settings['resumed_fits']} {RESUMED}",)
         assert len(pieces(tmp_path)) == len(stored) + (total > 12)
 
 

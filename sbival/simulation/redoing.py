@@ -1,0 +1,227 @@
+"""Doing stored simulations again, to see whether they come out as they did."""
+
+import collections
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from sbival.core.columns import as_columns, join_rows, real_parts, take_rows
+from sbival.core.types import FinishedFits
+from sbival.core.uneven import LOG_WEIGHTS, sample_at
+from sbival.simulation.job import Job
+from sbival.simulation.pieces import raised
+
+Pieces = Callable[[], Iterator[FinishedFits]]
+Redo = Callable[[np.ndarray], Iterable[FinishedFits]]
+Leaves = dict[Any, np.ndarray]
+Outcome = dict[str, Leaves]
+"""One simulation's arrays, under "simulator" and "sampler"."""
+SAMPLE = 32
+"""The simulations that are redone where the code cannot be compared."""
+_NEGLIGIBLE = 1e-4
+"""A difference of this many sd is put down to rounding."""
+_ROUNDING_STEPS, _MOST_ROUNDING = 100, 0.01
+"""So is one of this many steps of the float, unless that is more than this many posterior sd."""
+_CHANCE = 1e-6
+"""Of refusing an unchanged sampler that ignores its seed."""
+
+
+class OtherNumbers(Exception):
+    """A part of the run does not repeat the stored simulation `index`."""
+
+    def __init__(self, part: str, index: int) -> None:
+        self.part, self.index = part, index
+
+
+class Redone(NamedTuple):
+    """How many stored simulations were compared, if all were repeated, and what ignores seeds."""
+
+    compared: int
+    is_whole: bool
+    unseeded: set[str]
+
+
+class Redoing:
+    """Compares the stored `pieces` with what `redo` gives now, in these `parts` of the run."""
+
+    def __init__(self, job: Job, pieces: Pieces, redo: Redo, parts: list[str]) -> None:
+        self._job, self._pieces, self._redo, self._parts = job, pieces, redo, parts
+        self._batch = job.fitter.schedule.batch
+        rows: list[Leaves] = []
+        for piece in pieces():
+            if len(piece.simulated):
+                rows.append(take_rows(_simulated(piece), slice(SAMPLE)))
+            if len(rows) == SAMPLE:
+                break
+        # Truths and data are measured against their spread from one simulation to the next.
+        self._spreads = {name: _spread(x) for name, x in join_rows(rows or [{}]).items()}
+
+    def first(self, count: int) -> Redone:
+        """Compare this many fits. Raises `OtherNumbers`."""
+        return self.compare(self._chosen(count))
+
+    def all_within(self, seconds: float) -> Redone:
+        """Compare every simulation, or as many as there is time for. Raises `OtherNumbers`."""
+        groups = (
+            (piece, own[own // self._batch == batch])
+            for piece in self._pieces()
+            for own in [np.setdiff1d(piece.indices, raised(piece))]
+            for batch in np.unique(own // self._batch)
+        )
+        return self.compare(groups, time.monotonic() + seconds)
+
+    def _chosen(self, count: int) -> Iterator[tuple[FinishedFits, np.ndarray]]:
+        """The first fits and, if they are single, those of extreme data, where edits often bite."""
+        fitted, lowest, highest = [], [], []
+        for piece in self._pieces():
+            # A batch that raised was fitted in parts, which a passing error would not repeat.
+            is_whole = ~np.isin(piece.fitted // self._batch, raised(piece) // self._batch)
+            fitted += (own := piece.fitted[is_whole]).tolist()
+            if count > 1 and self._batch == 1 and piece.data and len(own):
+                data = take_rows(piece.data, np.isin(piece.simulated, own))
+                columns = as_columns([x for leaf in data.values() for x in real_parts(leaf)], 1)
+                lowest += columns.min(1).tolist()
+                highest += columns.max(1).tolist()
+            elif len(fitted) >= count:
+                break
+        extreme = [*np.argsort(lowest)[: count // 4], *np.argsort(highest)[::-1][: count // 4]]
+        wanted = list(dict.fromkeys([*(fitted[k] for k in extreme), *fitted]))[:count]
+        for piece in self._pieces():
+            if len(own := np.intersect1d(piece.fitted, wanted)):
+                yield piece, own
+            if not (wanted := [index for index in wanted if index not in own]):
+                return
+
+    def compare(
+        self, groups: Iterable[tuple[FinishedFits, np.ndarray]], deadline: float = math.inf
+    ) -> Redone:
+        """Compare these simulations of these pieces. Raises `OtherNumbers`."""
+        count, unseeded, strays = 0, set[str](), []
+        for piece, chosen in groups:
+            if time.monotonic() > deadline or "simulator" in unseeded:
+                return Redone(count, False, unseeded)
+            # A batched sampler's draws depend on the whole batch.
+            index = np.unique(
+                piece.indices[np.isin(piece.indices // self._batch, chosen // self._batch)]
+            )
+            before, again = _outcomes([piece], chosen), _outcomes(self._redo(index), chosen)
+            differing = [i for i in before if self._difference(before[i], again[i])]
+            third = _outcomes(self._redo(index), chosen) if differing else {}
+            for i in differing:
+                if not (part := self._difference(before[i], third[i])):
+                    continue  # The second try met a passing error.
+                if self._difference(again[i], third[i]) == part:
+                    unseeded.add(part)
+                    if part == "sampler":
+                        strays.append(_is_stray([own[i][part] for own in (before, again, third)]))
+                elif not self._was_fitted_alone(i, before[i]):
+                    raise OtherNumbers(part, i)
+            count += len(chosen)
+            if special.bdtrc(sum(strays) - 1, len(strays), 1 / 3) < _CHANCE:
+                raise OtherNumbers("sampler", int(chosen[0]))
+        return Redone(count, not unseeded, unseeded)
+
+    def _was_fitted_alone(self, index: int, before: Outcome) -> bool:
+        """Whether it matches a batch of one, which is what follows when a batch raises."""
+        if self._batch == 1 or self._job.fitter.program is not None:
+            return False
+        alone = np.array([index])
+        return not self._difference(before, _outcomes(self._redo(alone), alone)[index])
+
+    def compare_simulated(self, piece: FinishedFits) -> None:
+        """Compare the first truth and data of the piece, with no fit. Raises `OtherNumbers`."""
+        for index in piece.simulated[:1].tolist():
+            first = np.array([index])
+            both = (_outcomes([own], first)[index] for own in (piece, self._job.simulate(first)))
+            if self._difference(*both) == "simulator":
+                raise OtherNumbers("simulator", index)
+
+    def _difference(self, old: Outcome, new: Outcome) -> str | None:
+        """The first part whose numbers differ by more than rounding, scalar by scalar."""
+        for part in self._parts:
+            shapes = [{name: x.shape for name, x in own[part].items()} for own in (old, new)]
+            if shapes[0] != shapes[1]:
+                return part
+            for name, leaf in old[part].items():
+                step, size = _step(new[part][name].dtype), np.nan_to_num(abs(_wide(leaf)))
+                rounding = _ROUNDING_STEPS * step * size
+                if part == "simulator":
+                    slack = min(_NEGLIGIBLE, step**0.5) * self._spreads.get(name, 0)
+                elif name == LOG_WEIGHTS:
+                    slack = _NEGLIGIBLE
+                else:
+                    spread = _spread(leaf, old[part].get(LOG_WEIGHTS))
+                    most = np.where(spread > 0, _MOST_ROUNDING * spread, np.inf)
+                    slack = _NEGLIGIBLE * spread
+                    rounding = np.maximum(np.minimum(rounding, most), step * size)
+                if not _within(leaf, new[part][name], rounding + slack):
+                    return part
+        return None
+
+
+def _simulated(piece: FinishedFits) -> Leaves:
+    return {(field, n): x for field in ("truth", "data") for n, x in getattr(piece, field).items()}
+
+
+def _outcomes(pieces: Iterable[FinishedFits], chosen: np.ndarray) -> dict[int, Outcome]:
+    found: dict[int, Outcome] = {i: collections.defaultdict(dict) for i in chosen.tolist()}
+    for piece in pieces:
+        for row in np.flatnonzero(np.isin(piece.simulated, chosen)).tolist():
+            skipped = np.isin(index := piece.simulated[row], piece.skipped)
+            found[index]["simulator"] = take_rows(_simulated(piece), row) | {"skipped": skipped}
+        for row in np.flatnonzero(np.isin(piece.fitted, chosen)).tolist():
+            draws, log_weights = sample_at(piece.draws, piece.info, row)
+            weights = {} if log_weights is None else {LOG_WEIGHTS: log_weights}
+            found[piece.fitted[row]]["sampler"] = draws | weights
+    return found
+
+
+def _wide(leaf: np.ndarray) -> np.ndarray:
+    return np.asarray(leaf, complex if np.iscomplexobj(leaf) else float)
+
+
+def _step(dtype: np.dtype) -> float:
+    return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.inexact) else 0.0
+
+
+@np.errstate(all="ignore")
+def _within(old: np.ndarray, new: np.ndarray, tolerance: np.ndarray) -> bool:
+    old, new = _wide(old), _wide(new)
+    is_close = np.isfinite(old) & (abs(old - new) <= tolerance)
+    return bool((is_close | (old == new) | (np.isnan(old) & np.isnan(new))).all())
+
+
+@np.errstate(all="ignore")
+def _moments(leaf: np.ndarray, logs: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each scalar's mean and sd along the first axis, over its finite values."""
+    values = _wide(leaf)
+    weights = np.ones(len(leaf)) if logs is None else np.exp(logs - logs.max(initial=-np.inf))
+    weights = np.isfinite(values) * weights.reshape(-1, *[1] * (leaf.ndim - 1))
+    values, weights = np.where(weights > 0, values, 0), weights / weights.sum(0)
+    mean = (weights * values).sum(0)
+    return mean, np.sqrt((weights * abs(values - mean) ** 2).sum(0))
+
+
+def _spread(leaf: np.ndarray, log_weights: np.ndarray | None = None) -> np.ndarray:
+    return np.nan_to_num(_moments(leaf, log_weights)[1], posinf=0)
+
+
+@np.errstate(all="ignore")
+def _is_stray(fits: list[Leaves]) -> bool:
+    """Whether the first of three fits of one data set is the least like the others.
+
+    If one sampler made all three, that has a chance of a third at most, however it errs.
+    """
+    if not all(fits):
+        return False
+    names = [name for name in fits[0] if name != LOG_WEIGHTS and all(name in f for f in fits)]
+    moments = [[_moments(fit[name], fit.get(LOG_WEIGHTS)) for name in names] for fit in fits]
+    means, sds = (np.array([np.hstack([m[k].ravel() for m in f]) for f in moments]) for k in (0, 1))
+    features = np.hstack([means, sds]) / np.tile(sds.mean(0), 2)
+    distances = np.nan_to_num(abs(features - features.mean(0))).max(1)
+    return bool(distances[0] > distances[1:].max())
