@@ -13,7 +13,7 @@ from sbival.core.report import Report
 from sbival.core.types import PyTree, Quantity, Run, Seed
 from sbival.diagnostics import checking
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.fits import declare_chains, holds_density
+from sbival.diagnostics.fits import declare_chains
 from sbival.diagnostics.judging import judge
 
 
@@ -134,5 +134,4 @@ def check(
     elif num_chains is not None:
         run = declare_chains(run, num_chains)
     criteria.require_embedding_of(run.num_simulations)
-    start = checking.init(criteria, run.log_likelihood, holds_density=holds_density(run))
-    return judge(run, checking.finish(checking.update(start, run)))
+    return judge(run, checking.check_whole(run, criteria))

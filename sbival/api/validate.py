@@ -19,6 +19,7 @@ from sbival.diagnostics.blocks import FIRST_BLOCK
 from sbival.diagnostics.combiner import combine
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.judging import judge
+from sbival.diagnostics.premises.settling import settle
 from sbival.simulation import runs
 from sbival.simulation.fitters import CompiledFitter
 from sbival.simulation.job import Job
@@ -238,7 +239,10 @@ def check_parts(
             if state.seen in looks:
                 outcome, share = checking.finish(state, early=True), EARLY_SHARE / len(looks)
                 if combine(outcome.evidence, share).p_value <= state.criteria.level:
-                    return runs.joined_runs(seen), outcome, share
+                    # A rejection that a broken premise could explain is no reason to stop.
+                    run = runs.joined_runs(seen)
+                    if settle(run, outcome, level_share=share).decision.is_wrong:
+                        return run, outcome, share
         return runs.joined_runs(seen), checking.finish(state), 1 - EARLY_SHARE if looks else 1.0
 
 

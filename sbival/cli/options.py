@@ -110,8 +110,8 @@ def _add_check(commands: Any) -> None:
         required=True,
         metavar="FILE",
         help="npy, npz, a table, ArviZ netCDF, or the files of CmdStan, GetDist, cobaya, "
-        "PolyChord, anesthetic, bilby or emcee: one file with all fits, or a folder or several "
-        "files; or a saved run",
+        "PolyChord, MultiNest, UltraNest, anesthetic, bilby or emcee: one file with all fits, or a "
+        "folder or several files; or a saved run",
     )
     add("--truth", metavar="FILE", help="each simulation's parameters, unless the draws hold them")
     add("--data", metavar="FILE", help="each simulation's data, which make the check sharper")

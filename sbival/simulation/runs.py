@@ -184,7 +184,8 @@ def _late_notes(job: Job, info: Collection[str], damaged: Collection[str]) -> It
         yield f"Unranked, as the simulator has no such site: {listed(extra)}."
     network = job.plan.sampler
     if isinstance(network, Network) and network.log_density and LOG_Q_TRUTH not in info:
-        why = "it also draws parameters without a truth" if extra else "it cannot compute one"
+        cause = network.settings.get("no_density", "it cannot compute one")
+        why = "it also draws parameters without a truth" if extra else cause
         yield f"The network gave no density, as {why}. So there is no expected coverage."
     if (width := job.fitter.schedule.width) != job.fitter.first_width:
         yield f"Out of device memory: the width fell from {job.fitter.first_width} to {width}."

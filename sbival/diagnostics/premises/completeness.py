@@ -18,11 +18,11 @@ _MOST_DIVERGENT = 0.5
 def fits_have_ended(run: Run) -> Iterator[Breach]:
     """A fit that hangs stops the run, so nothing shows how many more would hang."""
     if overdue := [i for i in run.settings.get("overdue_fits", ()) if i in run.failures]:
-        which = "fit of simulation" if len(overdue) == 1 else "fits of simulations"
+        which = "simulation" if len(overdue) == 1 else "simulations"
         yield Breach(
             "missing_fits",
-            f"the {which} {listed(overdue, 4)} did not finish, though others had long since",
-            "sbival.replay repeats that fit. fit_timeout= stops such fits, and goes on.",
+            f"{which} {listed(overdue, 4)} did not finish: {run.failures[overdue[0]].message}",
+            "Find out why with sbival.replay. fit_timeout= stops such fits, and goes on.",
             blocks_pass=True,
         )
 
