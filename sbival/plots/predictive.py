@@ -126,7 +126,9 @@ def plot_pit_histogram(
 def plot_quantile_calibration(
     quantiles: Quantiles, y_true: Targets, *, level: float = 0.05, ax: Axes | None = None
 ) -> Axes:
-    """Plot the share of targets at or below each predicted quantile, against the quantile's level.
+    """Plot the share of targets below each predicted quantile, against the quantile's level.
+
+    Targets that equal their quantile count as in `expected_calibration_error`.
 
     Args:
         quantiles: A dict from each level, 0 to 1, to the predicted quantiles, shaped like `y_true`.
@@ -155,7 +157,7 @@ def plot_quantile_calibration(
     lower, upper = np.array(stats.binom.interval(inside, count, levels)) / count
     ax = prepare_axes(ax)
     _against_diagonal(ax, levels, result["observed"], lower, upper)
-    ax.set(xlabel="Level of the quantile", ylabel="Share of targets at or below it")
+    ax.set(xlabel="Level of the quantile", ylabel="Share of targets below it")
     error = result["mean_absolute_calibration_error"]
     ax.set_title(f"Mean calibration error {error:.3f}", fontsize="medium")
     return ax

@@ -2,7 +2,8 @@
 
 N is the number of rows, S of samples and C of classes. Samples are [S, N, ...], as NumPyro's
 `Predictive` returns them. The metrics work under `jit`, `vmap` and `grad`. There they cannot raise
-an error for a bad value, so they return NaN instead.
+an error for a bad value, so they return NaN instead. Arguments in pandas or xarray are matched by
+their labels, and results for each row come in the order of the targets.
 """
 
 from typing import TYPE_CHECKING

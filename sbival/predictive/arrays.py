@@ -13,10 +13,9 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.predictive.logits import warn_if_probabilities
+from sbival.predictive.rounding import HALF_PRECISION_ERROR, row_sum_error
 from sbival.stats import prediction
 from sbival.stats.rows import map_rows, namespace
-
-_ROW_SUM_ERROR = 1e-3
 
 
 def require(name: str, values: Any, holds: Any, expected: str) -> Any:
@@ -40,7 +39,9 @@ def _array(name: str, value: Any) -> Any:
     array = inputs.numeric_array(name, value)
     if array.size == 0:
         raise ValueError(f"{name} is empty, with shape {array.shape}. Give at least one row.")
-    return namespace(array).asarray(array)
+    array = namespace(array).asarray(array)
+    # Sums and comparisons in half precision would add errors of their own.
+    return array.astype(np.float32) if array.dtype in (jnp.bfloat16, jnp.float16) else array
 
 
 def checked_array(name: str, value: Any, *, infinite: bool = False) -> Any:
@@ -150,7 +151,9 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
     scores = _require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:
         sums = scores.sum(1, keepdims=True)
-        whole = abs(sums - 1) <= _ROW_SUM_ERROR
+        whole = abs(sums - 1) <= HALF_PRECISION_ERROR
+        if not inputs.is_traced(whole) and not whole.all():
+            whole = abs(sums - 1) <= row_sum_error(scores)
         require("The row sums of probs", sums, whole, "be 1 (normalise the rows)")
         scores = jnp.where(whole, scores, jnp.nan) if inputs.is_traced(whole) else scores
     return scores

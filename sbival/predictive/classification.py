@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from sbival.core import inputs
 from sbival.core.types import Seed
 from sbival.predictive import arrays
+from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Labels, Probabilities, Scalar
 from sbival.stats import prediction
 from sbival.stats.rows import namespace, sum_rows
@@ -108,6 +109,7 @@ def _edges_and_sums(confidence: Any, hits: Any, n_bins: int, binning: Binning) -
     )
 
 
+@by_label
 def classification_calibration_error(
     probs: Probabilities,
     labels: Labels,
@@ -174,6 +176,7 @@ def classification_calibration_error(
     )
 
 
+@by_label
 def reliability_curve(
     probs: Probabilities,
     labels: Labels,
@@ -215,6 +218,7 @@ def reliability_curve(
     return {key: result[key] for key in ReliabilityCurve.__annotations__}  # type: ignore[literal-required, return-value]
 
 
+@by_label
 def ece_noise_floor(
     probs: Probabilities,
     labels: Labels,

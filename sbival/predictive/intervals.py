@@ -7,10 +7,13 @@ from scipy import stats
 
 from sbival.core import inputs
 from sbival.predictive import arrays
+from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Scalar, Targets
 from sbival.stats import prediction
 from sbival.stats.blocks import on_host
 from sbival.stats.rows import sum_rows
+
+CROSSING_WARNING = "The lower end lies above the upper end"
 
 
 class IntervalCoverage(TypedDict):
@@ -28,21 +31,34 @@ class CoverageTest(TypedDict):
     p_value: Scalar
 
 
+def crossing_note(crossed: int, count: int) -> str:
+    """Say how many intervals cross, and what was done with them."""
+    return f"{CROSSING_WARNING} in {crossed:,} of {count:,} intervals, which count as misses."
+
+
 def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
     y = arrays.checked_array("y_true", y_true)
     low = arrays.per_target("lower", lower, y, infinite=True)
     high = arrays.per_target("upper", upper, y, infinite=True)
-    ordered = (low <= high) & (low < np.inf) & (high > -np.inf)
-    low = arrays.require("lower", low, ordered, "not lie above upper (are they swapped?)")
+    low = arrays.require("lower", low, low < np.inf, "be below infinity")
+    high = arrays.require("upper", high, high > -np.inf, "be above minus infinity")
+    # Ends that are fitted apart cross now and then. If most do, the arguments were swapped.
+    crossed = low > high
+    usable = ~crossed | (crossed.mean() <= 0.5)
+    low = arrays.require("lower", low, usable, "not lie above upper (are they swapped?)")
+    if not inputs.is_traced(crossed) and crossed.any():
+        inputs.warn(crossing_note(int(crossed.sum()), y.size))
     return sum_rows(prediction.interval_terms, (low, high, y.reshape(-1))), y.size
 
 
+@by_label
 def interval_coverage(
     lower: Targets, upper: Targets, y_true: Targets, *, level: float | None = None
 ) -> IntervalCoverage:
     """Measure how often prediction intervals hold their targets, and how wide they are.
 
-    Both ends count as inside, and may be infinite.
+    Both ends count as inside, and may be infinite. An interval whose ends cross is empty: it counts
+    as a miss of width 0, with a warning.
 
     Args:
         lower: Each interval's lower end, shaped like `y_true`, or one number for all.
@@ -58,7 +74,7 @@ def interval_coverage(
     Raises:
         TypeError: If an array does not hold real numbers, or `level` is not a number.
         ValueError: If an array is empty or has NaN, a target is infinite, the shapes do not match,
-            `lower` is above `upper`, or `level` is not between 0 and 1.
+            `lower` is above `upper` in most rows, or `level` is not between 0 and 1.
 
     Example:
         >>> result = sbival.predictive.interval_coverage(-1, 1, [0, 0.5, 1, 3], level=0.5)
@@ -66,13 +82,16 @@ def interval_coverage(
         0.75 2.0 4.0
     """
     sums, count = _interval_sums(lower, upper, y_true)
-    inside, width, outside = sums / count
+    inside, width, outside, crossing = sums / count
     result = IntervalCoverage(picp=inside, mpiw=width)
     if level is not None:
-        result["interval_score"] = width + 2 / (1 - inputs.fraction("level", level)) * outside
+        # With the signed width, the score is a sum of two pinball losses, so it stays proper.
+        penalty = 2 / (1 - inputs.fraction("level", level)) * outside
+        result["interval_score"] = width - crossing + penalty
     return result
 
 
+@by_label
 def coverage_test(lower: Targets, upper: Targets, y_true: Targets, *, level: float) -> CoverageTest:
     """Test that intervals cover at least `level` of the time, by an exact one-sided binomial test.
 
@@ -92,7 +111,7 @@ def coverage_test(lower: Targets, upper: Targets, y_true: Targets, *, level: flo
     Raises:
         TypeError: If an array does not hold real numbers, or `level` is not a number.
         ValueError: If an array is empty or has NaN, a target is infinite, the shapes do not match,
-            `lower` is above `upper`, or `level` is not between 0 and 1.
+            `lower` is above `upper` in most rows, or `level` is not between 0 and 1.
 
     Example:
         >>> result = sbival.predictive.coverage_test(-1, 1, [0, 2, 3, 4], level=0.9)

@@ -5,10 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
+from scipy import stats
 
 from sbival.core import inputs
 from sbival.core.types import Seed
 from sbival.predictive import arrays
+from sbival.predictive.alignment import by_label
+from sbival.predictive.distributions import cdf_sides
 from sbival.predictive.scores import Scalar, Targets
 from sbival.stats.blocks import on_host
 from sbival.stats.nulls import ecdf
@@ -17,6 +20,8 @@ from sbival.stats.rows import map_rows, namespace
 
 NUM_RANKS = 100
 _ROUNDING_ERROR = 1e-4
+_COHERENCE_LEVEL = 0.01
+"""The chance, for each of two features, that independent outputs are needlessly tested apart."""
 
 
 def _uniform_noise(key: Seed, position: Any, width: Any) -> Any:
@@ -35,20 +40,22 @@ def _uniform_noise(key: Seed, position: Any, width: Any) -> Any:
     ]
 
 
+@by_label
 def pit_values(
     prediction: Any, y_true: Targets, *, discrete: bool = False, key: Seed = 0
 ) -> Float[Array, "N ..."]:
     """Compute the probability integral transform (PIT): the predictive CDF at each target.
 
-    The values are uniform if the predictions are calibrated. For a discrete distribution, or for
-    samples, the CDF rises in steps. The value is then drawn at random within the target's step,
-    which keeps it exactly uniform.
+    The values are uniform if the predictions are calibrated. For samples, and wherever a
+    distribution has a point mass, the CDF rises in a step. The value is then drawn at random within
+    the target's step, which keeps it exactly uniform.
 
     Args:
-        prediction: A NumPyro distribution with a `cdf`, a function cdf(y), or samples [S, N, ...].
+        prediction: A NumPyro distribution, a function cdf(y), or samples [S, N, ...]. The
+            distribution may be discrete, zero-inflated, a hurdle, transformed or a mixture.
         y_true: The observed targets, [N, ...].
         discrete: Whether a function given as `prediction` is the CDF of a distribution on the
-            integers.
+            integers. A function that is flat just above every target is taken to be one anyway.
         key: An int or a JAX key, for the draws within steps.
 
     Returns:
@@ -59,33 +66,44 @@ def pit_values(
             key.
         ValueError: If an array is empty or not finite, the shapes do not match, or the CDF is
             outside 0 to 1.
-        NotImplementedError: If NumPyro has no `cdf` for the distribution.
+        NotImplementedError: If the distribution is multivariate, masked or censored, its transform
+            is not monotone, or it is continuous and has no `cdf`. Pass its samples then.
 
     Example:
         >>> print(sbival.predictive.pit_values(lambda y: y / 10, [1, 5, 9]))  # Uniform on 0 to 10.
         [0.1 0.5 0.9]
     """
     y = arrays.checked_array("y_true", y_true)
+    owner = getattr(prediction, "__self__", None)
+    if arrays.is_distribution(owner) and prediction.__name__ == "cdf":
+        prediction = owner
     if arrays.is_distribution(prediction):
         arrays.check_distribution(prediction, y)
-        discrete, cdf = prediction.support.is_discrete, prediction.cdf
+        lower, upper = (_checked_cdf(side, y) for side in cdf_sides(prediction, y))
     elif callable(prediction):
-        cdf = prediction
+        lower = upper = _checked_cdf(prediction(y), y)
+        if discrete or _is_flat_between_integers(prediction, y, upper):
+            lower = _checked_cdf(prediction(y - 1.0), y)
     else:
         samples = arrays.samples_per_target(prediction, y)
         below, tied = map_rows(below_and_tied, (samples, y.reshape(-1))).T
         ranks = below + _uniform_noise(key, below, tied) * (tied + 1)
         return (ranks / (samples.shape[1] + 1)).reshape(y.shape)
 
-    upper = _in_unit_interval(arrays.per_target("The CDF", cdf(y), y))
-    if not discrete:
+    width = upper - lower
+    if not inputs.is_traced(width) and not width.any():
         return upper.reshape(y.shape)
-    if arrays.is_distribution(prediction):
-        # The step is taken from log_prob, since cdf(y - 1) may be undefined below the support.
-        width = namespace(upper).exp(prediction.log_prob(y)).reshape(-1)
-    else:
-        width = upper - _in_unit_interval(arrays.per_target("The CDF", cdf(y - 1.0), y))
     return (upper - _uniform_noise(key, upper, width) * width).clip(0, 1).reshape(y.shape)
+
+
+def _checked_cdf(values: Any, y: Any) -> Any:
+    return _in_unit_interval(arrays.per_target("The CDF", values, y))
+
+
+def _is_flat_between_integers(cdf: Any, y: Any, at_targets: Any) -> bool:
+    if inputs.is_traced((y, at_targets)) or (y % 1).any():
+        return False
+    return bool((_checked_cdf(cdf(y + 0.5), y) == at_targets).all())
 
 
 def _in_unit_interval(values: Any, name: str = "The CDF") -> Any:
@@ -102,8 +120,11 @@ def pit_ranks(pit: Any) -> Int[np.ndarray, " N"]:
 def pit_uniformity_pvalue(pit: Float[ArrayLike, "N ..."]) -> Scalar:
     """Test that PIT values are uniform, with the exact ECDF test that `sbival.check` uses.
 
+    If the values within a row go together, as for correlated outputs, they are not pooled. Each
+    output is then tested alone, and so is one value from each row, with a Bonferroni correction.
+
     Args:
-        pit: The result of `pit_values`, [N, ...]. The values must be independent.
+        pit: The result of `pit_values`, [N, ...]. Rows must be independent.
 
     Returns:
         The p-value. A small one means that the predictions are not calibrated.
@@ -124,6 +145,28 @@ def pit_uniformity_pvalue(pit: Float[ArrayLike, "N ..."]) -> Scalar:
     def p_value(values: np.ndarray) -> np.ndarray:
         if np.isnan(values).any():
             return np.array(np.nan)
-        return ecdf.ecdf_p_value(ecdf.rank_counts(pit_ranks(values)[:, None], NUM_RANKS))[0]
+        ranks = pit_ranks(values).reshape(len(np.atleast_1d(values)), -1)
+        if not _rows_cohere(ranks):
+            return _p_values(ranks.reshape(-1, 1))[0]
+        rows, outputs = np.arange(len(ranks)), ranks.shape[1]
+        in_turn = _p_values(ranks[rows, rows % outputs, None])[0]
+        return np.minimum(1.0, 2 * min(in_turn, outputs * _p_values(ranks).min()))
 
     return on_host(p_value, (), values)
+
+
+def _p_values(ranks: Int[np.ndarray, "N D"]) -> Float[np.ndarray, " D"]:
+    return ecdf.ecdf_p_value(ecdf.rank_counts(ranks, NUM_RANKS))
+
+
+def _rows_cohere(ranks: Int[np.ndarray, "N D"]) -> bool:
+    """Whether rows differ in their ranks' mean or spread by more than independent values would."""
+    rows, outputs = ranks.shape
+    if min(rows, outputs) < 2:
+        return False
+    for feature in (ranks, abs(ranks - (NUM_RANKS - 1) / 2)):
+        centred = feature - feature.mean(0)
+        between, total = (centred.sum(1) ** 2).sum(), (centred**2).sum()
+        if total and stats.chi2.sf((rows - 1) * between / total, rows - 1) < _COHERENCE_LEVEL:
+            return True
+    return False

@@ -4,14 +4,15 @@ Fit one on rows that the model was not trained on, and apply it to other rows.
 """
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float
 from scipy import optimize, special
 
+from sbival.core import inputs
 from sbival.predictive import arrays
+from sbival.predictive.alignment import by_label
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets, isotonic_fit
 from sbival.stats import prediction
@@ -52,6 +53,7 @@ class TemperatureCalibrator:
         return map_rows(prediction.probabilities, (scores / self.temperature,))
 
 
+@by_label
 def fit_temperature(logits: Probabilities, labels: Labels) -> TemperatureCalibrator:
     """Fit temperature scaling: the logits' divisor that minimises the log loss (Guo et al. 2017).
 
@@ -89,7 +91,7 @@ def fit_temperature(logits: Probabilities, labels: Labels) -> TemperatureCalibra
     if slope(end) * start < 0:
         return TemperatureCalibrator(float(np.exp(-optimize.brentq(slope, 0, end))))
     cause = "every label is the top class" if end > 0 else "the logits are no better than chance"
-    warnings.warn(f"No temperature is best, as {cause}. Fit on more rows.", stacklevel=2)
+    inputs.warn(f"No temperature is best, as {cause}. Fit on more rows.")
     return TemperatureCalibrator(float(np.exp(-end)))
 
 
@@ -125,6 +127,7 @@ class VarianceCalibrator:
         return self.scale * arrays.require("pred_std", sd, sd >= 0, "not be negative")
 
 
+@by_label
 def fit_variance_scale(
     y_true: Targets, pred_mean: Targets, pred_std: Targets
 ) -> VarianceCalibrator:
@@ -201,6 +204,7 @@ def _require_binary(probs: Any) -> Any:
     return probs
 
 
+@by_label
 def fit_isotonic(probs: Probabilities, labels: Labels) -> IsotonicCalibrator:
     """Fit isotonic calibration for two classes.
 
@@ -249,6 +253,7 @@ class QuantileCalibrator:
     levels: tuple[float, ...]
     scores: tuple[float, ...] | None
 
+    @by_label
     def __call__(self, quantiles: Quantiles) -> dict[float, Float[Array, "..."]]:
         """Move predicted quantiles so that each covers as often as its level says.
 
@@ -285,10 +290,11 @@ class QuantileCalibrator:
         return {q: new.reshape(first.shape) for q, new in zip(self.levels, columns, strict=True)}
 
 
+@by_label
 def fit_quantile_isotonic(quantiles: Quantiles, y_true: Targets) -> QuantileCalibrator:
     """Fit a non-decreasing map of levels that gives each quantile its stated coverage.
 
-    The method is that of Kuleshov et al. (2018). If it would raise the calibration error on these
+    The method is that of Kuleshov et al. (2018). Unless it lowers the calibration error on these
     rows, the calibrator leaves quantiles unchanged.
 
     Args:
@@ -330,6 +336,6 @@ def fit_quantile_isotonic(quantiles: Quantiles, y_true: Targets) -> QuantileCali
     # With ties or few rows the fit can make calibration worse. Then the quantiles stay unchanged.
     return (
         fitted
-        if loss(fitted(quantiles)) <= loss(quantiles)
+        if loss(fitted(quantiles)) < loss(quantiles)
         else QuantileCalibrator(fitted.levels, None)
     )

@@ -8,13 +8,14 @@ from scipy import special
 
 from sbival.core import inputs
 from sbival.predictive import arrays
+from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Quantiles, Samples, Scalar, Targets
 from sbival.stats import prediction
 from sbival.stats.rows import mean_rows, namespace, sum_rows
 
 
 class QuantileCalibration(TypedDict):
-    """Gaps between each level and the share of targets at or below its quantile."""
+    """Gaps between each level and the share of targets below its quantile."""
 
     mean_absolute_calibration_error: Scalar
     root_mean_squared_calibration_error: Scalar
@@ -40,31 +41,38 @@ def _mean_rms_and_max(gaps: Any) -> tuple[Scalar, Scalar, Scalar]:
 
 
 def quantile_calibration(levels: np.ndarray, covered: Any, count: int) -> QuantileCalibration:
-    """Compute the errors from `covered`, the number of targets at or below each quantile."""
-    mean, root_mean_square, largest = _mean_rms_and_max(covered / count - levels)
+    """Compute the errors from the numbers of targets below, and at or below, each quantile: [2, L].
+
+    A quantile is right if its level lies between those two shares, which differ only with ties.
+    """
+    observed = namespace(covered).clip(levels, *(covered / count))
+    mean, root_mean_square, largest = _mean_rms_and_max(observed - levels)
     return QuantileCalibration(
         mean_absolute_calibration_error=mean,
         root_mean_squared_calibration_error=root_mean_square,
         maximum_calibration_error=largest,
         levels=levels,
-        observed=covered / count,
+        observed=observed,
         count=count,
     )
 
 
 def count_covered(quantiles: Quantiles, y_true: Targets) -> tuple[np.ndarray, Any, int]:
-    """Return the levels, how many targets lie at or below each quantile, and the total count."""
+    """Return the levels, the counts that `quantile_calibration` takes, and the total count."""
     y = arrays.checked_array("y_true", y_true)
     levels, predictions = arrays.quantiles_per_target(quantiles, y)
-    covered = [sum_rows(prediction.at_most_quantile, (each, y.reshape(-1))) for each in predictions]
-    return levels, namespace(covered).stack(covered), y.size
+    covered = [
+        sum_rows(prediction.below_and_at_most, (each, y.reshape(-1))) for each in predictions
+    ]
+    return levels, namespace(covered).stack(covered, 1), y.size
 
 
+@by_label
 def expected_calibration_error(quantiles: Quantiles, y_true: Targets) -> QuantileCalibration:
-    """Measure how far the share of targets at or below each predicted quantile is from its level.
+    """Measure how far the share of targets below each predicted quantile is from its level.
 
-    Discrete targets often equal their quantiles, which makes that share too large even for a
-    calibrated model. Judge them with `pit_values`.
+    Discrete targets often equal their quantiles. As many of those count as below as bring the share
+    nearest to the level, so the true quantiles of a discrete distribution have no error.
 
     Args:
         quantiles: A dict from each level, 0 to 1, to the predicted quantiles, shaped like `y_true`.
@@ -88,6 +96,7 @@ def expected_calibration_error(quantiles: Quantiles, y_true: Targets) -> Quantil
     return quantile_calibration(*count_covered(quantiles, y_true))
 
 
+@by_label
 def calibration_score(
     y_true: Targets, pred_mean: Targets, pred_std: Targets, n_levels: int = 19
 ) -> QuantileCalibration:
@@ -115,7 +124,7 @@ def calibration_score(
     """
     levels = np.linspace(0.05, 0.95, inputs.whole_number("n_levels", n_levels, least=2)).round(12)
     rows = arrays.gaussian_rows(y_true, pred_mean, pred_std)
-    covered = sum_rows(prediction.at_most_gaussian_quantiles, rows, special.ndtri(levels))
+    covered = sum_rows(prediction.below_and_at_most_gaussian, rows, special.ndtri(levels))
     return quantile_calibration(levels, covered, len(rows[0]))
 
 
@@ -157,6 +166,7 @@ def marginal_calibration(
     )
 
 
+@by_label
 def marginal_calibration_error(
     samples: Samples, y_true: Targets, n_bins: int = 20
 ) -> MarginalCalibration:

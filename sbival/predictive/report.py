@@ -8,6 +8,8 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.types import Seed
 from sbival.predictive import arrays, regression, scores
+from sbival.predictive.alignment import by_label
+from sbival.predictive.distributions import cdf_sides
 from sbival.predictive.intervals import interval_coverage
 from sbival.predictive.pit import pit_uniformity_pvalue, pit_values
 from sbival.stats.rows import namespace
@@ -18,6 +20,7 @@ _FEWEST_SAMPLES = 50
 _MOST_SAMPLED_VALUES = 10**7
 
 
+@by_label
 def calibration_metrics_report(
     prediction: Any, y_true: scores.Targets, *, key: Seed = 0
 ) -> dict[str, Any]:
@@ -34,9 +37,11 @@ def calibration_metrics_report(
         key: An int or a JAX key, for those draws and for `pit_values`.
 
     Returns:
-        A dict. It always has the keys of `expected_calibration_error`, and `crps`, the mean CRPS.
-        Where the prediction allows, it also has:
+        A dict. It always has the keys of `expected_calibration_error`. Where the prediction allows,
+        it also has:
 
+        - For samples or a distribution, `crps`, the mean CRPS. For quantiles, `quantile_score`:
+          twice the mean pinball loss, which depends on the levels.
         - `bias`, `mae` and `rmse` of the predictive mean, or of the median for quantiles.
         - `picp`, `mpiw` and `interval_score` of the widest central interval, and its promised
           coverage, `interval_level`.
@@ -62,8 +67,8 @@ def calibration_metrics_report(
     if isinstance(prediction, Mapping) and not all(isinstance(name, str) for name in prediction):
         median = prediction.get(0.5)
         point = {} if median is None else regression.point_errors(median, y)
-        crps = scores.crps_quantiles(prediction, y).mean()
-        return _quantile_metrics(prediction, y) | point | {"crps": crps}
+        score = scores.crps_quantiles(prediction, y).mean()
+        return _quantile_metrics(prediction, y) | point | {"quantile_score": score}
     return _sample_metrics(prediction, y, key)
 
 
@@ -82,15 +87,20 @@ def _sample_metrics(samples: Any, y: Any, key: Seed, *, fair: bool = False) -> d
     by_row = arrays.samples_per_target(samples, y)
     xp = namespace(by_row)
     by_row = by_row.astype(xp.result_type(by_row, np.float32))
-    quantiles = xp.quantile(by_row, xp.array(_LEVELS), axis=1).reshape(-1, *y.shape)
+    # A target falls below the k-th of S samples with chance k / (S + 1). The usual interpolation
+    # would make the intervals of few samples too narrow, and levels beyond the ends have no sample.
+    count = by_row.shape[1]
+    levels = [level for level in _LEVELS if 1 <= round(level * (count + 1), 9) <= count]
+    places = ((np.array(levels) * (count + 1) - 1) / max(count - 1, 1)).clip(0, 1)
+    quantiles = xp.quantile(by_row, xp.asarray(places), axis=1).reshape(-1, *y.shape)
     mean = by_row.mean(1, dtype=np.float64 if xp is np else None).reshape(y.shape)
     return {
-        **_quantile_metrics(dict(zip(_LEVELS, quantiles, strict=True)), y),
+        **_quantile_metrics(dict(zip(levels, quantiles, strict=True)), y),
         **regression.point_errors(mean, y),
         **regression.marginal_calibration_error(samples, y),
         "crps": scores.crps_ensemble(samples, y, fair).mean(),
         "pit_p_value": pit_uniformity_pvalue(pit_values(samples, y, key=key)),
-        "num_samples": by_row.shape[1],
+        "num_samples": count,
     }
 
 
@@ -106,6 +116,10 @@ def _distribution_metrics(distribution: Any, y: Any, key: Seed) -> dict[str, Any
     report = _sample_metrics(samples, y, key, fair=True) | {"negative_log_likelihood": likelihood}
 
     def quantiles() -> dict[str, Any]:
+        below, through = cdf_sides(distribution, y)
+        if not inputs.is_traced(below) and (below != through).any():
+            # NumPyro's `icdf` interpolates between point masses, so the samples' quantiles stay.
+            return {}
         return _quantile_metrics({level: distribution.icdf(level) for level in _LEVELS}, y)
 
     def pit() -> dict[str, Any]:

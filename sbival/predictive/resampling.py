@@ -7,11 +7,13 @@ from typing import Any, TypedDict
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import stats
 
 from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.core.types import Seed
 from sbival.predictive import classification
+from sbival.predictive.alignment import aligned
 from sbival.predictive.arrays import factorize, is_distribution
 from sbival.predictive.scores import MEANS_OF_TERMS
 from sbival.stats.rows import map_rows
@@ -89,6 +91,30 @@ class _BoundMetric:
         return self._to_float(self._metric(*map(picked, self._args)))
 
 
+def _matched(metric: Metric, args: tuple, name: str, rows: Any) -> tuple[tuple, Any]:
+    """Match the metric's arguments and the groups or folds by label, under the metric's names."""
+    try:
+        parameters = list(inspect.signature(metric).parameters.values())
+    except (TypeError, ValueError):  # It is built in, or is no function, which is refused later.
+        parameters = []
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    names += [f"argument {place + 1}" for place in range(len(names), len(args))]
+    *matched, rows = aligned([*zip(names, args, strict=False), (name, rows)])
+    return tuple(matched), rows
+
+
+def _widened_percentiles(
+    values: Float[np.ndarray, " R"], tail: float, num_groups: int
+) -> Float[np.ndarray, "2"]:
+    """The percentile interval, widened as Student's t interval is wider than the normal one."""
+    lower, middle, upper = np.quantile(values, [tail, 0.5, 1 - tail], method="closest_observation")
+    factor = stats.t.ppf(tail, num_groups - 1) / stats.norm.ppf(tail)
+    # The variance of resamples is too small by the factor (G - 1) / G, for G groups.
+    factor *= (num_groups / (num_groups - 1)) ** 0.5
+    ends = np.array([lower, upper])
+    return middle + factor * (ends - middle) if np.isfinite(middle) else ends
+
+
 def _from_group_sums(
     metric: Metric, args: tuple, result: Any, group: np.ndarray, field: str | None
 ) -> Callable[[Weights], np.ndarray] | None:
@@ -147,11 +173,13 @@ def group_bootstrap(
     """Compute a percentile bootstrap interval for any metric, by resampling whole groups.
 
     Rows of one subject are alike, so resampling single rows gives intervals that are too narrow.
+    The percentiles are moved apart by Student's t for the number of groups. With very few groups,
+    an end can then lie beyond the values that the metric can take.
 
     Means, per-row scores and the classification ECE are fast: all resamples take one matrix
     product. For that ECE, every resample uses the bins of the full data. Any other metric is called
-    once for each resample. An interval for ECE lies above zero even for a calibrated model, so test
-    calibration with `ece_noise_floor`.
+    once for each resample. An interval for ECE can lie above zero even for a calibrated model, so
+    test calibration with `ece_noise_floor`.
 
     Args:
         metric: A function that returns a number, a dict, or a score for each row, which is
@@ -176,13 +204,14 @@ def group_bootstrap(
             the metric's result; or an option is out of range.
 
     Example:
-        >>> predicted, subjects = [1, 1, 3, 3], ["a", "a", "b", "b"]
+        >>> predicted, subjects = [0, 0, 4, 4] * 10, np.arange(40) // 2
         >>> result = sbival.predictive.group_bootstrap(
-        ...     sbival.predictive.bias, predicted, [0, 0, 0, 0], groups=subjects
+        ...     sbival.predictive.bias, predicted, np.zeros(40), groups=subjects
         ... )
-        >>> print(result["lower"], result["estimate"], result["upper"])
-        1.0 2.0 3.0
+        >>> print(f"{result['lower']:.0f} {result['estimate']:.0f} {result['upper']:.0f}")
+        1 2 3
     """
+    args, groups = _matched(metric, args, "groups", groups)
     distinct, group = factorize("groups", groups)
     if len(distinct) < 2:
         raise ValueError("All rows are in one group, so there is nothing to resample.")
@@ -197,7 +226,7 @@ def group_bootstrap(
     values = np.concatenate(
         [values_of(each) for each in _resampled_counts(len(distinct), resamples, seed)]
     )
-    lower, upper = np.quantile(values, [tail, 1 - tail], method="closest_observation")
+    lower, upper = _widened_percentiles(values, tail, len(distinct))
     return Bootstrap(
         estimate=bound.overall,
         lower=float(lower),
@@ -235,6 +264,7 @@ def metric_by_fold(metric: Metric, *args: Any, folds: Any, field: str | None = N
         >>> print(result["folds"], result["values"], result["overall"])
         ['a' 'b'] [ 1. -1.] 0.0
     """
+    args, folds = _matched(metric, args, "folds", folds)
     distinct, index = factorize("folds", folds)
     bound, counts = _BoundMetric(metric, args, len(index), field), np.bincount(index)
     parts = np.split(np.argsort(index, kind="stable"), counts.cumsum()[:-1])

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 from scipy import optimize
 
 from sbival.predictive import arrays
+from sbival.predictive.alignment import by_label
 from sbival.stats import prediction
 from sbival.stats.blocks import on_host
 from sbival.stats.rows import map_rows, mean_rows, namespace
@@ -38,6 +39,7 @@ def _log_loss_terms(probs: Any, labels: Any, *, logits: bool = False) -> RowTerm
     return loss, arrays.scores_and_labels(probs, labels, logits=logits, convert=False)
 
 
+@by_label
 def bias(y_pred: Targets, y_true: Targets) -> Scalar:
     """Compute the mean of prediction minus target.
 
@@ -59,6 +61,7 @@ def bias(y_pred: Targets, y_true: Targets) -> Scalar:
     return mean_rows(*_bias_terms(y_pred, y_true))
 
 
+@by_label
 def brier_score(probs: Probabilities, labels: Labels, *, logits: bool = False) -> Scalar:
     """Compute the mean squared error of class probabilities, summed over classes for [N, C].
 
@@ -82,6 +85,7 @@ def brier_score(probs: Probabilities, labels: Labels, *, logits: bool = False) -
     return mean_rows(*_brier_terms(probs, labels, logits=logits))
 
 
+@by_label
 def log_loss(probs: Probabilities, labels: Labels, *, logits: bool = False) -> Scalar:
     """Compute the mean negative log probability of the true class.
 
@@ -114,6 +118,7 @@ MEANS_OF_TERMS: dict[Callable, Callable[..., RowTerms]] = {
 """The metrics that are a mean of one term for each row. The bootstrap resamples those terms."""
 
 
+@by_label
 def crps_ensemble(samples: Samples, y_true: Targets, fair: bool = False) -> Float[Array, "N ..."]:
     """Compute the continuous ranked probability score (CRPS) of each target, from samples.
 
@@ -147,6 +152,7 @@ def crps_ensemble(samples: Samples, y_true: Targets, fair: bool = False) -> Floa
     return map_rows(prediction.ensemble_crps, rows, float(fair), presort=True).reshape(y.shape)
 
 
+@by_label
 def crps_gaussian(y_true: Targets, pred_mean: Targets, pred_std: Targets) -> Float[Array, "N ..."]:
     """Compute the CRPS of each target under a Gaussian prediction, in closed form.
 
@@ -173,11 +179,12 @@ def crps_gaussian(y_true: Targets, pred_mean: Targets, pred_std: Targets) -> Flo
     return map_rows(prediction.gaussian_crps, (mean, sd, y)).reshape(np.shape(y_true))
 
 
+@by_label
 def crps_quantiles(quantiles: Quantiles, y_true: Targets) -> Float[Array, "N ..."]:
-    """Approximate the CRPS of each target from predicted quantiles.
+    """Compute the quantile score of each target: twice the mean pinball loss over the levels.
 
-    It is twice the mean pinball loss over the levels. With more and more evenly spaced levels, that
-    approaches the CRPS.
+    It depends on the levels, so compare it only between predictions at the same levels. With more
+    and more evenly spaced levels, it approaches the CRPS.
 
     Args:
         quantiles: A dict from each level, 0 to 1, to the predicted quantiles, shaped like `y_true`.
@@ -263,6 +270,7 @@ def _recalibrated_and_constant(probs: np.ndarray, labels: np.ndarray) -> np.ndar
     return scores
 
 
+@by_label
 def brier_decomposition(
     probs: Probabilities, labels: Labels, *, logits: bool = False
 ) -> BrierDecomposition:

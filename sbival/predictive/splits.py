@@ -1,6 +1,5 @@
 """Calibration and test sets that share no subject."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from jaxtyping import Int
 from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.core.types import Seed
+from sbival.predictive.alignment import by_label
 from sbival.predictive.arrays import factorize
 
 
@@ -60,6 +60,7 @@ def split_by_group(groups: Any, *, calibration_fraction: float = 0.5, seed: Seed
     return Split(np.flatnonzero(first), np.flatnonzero(~first))
 
 
+@by_label
 def split_by_time(times: Any, *, calibration_fraction: float = 0.5, groups: Any = None) -> Split:
     """Split rows into an earlier calibration set and a later test set.
 
@@ -97,7 +98,7 @@ def split_by_time(times: Any, *, calibration_fraction: float = 0.5, groups: Any 
             raise ValueError("Every later row is of a group seen earlier. Use split_by_group.")
         if seen.any():
             message = f"{seen.sum():,} later rows are of groups seen earlier, and were left out."
-            warnings.warn(message, stacklevel=2)
+            inputs.warn(message)
     return Split(np.flatnonzero(earlier), np.flatnonzero(later))
 
 

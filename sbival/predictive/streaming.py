@@ -4,13 +4,14 @@ import numpy as np
 
 from sbival.core import inputs
 from sbival.predictive import arrays, regression
+from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Quantiles, Samples, Targets
 
 _NO_DATA = "There is nothing to compute yet. Call update first."
 
 
 class ExpectedCalibrationError:
-    """Compute `expected_calibration_error` batch by batch, keeping only a count for each level.
+    """Compute `expected_calibration_error` batch by batch, keeping only two counts for each level.
 
     Example:
         >>> metric = sbival.predictive.ExpectedCalibrationError()
@@ -28,6 +29,7 @@ class ExpectedCalibrationError:
         self._levels = self._covered = np.zeros(0)
         self._count = 0
 
+    @by_label
     def update(self, quantiles: Quantiles, y_true: Targets) -> None:
         """Add a batch of rows.
 
@@ -102,6 +104,7 @@ class MarginalCalibrationError:
         self._counts = np.zeros((2, self._n_bins))
         self._batches: list[tuple[np.ndarray, np.ndarray]] = []
 
+    @by_label
     def update(self, samples: Samples, y_true: Targets) -> None:
         """Add a batch of rows.
 

@@ -13,14 +13,14 @@ from scipy import special, stats
 from sbival.core import formatting, inputs
 from sbival.core.environment import versions
 from sbival.core.types import Verdict
-from sbival.predictive import classification, intervals, pit, regression, scores
+from sbival.predictive import intervals, pit, regression, scores
+from sbival.predictive.class_verdict import judge_classes
 from sbival.predictive.logits import PROBABILITIES_WARNING, look_like_probabilities
 from sbival.predictive.report import calibration_metrics_report
 
 Form = Literal["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]
 FORMAT_VERSION = 1
 _FEWEST_ROWS = 20
-_LEAST_LEVEL = 1e-4
 _FAULT_THRESHOLD = 3
 """The diagnosis names a bias or a wrong width only if it exceeds this many standard errors."""
 _NOT_LOGITS = (
@@ -44,6 +44,7 @@ class _TestResult(NamedTuple):
     faults: list[str]
     metrics: Mapping[str, Any]
     evidence: Mapping[str, tuple]
+    notes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -94,26 +95,12 @@ class PredictiveReport:
 
 def judge_predictions(given: Predictions, *, level: float, seed: int) -> PredictiveReport:
     """Test calibration in the way that suits the form of the predictions."""
-    level, (form, y, values, notes) = inputs.fraction("level", level), given
-    if form in ("probabilities", "logits"):
-        with warnings.catch_warnings():
-            # The report gets a note about this below, so the warning would only repeat it.
-            warnings.filterwarnings("ignore", PROBABILITIES_WARNING.split(",")[0])
-            result = _test_classes(values, y, form == "logits", level, seed)
-        if form == "logits" and look_like_probabilities(values):
-            result, notes = (
-                result._replace(faults=[_NOT_LOGITS, *result.faults]),
-                (*notes, _NOT_LOGITS),
-            )
-    elif form == "samples":
-        metrics = calibration_metrics_report(values, y, key=seed)
-        result = _test_pit(pit.pit_values(values, y, key=seed), metrics)
-    elif form == "gaussian":
-        result = _test_gaussians(y, *values)
-    elif form == "quantiles":
-        result = _test_quantiles(values, y)
-    else:
-        result = _test_intervals(y, *values)
+    level, (form, y, _, notes) = inputs.fraction("level", level), given
+    with warnings.catch_warnings():
+        # The report has notes about these, so the warnings would only repeat them.
+        warnings.filterwarnings("ignore", PROBABILITIES_WARNING.split(",")[0])
+        warnings.filterwarnings("ignore", intervals.CROSSING_WARNING)
+        result = _test(given, level, seed)
     verdict: Verdict = "pass"
     reason = "no miscalibration was found."
     if result.p_value <= level:
@@ -131,10 +118,24 @@ def judge_predictions(given: Predictions, *, level: float, seed: int) -> Predict
         test=result.test,
         diagnosis=tuple(result.faults or ["The cause is unclear."]) if verdict == "fail" else (),
         metrics={name: float(x) for name, x in result.metrics.items() if np.ndim(x) == 0},
-        notes=(*notes, limits),
+        notes=(*notes, *result.notes, limits),
         settings={"seed": seed, "level": level, "versions": dict(versions())},
         evidence=result.evidence,
     )
+
+
+def _test(given: Predictions, level: float, seed: int) -> _TestResult:
+    form, y, values, _ = given
+    if form == "samples":
+        metrics = calibration_metrics_report(values, y, key=seed)
+        return _test_pit(pit.pit_values(values, y, key=seed), metrics)
+    if form == "gaussian":
+        return _test_gaussians(y, *values)
+    if form == "quantiles":
+        return _test_quantiles(values, y)
+    if form == "interval":
+        return _test_intervals(y, *values)
+    return _test_classes(values, y, form == "logits", level, seed)
 
 
 def _test_pit(values: Any, metrics: Mapping[str, Any]) -> _TestResult:
@@ -171,45 +172,35 @@ def _test_quantiles(quantiles: Mapping[float, Any], y: Any) -> _TestResult:
     """
     metrics = calibration_metrics_report(quantiles, y)
     levels, count = metrics["levels"], metrics.pop("count")
-    below = np.array([np.count_nonzero(y < quantiles[level]) for level in levels])
-    too_few = stats.binom.cdf((metrics["observed"] * count).round(), count, levels)
-    tails = np.minimum(too_few, stats.binom.sf(below - 1, count, levels))
-    worst = tails.argmin()
-    fault = (
-        f"{metrics['observed'][worst]:.1%} of the targets lie at or below the {levels[worst]:g} "
-        "quantile."
-    )
-    p_value = min(1, 2 * len(levels) * tails[worst])
+    below = (metrics["observed"] * count).round(6)
+    too_few = stats.binom.cdf(np.ceil(below), count, levels)
+    tails = np.minimum(too_few, stats.binom.sf(np.floor(below) - 1, count, levels))
+    share, worst = metrics["observed"][tails.argmin()], levels[tails.argmin()]
+    side = "below" if share > worst else "at or below"
+    fault = f"{share:.1%} of the targets lie {side} the {worst:g} quantile."
+    crossed = (np.diff([quantiles[level] for level in levels], axis=0) < 0).any(0).sum()
+    note = f"The quantiles cross in {crossed:,} of {count:,} rows, and were judged as they are."
+    p_value = min(1, 2 * len(levels) * tails.min())
     evidence = {"quantiles": (quantiles, y)}
-    return _TestResult("exact binomial test of each quantile", p_value, [fault], metrics, evidence)
+    test = "exact binomial test of each quantile"
+    return _TestResult(test, p_value, [fault], metrics, evidence, (note,) * bool(crossed))
 
 
 def _test_intervals(y: Any, lower: Any, upper: Any, promised: float) -> _TestResult:
     metrics = intervals.interval_coverage(lower, upper, y, level=promised)
     p_value = float(intervals.coverage_test(lower, upper, y, level=promised)["p_value"])
     fault = f"The intervals hold {metrics['picp']:.1%} of the targets, and promise {promised:.1%}."
-    return _TestResult("exact binomial test of too little coverage", p_value, [fault], metrics, {})
+    crossed = int(np.count_nonzero(lower > upper))
+    notes = (intervals.crossing_note(crossed, len(y)),) * bool(crossed)
+    test = "exact binomial test of too little coverage"
+    return _TestResult(test, p_value, [fault], metrics, {}, notes)
 
 
 def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: int) -> _TestResult:
-    if level < _LEAST_LEVEL:
-        raise ValueError(
-            f"level is {level:g}, but this test resolves only {_LEAST_LEVEL:g} or more."
-        )
-    log_loss = scores.log_loss(values, labels, logits=logits)
-    if logits:
-        values = special.expit(values) if values.ndim == 1 else special.softmax(values, axis=1)
-    resamples = max(2000, math.ceil(5 / level))
-    floor = classification.ece_noise_floor(values, labels, num_resamples=resamples, seed=seed)
-    metrics = {
-        "ece": floor["ece"],
-        "expected_ece": floor["expected_ece"],
-        "brier_score": scores.brier_score(values, labels),
-        "log_loss": log_loss,
-    }
-    fault = (
-        f"The probabilities are off by {floor['ece']:.3f} on average, where a calibrated model's "
-        f"would be off by {floor['expected_ece']:.3f}."
+    p_value, faults, metrics, diagram, notes = judge_classes(
+        values, labels, logits=logits, level=level, seed=seed
     )
-    evidence = {"classes": (values, labels)}
-    return _TestResult("ECE against its noise floor", floor["p_value"], [fault], metrics, evidence)
+    if logits and look_like_probabilities(values):
+        faults, notes = [_NOT_LOGITS, *faults], (*notes, _NOT_LOGITS)
+    test = "test of every class and the log score"
+    return _TestResult(test, p_value, faults, metrics, {"classes": diagram}, notes)

@@ -25,15 +25,17 @@ def error(predicted: Vector, y: Vector) -> Vector:
     return predicted - y
 
 
-def at_most_quantile(predicted: Vector, y: Vector) -> Vector:
-    """1 where the target is at most the prediction."""
-    return _indicator(y <= predicted, y, predicted)
+def below_and_at_most(predicted: Vector | Table, y: Vector | Table) -> Float[Array, "N 2 ..."]:
+    """Whether the target is below the prediction, and whether it is at most the prediction."""
+    return jnp.stack([_indicator(x, y, predicted) for x in (y < predicted, y <= predicted)], axis=1)
 
 
-def at_most_gaussian_quantiles(y: Vector, mean: Vector, sd: Vector, z: Float[Array, " L"]) -> Table:
-    """1 where the target is at most `mean + z * sd`, with a column for each `z`."""
-    y, predicted = y[:, None], mean[:, None] + sd[:, None] * z
-    return _indicator(y <= predicted, y, predicted)
+def below_and_at_most_gaussian(
+    y: Vector, mean: Vector, sd: Vector, z: Float[Array, " L"]
+) -> Float[Array, "N 2 L"]:
+    """The same for the quantiles `mean + z * sd`, with a column for each `z`."""
+    predicted = mean[:, None] + sd[:, None] * z
+    return below_and_at_most(predicted, jnp.broadcast_to(y[:, None], predicted.shape))
 
 
 def in_bins(values: Vector, inner_edges: Float[Array, " B-1"]) -> tuple[Int[Array, " N"], Vector]:
@@ -50,10 +52,14 @@ def calibration_terms(
     return bins, jnp.stack([ones, confidence, hit], axis=1)
 
 
-def interval_terms(lower: Vector, upper: Vector, y: Vector) -> Float[Array, "N 3"]:
-    """Whether the target is inside, the width, and how far outside it lies."""
+def interval_terms(lower: Vector, upper: Vector, y: Vector) -> Float[Array, "N 4"]:
+    """Whether the target is inside, the width, how far outside it lies, and how far the ends cross.
+
+    An interval whose ends cross is empty.
+    """
     outside = jnp.maximum(lower - y, 0) + jnp.maximum(y - upper, 0)
-    return jnp.stack([_indicator(outside == 0, outside), upper - lower, outside], axis=1)
+    width, crossing = jnp.maximum(upper - lower, 0), jnp.maximum(lower - upper, 0)
+    return jnp.stack([_indicator(outside == 0, outside), width, outside, crossing], axis=1)
 
 
 def ensemble_crps(ordered: Float[Array, "N S"], y: Vector, fair: Float[Array, ""]) -> Vector:

@@ -6,6 +6,7 @@ import pytest
 from numpyro.infer import Predictive
 from scipy import special, stats
 from sklearn.calibration import calibration_curve
+from sklearn.metrics import mean_pinball_loss
 
 from sbival import predictive as pred
 from tests import helpers
@@ -183,10 +184,11 @@ def test_the_report_agrees_across_forms_of_one_prediction():
             "mae",
             "rmse",
             "picp",
-            "crps",
             "interval_level",
         ):
             assert report[name] == pytest.approx(exact[name], rel=0.05, abs=0.005)
+        score = report["crps" if form is samples else "quantile_score"]
+        assert score == pytest.approx(exact["crps"], rel=0.05)
 
 
 @pytest.mark.slow
@@ -195,3 +197,26 @@ def test_the_report_samples_what_has_no_closed_form(law):
     report = pred.calibration_metrics_report(law, law.sample(jax.random.key(5), (600,)))
     assert report["pit_p_value"] > helpers.NO_CHANCE
     assert all(np.isfinite(value).all() for value in report.values())
+
+
+def test_a_score_from_quantiles_is_not_called_the_crps():
+    quantiles = {level: stats.norm.ppf(level) for level in (0.05, 0.5, 0.95)}
+    report = pred.calibration_metrics_report(quantiles, Y - MEAN)
+    losses = [mean_pinball_loss(Y - MEAN, 0 * Y + q, alpha=a) for a, q in quantiles.items()]
+    assert report["quantile_score"] == pytest.approx(2 * np.mean(losses))
+    assert "crps" not in report
+
+
+def test_targets_that_equal_their_quantiles_add_no_error_and_hide_none():
+    y, levels = np.repeat([0, 1, 2], [1000, 600, 400]), (0.1, 0.6, 0.9)
+    right = pred.expected_calibration_error(dict(zip(levels, (0, 1, 2), strict=True)), y)
+    assert right["maximum_calibration_error"] == 0
+    wrong = pred.expected_calibration_error(dict.fromkeys(levels, 1), y)
+    np.testing.assert_allclose(wrong["observed"], [0.5, 0.6, 0.8])
+
+
+def test_few_right_samples_give_intervals_with_their_stated_coverage():
+    report = pred.calibration_metrics_report(np.random.default_rng(1).normal(MEAN, 1, (9, 2000)), Y)
+    assert report["interval_level"] == 0.8
+    assert report["picp"] == pytest.approx(0.8, abs=0.04)
+    assert report["maximum_calibration_error"] < 0.05

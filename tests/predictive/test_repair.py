@@ -170,3 +170,14 @@ def test_folds_show_what_an_average_hides():
         pred.metric_by_fold(*arguments, folds=folds)
     with pytest.raises(ValueError, match="either axis"):
         pred.metric_by_fold(pred.crps_ensemble, np.zeros((5, 5)), y, folds=folds)
+
+
+def test_intervals_from_few_groups_keep_their_confidence():
+    def missed(seed):
+        errors, groups = clustered(seed, subjects=4)
+        result = pred.group_bootstrap(
+            pred.bias, errors, 0 * errors, groups=groups, num_resamples=300, seed=seed
+        )
+        return not result["lower"] < 0 < result["upper"]
+
+    helpers.assert_rate_at_most([missed(seed) for seed in range(200)], 0.05)

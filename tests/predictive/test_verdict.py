@@ -1,8 +1,11 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
 
+from sbival import predictive as pred
 from sbival.io.readers.predictions import read_predictions
 from sbival.predictive.verdict import Predictions, judge_predictions
 from tests import helpers
@@ -92,3 +95,20 @@ def test_columns_can_be_mapped_and_are_never_guessed(tmp_path):
             read(tmp_path, names)
     with pytest.raises(ValueError, match="line 2, the column 'mean' holds 'NA'"):
         read(tmp_path, ["y", "mean", "sd"], cell="NA")
+
+
+@pytest.mark.parametrize("form", ["interval", "quantiles"])
+def test_a_crossed_interval_is_a_miss_with_a_note(form):
+    y, lower, upper = (np.arange(1000) + 0.5) / 1000, np.full(1000, 0.05), np.full(1000, 0.95)
+    lower[500], upper[500] = 0.95, 0.05
+    values = (lower, upper, 0.9) if form == "interval" else {0.05: lower, 0.95: upper}
+    with warnings.catch_warnings(action="error"):
+        report = judge_predictions(Predictions(form, y, values), level=0.01, seed=0)
+    assert report.verdict == "pass"
+    assert (report.metrics["picp"], report.metrics["mpiw"]) == pytest.approx((0.899, 0.8991))
+    assert "in 1 of 1,000" in report.notes[0]
+    with pytest.warns(UserWarning, match="in 1 of 1,000 intervals"):
+        score = pred.interval_coverage(lower, upper, y, level=0.9)["interval_score"]
+    assert score == pytest.approx(20 * pred.crps_quantiles({0.05: lower, 0.95: upper}, y).mean())
+    with pytest.raises(ValueError, match="swapped"):
+        pred.interval_coverage(upper, lower, y)

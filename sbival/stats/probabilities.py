@@ -1,0 +1,277 @@
+"""A test that labels came from their predicted probabilities, of classes or of models.
+
+Under right probabilities, a sum over rows of w * (1[event] - chance of the event) has mean 0 and a
+known variance, for any weight w that does not depend on the labels. Many such sums are put on one
+scale, and the most surprising is compared with its null, which comes from redrawing the labels.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special, stats
+
+Table = Float[np.ndarray, "N C"]
+Labels = Int[np.ndarray, "B N"]
+Kind = Literal["log_score", "frequency", "slope", "weight", "rare", "confidence"]
+
+RARE = (3e-2, 3e-3, 3e-4, 3e-5, 3e-7)
+"""Labels with a probability below each of these are counted, so that other rows hide none."""
+_LEAST_WEIGHED = 1e-4
+"""Logarithms stop here, so that no one row rules a sum. `RARE` covers what lies beyond."""
+_WAVES = 10
+"""Cosines in the rank of the confidence. Ten follow a curve about as closely as 15 bins do."""
+_SHARES = {"log_score": 0.35, "classes": 0.25, "confidence": 0.3, "rare": 0.1}
+"""Parts of the level. The log score is the best test of the commonest fault, overconfidence."""
+_EXCEEDANCES = 40
+"""Redrawing stops after so many redraws as surprising as the labels (Besag and Clifford 1991)."""
+_FEWEST_REDRAWS = 2000
+_REDRAWS_IN_TAIL = 10
+"""A test at a small level has enough redraws for this many to lie beyond its threshold."""
+_MOST_REDRAWN_LABELS = 4e8
+"""Beyond this, which takes about half a minute at worst, the bound on the p-value serves alone."""
+_LABELS_AT_ONCE = 2**17
+_SUMMING_ERROR = 1e-7
+
+
+class Departure(NamedTuple):
+    """One sum, beside its mean under right probabilities.
+
+    Attributes:
+        kind: What was summed. "log_score": the log probability of the label. "frequency": the rows
+            of class `index`. "slope": the centred logit of class `index`, in its rows. "weight":
+            column `column` of the extra weights, centred, in those rows. "rare": the labels with a
+            probability below `RARE[column]`. "confidence": cosine number `column` of the
+            confidence's rank, in the rows where the class that it is for came true.
+        p_bound: An upper bound on the p-value, which allows for all the sums that were tried.
+    """
+
+    kind: Kind
+    index: int
+    column: int
+    observed: float
+    expected: float
+    p_bound: float
+
+
+class ProbabilityTest(NamedTuple):
+    """The p-value, and each family's most surprising sum, with the most surprising first."""
+
+    p_value: float
+    departures: list[Departure]
+
+
+class _Null(NamedTuple):
+    """Moments of J sums. Axis 0 of the jumps is the side: below the mean, then above it."""
+
+    mean: Float[np.ndarray, " J"]
+    variance: Float[np.ndarray, " J"]
+    usual_jump: Float[np.ndarray, "2 J"]
+    largest_jump: Float[np.ndarray, "2 J"]
+
+
+class _Family(NamedTuple):
+    """J sums that share a part of the level.
+
+    `null` is for the redrawn labels. For the real ones the mean is within `slack` of `expected`.
+    """
+
+    kind: Kind
+    column: int
+    share: float
+    sums: Callable[[Labels], Float[np.ndarray, "B J"]]
+    null: _Null
+    expected: Float[np.ndarray, " J"]
+    slack: Float[np.ndarray, " J"]
+
+
+class _Chances(NamedTuple):
+    """Probabilities as stated, as labels are redrawn from them, and how far each may be off."""
+
+    stated: np.ndarray
+    redrawn: np.ndarray
+    slack: np.ndarray
+
+
+def probability_test(
+    probs: Table,
+    labels: Int[np.ndarray, " N"],
+    random: np.random.Generator,
+    *,
+    level: float,
+    weights: Float[np.ndarray, "N W"] | None = None,
+    slack: Table | None = None,
+) -> ProbabilityTest:
+    """Test every class, the log score, the rare labels and the curve of the confidence at once.
+
+    Args:
+        probs: The probability of every class, in float64.
+        labels: The true classes, in independent rows.
+        random: The source of the redraws.
+        level: The level at which the p-value will be read. It sets the number of redraws.
+        weights: Summaries of each row's data, made without the labels. Each is tested with each
+            class, which finds probabilities that are calibrated but ignore the data.
+        slack: How far each probability may be from the one that is meant, as after rounding.
+    """
+    slack = np.zeros_like(probs) if slack is None else slack
+    # The upper ends give a rare label the most variance that it can have.
+    redrawn = (probs + slack) / (probs + slack).sum(1, keepdims=True)
+    families = list(_families(_Chances(probs, redrawn, slack), weights))
+    surprises, departures = zip(*(_most_surprising(f, labels) for f in families), strict=True)
+    ordered = [departures[place] for place in np.argsort(-np.array(surprises), kind="stable")]
+
+    bound = min(departure.p_bound for departure in departures)
+    redraws = max(_FEWEST_REDRAWS, math.ceil(_REDRAWS_IN_TAIL / level))
+    if bound < 1 / redraws or redraws * len(labels) > _MOST_REDRAWN_LABELS:
+        return ProbabilityTest(bound, ordered)
+    threshold, done, exceeding = max(surprises) - _SUMMING_ERROR, 0, []
+    for block in _redraw(redrawn, redraws, random):
+        null = [_surprise(f, f.sums(block) - f.null.mean, 0.0).max(1) for f in families]
+        exceeding += list(done + 1 + np.flatnonzero(np.max(null, axis=0) >= threshold))
+        done += len(block)
+        if len(exceeding) >= _EXCEEDANCES:
+            return ProbabilityTest(_EXCEEDANCES / int(exceeding[_EXCEEDANCES - 1]), ordered)
+    return ProbabilityTest((1 + len(exceeding)) / (1 + redraws), ordered)
+
+
+def _families(chances: _Chances, weights: Float[np.ndarray, "N W"] | None) -> Iterator[_Family]:
+    probs = chances.stated
+    clipped = probs.clip(_LEAST_WEIGHED, 1 - _LEAST_WEIGHED)
+    yield _log_score(np.log(clipped), chances)
+
+    extra = () if weights is None else weights.T
+    # Extra weights take half of the classes' part, however many they are.
+    share = _SHARES["classes"] / (4 if len(extra) else 2)
+    yield _each_class("frequency", 0, share, np.ones((len(probs), 1)), chances)
+    yield _each_class("slope", 0, share, _centred(special.logit(clipped), chances), chances)
+    for column, weight in enumerate(extra):
+        centred = _centred(weight[:, None], chances)
+        yield _each_class("weight", column, 2 * share / len(extra), centred, chances)
+
+    for column, limit in enumerate(RARE):
+        if (rare := probs < limit).any():
+            share = _SHARES["rare"] / len(RARE)
+            yield _event("rare", column, share, rare, np.ones((len(probs), 1)), chances)
+
+    # As in a reliability diagram, the confidence is for class 1 of two, or for the top class.
+    focus = np.ones(len(probs), int) if probs.shape[1] == 2 else probs.argmax(1)
+    is_focus = focus[:, None] == np.arange(probs.shape[1])
+    ranks = (stats.rankdata(probs[is_focus]) - 0.5) / len(probs)
+    waves = np.cos(np.pi * ranks[:, None] * np.arange(_WAVES))
+    yield _event("confidence", 0, _SHARES["confidence"], is_focus, waves, chances)
+
+
+def _centred(weight: np.ndarray, chances: _Chances) -> Table:
+    """Shift each class's weights so that their sum is uncorrelated with the class's frequency."""
+    variance = chances.redrawn * (1 - chances.redrawn)
+    centre = (weight * variance).sum(0) / variance.sum(0).clip(np.finfo(float).tiny)
+    return weight - centre
+
+
+def _log_score(logs: Table, chances: _Chances) -> _Family:
+    means = (logs * chances.redrawn).sum(1, keepdims=True)
+    outcomes = [((logs - means).reshape(-1, 1), chances.redrawn.reshape(-1, 1))]
+    return _Family(
+        "log_score",
+        0,
+        _SHARES["log_score"],
+        lambda labels: _at(logs, labels).sum(1, keepdims=True),
+        _null(means.sum(0), outcomes),
+        (logs * chances.stated).sum().reshape(1),
+        (abs(logs) * chances.slack).sum().reshape(1),
+    )
+
+
+def _each_class(
+    kind: Kind, column: int, share: float, weight: np.ndarray, chances: _Chances
+) -> _Family:
+    """For each class, the sum of its weights over the rows where it came true."""
+    table, classes = np.broadcast_to(weight, chances.stated.shape).copy(), chances.stated.shape[1]
+
+    def sums(labels: Labels) -> Float[np.ndarray, "B C"]:
+        cells = labels + classes * np.arange(len(labels))[:, None]
+        totals = np.bincount(cells.ravel(), _at(table, labels).ravel(), len(labels) * classes)
+        return totals.reshape(-1, classes)
+
+    return _Family(kind, column, share, sums, *_weighted_events(table, chances))
+
+
+def _event(
+    kind: Kind,
+    column: int,
+    share: float,
+    members: Bool[np.ndarray, "N C"],
+    weights: Float[np.ndarray, "N J"],
+    chances: _Chances,
+) -> _Family:
+    """The sums of `weights` over the rows whose label is among that row's `members`."""
+    of_event = _Chances(*((each * members).sum(1, keepdims=True) for each in chances))
+    moments = _weighted_events(weights, of_event)
+    return _Family(kind, column, share, lambda labels: _at(members, labels) @ weights, *moments)
+
+
+def _at(table: np.ndarray, labels: Labels) -> np.ndarray:
+    return table.take(labels + table.shape[1] * np.arange(len(table)))
+
+
+def _weighted_events(
+    weights: Float[np.ndarray, "N J"], chances: _Chances
+) -> tuple[_Null, Float[np.ndarray, " J"], Float[np.ndarray, " J"]]:
+    p = chances.redrawn.clip(0, 1)
+    null = _null((weights * p).sum(0), [(weights * (1 - p), p), (-weights * p, 1 - p)])
+    return null, (weights * chances.stated).sum(0), (abs(weights) * chances.slack).sum(0)
+
+
+def _null(mean: Float[np.ndarray, " J"], outcomes: list[tuple[np.ndarray, np.ndarray]]) -> _Null:
+    """Gather moments from pairs of how far an outcome moves a row from its mean, and its chance."""
+    variance, cubes = np.zeros(len(mean)), np.zeros((2, len(mean)))
+    largest = np.zeros_like(cubes)
+    for jumps, chance in outcomes:
+        squares = chance * jumps**2
+        variance += squares.sum(0)
+        for side, sizes in enumerate([np.maximum(-jumps, 0), np.maximum(jumps, 0)]):
+            cubes[side] += (squares * sizes).sum(0)
+            largest[side] = np.maximum(largest[side], sizes.max(0))
+    variance = variance.clip(_SUMMING_ERROR**4)
+    return _Null(mean, variance, cubes / variance, largest)
+
+
+def _surprise(
+    family: _Family, excess: np.ndarray, slack: np.ndarray | float, *, bound: bool = False
+) -> np.ndarray:
+    """Minus the log of Bennett's tail bound for each sum, divided by its part of the level.
+
+    It is z^2 / 2 for a sum of many small jumps, and a Poisson tail for a few large ones. With the
+    largest jump it is a true bound. With the usual jump it is closer, and needs the redrawn null.
+    """
+    null, distance = family.null, np.maximum(abs(excess) - slack - _SUMMING_ERROR, 0)
+    below, above = null.largest_jump if bound else null.usual_jump
+    # The floor avoids 0 / 0, and the cancellation near it. It lowers the result by 0.003% at most.
+    ratio = np.maximum(np.where(excess > 0, above, below) * distance / null.variance, 1e-4)
+    exponent = distance**2 / null.variance * ((1 + ratio) * np.log1p(ratio) - ratio) / ratio**2
+    return exponent + math.log(family.share / len(null.mean) / 2)
+
+
+def _most_surprising(family: _Family, labels: Int[np.ndarray, " N"]) -> tuple[float, Departure]:
+    observed = family.sums(labels[None])[0]
+    surprises = _surprise(family, observed - family.expected, family.slack)
+    certain = _surprise(family, observed - family.expected, family.slack, bound=True).max()
+    # Of two classes that depart alike, the one that came true too often is named.
+    worst = int((surprises + _SUMMING_ERROR * (observed > family.expected)).argmax())
+    index, column = (0, worst) if family.kind == "confidence" else (worst, family.column)
+    numbers = float(observed[worst]), float(family.expected[worst]), math.exp(-max(certain, 0))
+    return float(surprises.max()), Departure(family.kind, index, column, *numbers)
+
+
+def _redraw(probs: Table, count: int, random: np.random.Generator) -> Iterator[Labels]:
+    """Yield `count` new labels for every row, a block at a time."""
+    (size, classes), rows = probs.shape, np.arange(len(probs))
+    # Row i's cumulative probabilities are laid out from i to i + 1, so one search serves all rows.
+    edges = (probs[:, :-1].cumsum(1).clip(0, 1) + rows[:, None]).ravel()
+    step = min(max(1, _LABELS_AT_ONCE // size), 2 * _EXCEEDANCES)
+    for start in range(0, count, step):
+        points = random.random((min(step, count - start), size)) + rows
+        found = np.searchsorted(edges, points, side="right") - (classes - 1) * rows
+        yield found.clip(0, classes - 1)
