@@ -52,7 +52,7 @@ def judge_classes(
         shown.setdefault(departure.kind, departure)
     diagram = (values, labels)
     if values.ndim == 2 and (of_class := shown.get("frequency") or shown.get("slope")):
-        diagram = (values[:, of_class.index], labels == of_class.index)
+        diagram = (values[:, of_class.label], labels == of_class.label)
     note = (
         f"The probabilities come in steps of {step:.2g}. They were taken to be rounded, so errors "
         "of less than half a step near 0 and 1 were allowed."
@@ -62,16 +62,16 @@ def judge_classes(
 
 
 def _described(departure: Departure, floor: classification.NoiseFloor) -> str:
-    kind, index, column, observed, expected, _ = departure
+    kind, label, column, observed, expected, _ = departure
     digits = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
     counts = f"came true in {observed:,.0f} of the rows, where {digits} would be expected."
     if kind == "frequency":
-        return f"Class {index} {counts}"
+        return f"Class {label} {counts}"
     if kind == "rare":
         return f"A class with a probability below {RARE[column]:g} {counts}"
     if kind == "slope":
         size = "more" if observed < expected else "less"
-        return f"The probability of class {index} varies {size} between rows than the labels show."
+        return f"The probability of class {label} varies {size} between rows than the labels show."
     if kind == "log_score":
         word, side = ("over", "higher") if observed < expected else ("under", "lower")
         return f"The probabilities are {word}confident: their log loss is {side} than they predict."

@@ -12,6 +12,8 @@ _COARSEST_STEP = 0.1
 _FEWEST_TENTHS = 6
 """With fewer distinct values, whole tenths were more likely chosen than left by rounding."""
 _PARSING_ERROR = 1e-7
+_CROWDING = 0.4
+"""Rounding biases p by this times (step / 2)^2 / p at most. The density 1 / p gives about 0.35."""
 
 
 class Unrounded(NamedTuple):
@@ -44,7 +46,7 @@ def unrounded(given: Float[np.ndarray, "N *C"]) -> Unrounded:
     low = _smallest_step(np.append(0, distinct[(distinct > 0) & (distinct <= 0.5)])) / 2
     high = _smallest_step(np.append(distinct[(distinct >= 0.5) & (distinct < 1)], 1)) / 2
     half, distance = np.where(given > 0.5, high, low), np.minimum(given, 1 - given)
-    slack = half**2 / np.maximum(distance, half).clip(np.finfo(float).tiny)
+    slack = np.divide(_CROWDING * half**2, distance, out=half.copy(), where=distance > 0)
     if given.ndim == 1:
         probs, slack = np.stack([1 - given, given], 1), np.stack([slack, slack], 1)
     else:

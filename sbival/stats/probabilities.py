@@ -23,7 +23,7 @@ _LEAST_WEIGHED = 1e-4
 """Logarithms stop here, so that no one row rules a sum. `RARE` covers what lies beyond."""
 _WAVES = 10
 """Cosines in the rank of the confidence. Ten follow a curve about as closely as 15 bins do."""
-_SHARES = {"log_score": 0.35, "classes": 0.25, "confidence": 0.3, "rare": 0.1}
+_SHARES = {"log_score": 0.3, "classes": 0.2, "accuracy": 0.15, "curve": 0.25, "rare": 0.1}
 """Parts of the level. The log score is the best test of the commonest fault, overconfidence."""
 _EXCEEDANCES = 40
 """Redrawing stops after so many redraws as surprising as the labels (Besag and Clifford 1991)."""
@@ -41,7 +41,7 @@ class Departure(NamedTuple):
 
     Attributes:
         kind: What was summed. "log_score": the log probability of the label. "frequency": the rows
-            of class `index`. "slope": the centred logit of class `index`, in its rows. "weight":
+            of class `label`. "slope": the centred logit of class `label`, in its rows. "weight":
             column `column` of the extra weights, centred, in those rows. "rare": the labels with a
             probability below `RARE[column]`. "confidence": cosine number `column` of the
             confidence's rank, in the rows where the class that it is for came true.
@@ -49,7 +49,7 @@ class Departure(NamedTuple):
     """
 
     kind: Kind
-    index: int
+    label: int
     column: int
     observed: float
     expected: float
@@ -160,7 +160,9 @@ def _families(chances: _Chances, weights: Float[np.ndarray, "N W"] | None) -> It
     is_focus = focus[:, None] == np.arange(probs.shape[1])
     ranks = (stats.rankdata(probs[is_focus]) - 0.5) / len(probs)
     waves = np.cos(np.pi * ranks[:, None] * np.arange(_WAVES))
-    yield _event("confidence", 0, _SHARES["confidence"], is_focus, waves, chances)
+    # The flat wave has a part of its own: it finds overconfidence where rounding blunts the logs.
+    yield _event("confidence", 0, _SHARES["accuracy"], is_focus, waves[:, :1], chances)
+    yield _event("confidence", 1, _SHARES["curve"], is_focus, waves[:, 1:], chances)
 
 
 def _centred(weight: np.ndarray, chances: _Chances) -> Table:
@@ -260,9 +262,11 @@ def _most_surprising(family: _Family, labels: Int[np.ndarray, " N"]) -> tuple[fl
     certain = _surprise(family, observed - family.expected, family.slack, bound=True).max()
     # Of two classes that depart alike, the one that came true too often is named.
     worst = int((surprises + _SUMMING_ERROR * (observed > family.expected)).argmax())
-    index, column = (0, worst) if family.kind == "confidence" else (worst, family.column)
+    label, column = worst, family.column
+    if family.kind == "confidence":
+        label, column = 0, family.column + worst
     numbers = float(observed[worst]), float(family.expected[worst]), math.exp(-max(certain, 0))
-    return float(surprises.max()), Departure(family.kind, index, column, *numbers)
+    return float(surprises.max()), Departure(family.kind, label, column, *numbers)
 
 
 def _redraw(probs: Table, count: int, random: np.random.Generator) -> Iterator[Labels]:
