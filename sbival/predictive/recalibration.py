@@ -281,9 +281,10 @@ class QuantileCalibrator:
             raise ValueError(
                 f"The levels are {levels.tolist()}, but were {self.levels} in fitting."
             )
+        columns = [column * 1.0 for column in columns]
         if self.scores is not None:
             xp, knots = namespace(columns), special.ndtri(levels)
-            ordered = xp.sort(xp.stack(columns) * 1.0, axis=0)
+            ordered = xp.sort(xp.stack(columns), axis=0)
             left = (np.searchsorted(knots, self.scores) - 1).clip(0, len(knots) - 2)
             share = (self.scores - knots[left]) / np.diff(knots)[left]
             columns = ordered[left] + share[:, None] * (ordered[left + 1] - ordered[left])
