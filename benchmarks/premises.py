@@ -180,7 +180,7 @@ CASES = {
     "sticky chains": (sticky_chains, 0.3),
     "antithetic draws": (antithetic_draws, 0.3),
     "stratified draws": (stratified_draws, 1),
-    "one key for all fits": (one_key_for_all_fits, 2),
+    "one key for all fits": (one_key_for_all_fits, 1),
     "weights, effective size near 1 in some fits": (weighted(1000, 0.3), 0.5),
     "weights, effective size near 10": (weighted(100, 0.3), 1),
     "weights, effective size near 3": (weighted(100, 0.15), 3),

@@ -7,12 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.columns import holds_nan
+from sbival.core.columns import as_columns, holds_nan, take_rows
 from sbival.core.types import Failure, PyTree
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS, Sample
 from sbival.stats import resampling
+from sbival.stats.chains import move_in_small_steps
 
 _MOST_WEIGHTED = 499
+_FITS_SEARCHED = 16
 _MOST_STEPS = 10_000
 """Of repeats that are expanded. A longer chain is thinned at once."""
 
@@ -54,6 +56,16 @@ def _weights(sample: Sample) -> resampling.Weights:
     return resampling.normalised(logs)
 
 
+def _are_chains(samples: list[Sample], logs: list[np.ndarray]) -> bool:
+    """Whether they are reweighted Markov chains, whose order random picks would hide."""
+    return move_in_small_steps(
+        [
+            as_columns(take_rows(own.draws, log_weights > -np.inf), 1, np.float64)
+            for own, log_weights in zip(samples, logs, strict=False)
+        ]
+    )
+
+
 def _plan(samples: list[Sample], num_chains: int | None, is_weighted: bool) -> Equalising:
     if not samples:
         return Equalising(num_chains or 1, num_chains, is_weighted)
@@ -65,6 +77,8 @@ def _plan(samples: list[Sample], num_chains: int | None, is_weighted: bool) -> E
         )
     repeats = list(map(resampling.total_repeats, logs))
     are_repeats = None not in repeats and any(own.max() > own.min() >= 0 for own in logs)
+    if is_weighted and num_chains is None and _are_chains(samples[:_FITS_SEARCHED], logs):
+        num_chains = 1
     if not are_repeats and num_chains is None:
         sizes = [resampling.distinct_size(_weights(own)) for own in samples]
         size = resampling.common_size(np.array(sizes, float))

@@ -24,6 +24,8 @@ _NUMBERS_AT_ONCE = 2**16
 _FITS_MEASURED = 16
 _COLUMNS_COMPARED = 32
 _DRAWS_COMPARED = 64
+_NEARER_SHARE = 0.05
+"""By this share of all steps, the small ones must outnumber the others in a chain."""
 
 Chains = Float[np.ndarray, "fit column chain step"]
 
@@ -190,6 +192,22 @@ def time_of_independent_draws(chains: Chains) -> float:
     """The most that `autocorrelation_time` is likely to find by chance in a sample of this size."""
     num_fits, num_columns, num_chains, length = chains.shape
     return 1 + 8 * math.sqrt(2 * math.log(6 * num_columns) / (num_fits * num_chains * length))
+
+
+def move_in_small_steps(fits: list[Float[np.ndarray, "_ column"]]) -> bool:
+    """Whether these fits' draws are nearer to the next than to a later one, as a chain's are.
+
+    Sorted draws, such as a nested sampler's, are near their neighbours too. So only the steps at
+    which the direction changes are counted.
+    """
+    nearer, counted = 0.0, 0
+    for draws in (own for own in fits if len(own) > 2 * SHORTEST):
+        steps = np.diff(draws[: 1 - SHORTEST], axis=0)
+        turns = np.sign(steps[1:]) != np.sign(steps[:-1])
+        later = draws[1 + SHORTEST :] - draws[1:-SHORTEST]
+        nearer += (turns * np.sign(np.abs(later) - np.abs(steps[1:]))).sum(0)
+        counted += turns.sum(0)
+    return bool(np.any(nearer > np.maximum(_NEARER_SHARE * counted, 6 * np.sqrt(counted))))
 
 
 def thinning_for(time: float) -> int:

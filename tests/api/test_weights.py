@@ -11,7 +11,7 @@ import pytest
 
 import sbival
 from benchmarks import weights as real
-from sbival.stats import resampling
+from sbival.stats import chains, resampling
 from tests import helpers
 from tests.helpers import SD, assert_same, assert_surely_rejected, firmly, simulator
 
@@ -193,3 +193,22 @@ def test_one_weighted_fit_is_compared_as_resampled():
     draws, _, y, logs = importance(0, total=1, num_draws=2000)
     reference = np.random.default_rng(1).normal(y / 2, SD, (400, 2))
     assert sbival.compare_draws(sbival.Fit(draws[0], log_weights=logs[0]), reference).c2st < 0.58
+
+
+def test_a_reweighted_chain_is_thinned_without_being_declared():
+    _, truth, y = helpers.arrays(0, total=400)
+    draws = y[:, None] / 2 + 1.2 * SD * helpers.autoregressive(1, (400, 1000, 2), 0.95)
+    logs = -((draws - y[:, None] / 2) ** 2).sum(-1) / SD**2 * (1 - 1.2**-2) / 2
+    report = firmly.check(draws, truth, data=y, log_weights=logs)
+    assert report.passed
+    assert 9 <= report.num_draws <= 20
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("lowest", [-4, -0.5, 0])
+def test_points_in_the_order_of_their_likelihood_are_no_chain(size, lowest):
+    fits = np.random.default_rng(0).uniform(lowest, 4, (16, 500, size))
+    ordered = [own[np.argsort(-(own**2).sum(1))] for own in fits]
+    assert not chains.move_in_small_steps(ordered)
+    assert not chains.move_in_small_steps(list(fits))
+    assert chains.move_in_small_steps(list(helpers.autoregressive(0, fits.shape, 0.6)))

@@ -34,8 +34,7 @@ def test_the_pilot_thins_enough_with_one_compilation_and_says_so():
 def test_the_cap_is_stated():
     report = sbival.validate(simulator(), sbival.MarkovChain(autoregressive, max_thinning=2))
     assert "Raise max_thinning" in " ".join(report.notes)
-    helpers.assert_surely_rejected(report)
-    assert report.diagnosis[0].kind == "autocorrelation"
+    assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "autocorrelation")
 
 
 def test_a_fit_of_fixed_length_is_thinned_afterwards():

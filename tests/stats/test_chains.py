@@ -42,11 +42,10 @@ def test_independent_draws_look_independent(shape):
     helpers.assert_rate_at_most([chains.autocorrelation_time(s) > limit for s in samples], 0.02)
 
 
-def test_undeclared_chains_fail_and_are_named_as_the_cause():
+def test_undeclared_chains_that_are_too_short_to_thin_are_named_as_the_cause():
     draws, truth, y = chain_fits(0, 99, total=1000)
     report = sbival.check(draws, truth, data=y)
-    helpers.assert_surely_rejected(report)
-    assert report.diagnosis[0].kind == "autocorrelation"
+    assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "autocorrelation")
     assert 12 <= report.diagnosis[0].size <= 40
     assert "thin by" in str(report)
 

@@ -42,7 +42,8 @@ def test_false_alarms_of_short_ensembles_are_at_the_level(layout, num_chains):
 @pytest.mark.parametrize(("num_walkers", "steps"), [(8, 13), (16, 7), (32, 4)])
 def test_an_undeclared_flat_chain_is_named_autocorrelated(num_walkers, steps):
     draws, truth, _ = walkers(0, "interleaved", 1000, num_walkers, steps)
-    assert "The draws are autocorrelated: thin by" in str(sbival.check(draws[:, -99:], truth))
+    report = sbival.check(draws[:, -99:], truth)
+    assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "autocorrelation")
 
 
 def test_many_short_chains_are_thinned():

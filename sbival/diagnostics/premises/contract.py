@@ -1,6 +1,7 @@
 """What a premise reads, and what it says when it is broken."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Leeway(NamedTuple):
     Attributes:
         missing: So many more simulations could have had any rank.
         moved: So many of the ranked simulations could have had any other rank.
+        worth: If all fits have one Monte Carlo error, the run is worth at most so many simulations.
         pooled: Whether it upsets the tests that compare the candidates with each other, such as
             those of the shape.
         keeps_mean: Whether the mean rank stays exact, as it does under any dependence among draws
@@ -33,6 +35,7 @@ class Leeway(NamedTuple):
 
     missing: int = 0
     moved: float = 0.0
+    worth: float = math.inf
     pooled: bool = False
     keeps_mean: bool = False
     spared: frozenset[str] | None = None
@@ -44,7 +47,7 @@ class Breach:
 
     Attributes:
         kind: Which one.
-        cause: What was seen, as a clause that follows "but" in the headline.
+        cause: What was seen, as a clause that can stand as a sentence. It starts with no user's name.
         remedy: What to do about it.
         quantities: Those that it concerns, if not all.
         size: As for a finding.
@@ -69,8 +72,7 @@ class Breach:
     @property
     def finding(self) -> Finding:
         """The breach as it stands in a diagnosis."""
-        # A cause may start with a user's name for a parameter, so it is not capitalised.
-        text = f"A premise of the test is broken: {self.cause}."
+        text = f"{self.cause[0].upper()}{self.cause[1:]}."
         return Finding(self.kind, text, self.quantities, self.size).with_remedy(self.remedy)
 
 

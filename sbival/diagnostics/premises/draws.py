@@ -25,8 +25,9 @@ _FEWEST_EFFECTIVE = 5
 _ENDS_REACH = 2.0
 """Dependent draws leave truths beyond their ends: at most so many ranks' worth for each unit of
 the autocorrelation time over 1."""
-_SHARED_REACH = 2.0
-"""Noise that all fits share moves the ranks' ECDF by at most this over the root of S."""
+_SHARED_WORTH = 0.5
+"""Noise that all fits share is that of as many simulations as a fit has independent draws. Its
+tails are heavier than that of ranks, so only this share of them is counted."""
 _WEIGHTS_REACH = 0.2
 """Weights that are normalised within a fit bias it. That moves its rank with a chance of about this
 times the root of D over the effective size, and more where that size is near 1."""
@@ -66,10 +67,10 @@ def draws_have_no_pattern(facts: Facts) -> Iterator[Breach]:
         return
     total, num_ranks = len(facts.truths), facts.table.num_ranks
     if pattern == "shared":
-        share = _SHARED_REACH * math.sqrt(facts.dependence.time / num_ranks)
+        leeway = Leeway(worth=_SHARED_WORTH * num_ranks / facts.dependence.time, pooled=True)
     else:
-        share = _ENDS_REACH / num_ranks
-    leeway = Leeway(moved=share * total, pooled=True, keeps_mean=pattern == "antithetic")
+        moved = _ENDS_REACH / num_ranks * total
+        leeway = Leeway(moved=moved, pooled=True, keeps_mean=pattern == "antithetic")
     yield Breach(*_PATTERNS[pattern], leeway=leeway)
 
 

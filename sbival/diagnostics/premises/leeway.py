@@ -35,8 +35,9 @@ def together(leeways: Sequence[Leeway]) -> Leeway:
     return Leeway(
         missing=sum(own.missing for own in leeways),
         moved=sum(own.moved for own in leeways),
+        worth=min(own.worth for own in leeways),
         pooled=any(own.pooled for own in leeways),
-        keeps_mean=all(own.keeps_mean or (not own.moved and not own.spared) for own in leeways),
+        keeps_mean=all(own.keeps_mean or own == Leeway(own.missing) for own in leeways),
         spared=frozenset.intersection(*spared) if spared else None,
     )
 
@@ -84,8 +85,9 @@ def _kindest_p_values(
     assert table is not None
     total, columns = len(table.ranks), [table.columns[q] for q in chosen]
     moved = min(round(leeway.moved), total)
+    weight = 1 / (1 + total / leeway.worth)
     on_data = {
-        test: _discounted(evidence.p_values[test][chosen], total, leeway.missing + moved)
+        test: _discounted(evidence.p_values[test][chosen], total, leeway.missing + moved, weight)
         for test in _NOT_ON_COUNTS
         if test in evidence.p_values
     }
@@ -94,6 +96,7 @@ def _kindest_p_values(
     results = []
     for change in (_most_helped, _levelled):
         counts = change(change(table.counts[chosen], -moved), moved + leeway.missing)
+        counts = _whole(max(weight, 1 / total) * counts)
         ranks = np.stack([np.repeat(np.arange(table.num_ranks), own) for own in counts], axis=1)
         again = rank_evidence(RankTable(columns, ranks, table.num_ranks), criteria.accepted)
         again = dataclasses.replace(again, p_values={**again.p_values, **on_data})
@@ -151,17 +154,21 @@ def _levelled(counts: Int[np.ndarray, "Q K"], change: int) -> Int[np.ndarray, "Q
     sign = 1 if change > 0 else -1
     filled = np.sort(sign * counts).cumsum(1) + abs(change)
     level = (filled / np.arange(1, counts.shape[1] + 1)).min(1, keepdims=True)
-    exact = sign * np.maximum(sign * counts, level)
-    return np.diff(np.rint(exact.cumsum(1)), prepend=0).astype(int)
+    return _whole(sign * np.maximum(sign * counts, level))
 
 
-def _discounted(p_values: np.ndarray, total: int, doubtful: int) -> np.ndarray:
+def _whole(counts: Float[np.ndarray, "Q K"]) -> Int[np.ndarray, "Q K"]:
+    """Whole counts with nearly the same ECDF. The margin lets equal totals round alike."""
+    return np.diff(np.floor(counts.cumsum(1) + 0.5 + 1e-6), prepend=0).astype(int)
+
+
+def _discounted(p_values: np.ndarray, total: int, doubtful: int, weight: float) -> np.ndarray:
     """Tests against the data, less what the most telling simulations would cause.
 
-    The top share s of products of two standard normals has a mean of about 1 - log s.
+    Each simulation counts with this `weight`. The top share s of products of two standard normals
+    has a mean of about 1 - log s.
     """
-    if not doubtful:
-        return p_values
-    caused = doubtful * (1 - math.log(doubtful / (doubtful + total))) / math.sqrt(total)
-    relaxed = 2 * special.ndtr(-(standard_errors(p_values) - caused).clip(0))
+    share = doubtful / (doubtful + total)
+    caused = (doubtful - special.xlogy(doubtful, share)) / math.sqrt(total)
+    relaxed = 2 * special.ndtr(-math.sqrt(weight) * (standard_errors(p_values) - caused).clip(0))
     return np.where(np.isnan(p_values), np.nan, relaxed)

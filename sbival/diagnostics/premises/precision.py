@@ -24,7 +24,7 @@ def rounding_is_fine(facts: Facts) -> Iterator[Breach]:
     if names := tuple(name for plan in plans for name in plan.too_coarse):
         yield Breach(
             "rounding",
-            f"{listed(names, 4)} is rounded too coarsely to show its posterior",
+            f"the values of {listed(names, 4)} are rounded too coarsely to show the posterior",
             "Keep more digits, or subtract its offset. If the data fix its value, exclude= it.",
             names,
             blocks_pass=True,

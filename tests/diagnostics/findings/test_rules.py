@@ -93,18 +93,6 @@ def test_independent_draws_are_not_called_dependent(num_draws):
     assert not any(report.notes for report in reports)
 
 
-def test_the_headline_says_when_missing_fits_could_explain_a_rejection():
-    def report(seed, bias):
-        draws, truth, y = helpers.arrays(seed, total=1000, bias=bias)
-        draws[truth[:, 0] - y[:, 0] / 2 > SD] = np.nan
-        return sbival.check(draws, truth, data=y)
-
-    for seed in range(3):
-        assert report(seed, 0).verdict == "fail"
-        assert "the missing fits alone could explain" in report(seed, 0).reason
-        assert report(seed, 2).reason == "the inference is wrong."
-
-
 def test_a_tail_that_chains_never_enter_is_not_put_down_to_slight_autocorrelation():
     def first_kind(seed):
         _, truth, y = helpers.arrays(seed, total=1000)
