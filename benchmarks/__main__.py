@@ -14,7 +14,10 @@ SPEED = (
     *("fits", "demo", "pymc_fits", "widths", "kernels", "dimensions"),
     *("verdict", "predictive", "neural", "readers"),
 )
-LONG = ("million", "gallery", "power", "blind_spots", "false_alarms", "observed", "weights")
+LONG = (
+    *("million", "gallery", "power", "blind_spots"),
+    *("remedies", "false_alarms", "observed", "weights"),
+)
 LIBRARIES = (
     "jax",
     "numpyro",

@@ -78,10 +78,8 @@ def sample(network, key, y):
     return means[picked] + gaps
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def train(simulator, key, steps, components):
-    """Adam with a falling rate, on new simulations at every step, so that it cannot overfit."""
-    theta, y = simulations(simulator, key, 1024)
+def _trained(theta, y, next_batch, key, steps, components):
+    """Adam with a falling rate. `theta` and `y` give the shapes and the scaling."""
     scaling, size = (y.mean(0), y.std(0)), theta.shape[1]
     shapes = [(y.shape[1], _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, components, size, size + 3)]
     layers = [
@@ -95,8 +93,26 @@ def train(simulator, key, steps, components):
         return -jax.vmap(_log_density, (None, 0, 0))((layers, scaling), theta, y).mean()
 
     def step(number, state):
-        batch = simulations(simulator, jax.random.fold_in(key, number), _BATCH)
+        batch = next_batch(jax.random.fold_in(key, number))
         updates, moments = adam.update(jax.grad(loss)(state[0], *batch), state[1])
         return optax.apply_updates(state[0], updates), moments
 
     return jax.lax.fori_loop(0, steps, step, (layers, adam.init(layers)))[0], scaling
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def train(simulator, key, steps, components):
+    """Train on new simulations at every step, so that the network cannot overfit."""
+    next_batch = functools.partial(simulations, simulator, count=_BATCH)
+    return _trained(*simulations(simulator, key, 1024), next_batch, key, steps, components)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def train_on(theta, y, key, steps, components):
+    """Train on stored simulations. All simulators of the same shapes share one compilation."""
+
+    def next_batch(key):
+        rows = jax.random.randint(key, (_BATCH,), 0, len(theta))
+        return theta[rows], y[rows]
+
+    return _trained(theta, y, next_batch, key, steps, components)

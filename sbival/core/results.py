@@ -33,6 +33,27 @@ class _FindingFields(NamedTuple):
     size: float | None = None
 
 
+Cause = Literal[
+    "faulty_simulator",
+    "fixed_key",
+    "dependent_draws",
+    "few_effective_draws",
+    "autocorrelation",
+    "float32",
+    "funnel",
+    "missed_mode",
+    "switched_labels",
+    "short_warm_up",
+    "wrong_weights",
+    "mean_field",
+    "other_prior",
+    "leakage",
+    "unused_information",
+    "undertraining",
+]
+"""What a remedy cures."""
+
+
 class Finding(_FindingFields):
     """One thing that is wrong with the inference. It unpacks into its first four attributes.
 
@@ -42,14 +63,16 @@ class Finding(_FindingFields):
         quantities: The quantities that show it, the worst first.
         size: A bias in posterior sd, the draws' sd over the true sd, or the thinning needed.
         remedy: What to do, or None if the evidence points to no cause.
+        cause: What the remedy cures, such as "funnel", or None without a remedy.
     """
 
     remedy: str | None = None
+    cause: Cause | None = None
 
-    def with_remedy(self, remedy: str | None) -> "Finding":
-        """A copy with this remedy."""
+    def with_remedy(self, remedy: str | None, cause: Cause | None = None) -> "Finding":
+        """A copy with this remedy, and the cause that it cures."""
         copy = Finding(*self)
-        copy.remedy = remedy
+        copy.remedy, copy.cause = remedy, cause
         return copy
 
     def _asdict(self) -> dict[str, Any]:  # type: ignore[override]

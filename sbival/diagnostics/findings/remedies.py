@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from sbival.core.formatting import listed
-from sbival.core.results import FaultKind, Finding
+from sbival.core.results import Cause, FaultKind, Finding
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.findings import clues
 from sbival.diagnostics.findings.clues import Scene
@@ -21,8 +21,9 @@ _FEW_EFFECTIVE = 20
 
 
 class Remedy(NamedTuple):
-    """A cure, and the kinds of finding that its cause explains."""
+    """A cause, the kinds of finding that it explains, and its cure in words."""
 
+    cause: Cause
     kinds: Collection[str]
     text: str
 
@@ -30,25 +31,27 @@ class Remedy(NamedTuple):
 def _simulator(scene: Scene) -> Remedy | None:
     if faults := scene.sampler.get("simulator_faults"):
         cure = "Mend that first: the simulations follow its draws, and the fits its density."
-        return Remedy(_ANY, " ".join([*faults, cure]))
+        return Remedy("faulty_simulator", _ANY, " ".join([*faults, cure]))
     return None
 
 
 def _fresh_keys(scene: Scene) -> Remedy | None:
     return Remedy(
-        ["shared_randomness"], "Draw all random numbers from the key that the sampler gets."
+        "fixed_key",
+        ["shared_randomness"],
+        "Draw all random numbers from the key that the sampler gets.",
     )
 
 
 def _independent_draws(scene: Scene) -> Remedy | None:
     text = "Turn off antithetic or quasi-random sampling while you validate."
-    return Remedy(["dependent_draws"], text)
+    return Remedy("dependent_draws", ["dependent_draws"], text)
 
 
 def _declared_prior(scene: Scene) -> Remedy | None:
     if sites := scene.sampler.get("other_priors"):
         text = f"The sampler's model has another prior than the simulator for {listed(sites, 4)}."
-        return Remedy(_OF_THE_TARGET, f"{text} Give both the same prior.")
+        return Remedy("other_prior", _OF_THE_TARGET, f"{text} Give both the same prior.")
     return None
 
 
@@ -61,7 +64,9 @@ def _few_effective(scene: Scene) -> Remedy | None:
     else:
         return None
     cure = "Take more draws, or bring the proposal closer to the posterior, and check the weights."
-    return Remedy(_ANY, f"{sign}. So few draws cannot stand for a posterior. {cure}")
+    return Remedy(
+        "few_effective_draws", _ANY, f"{sign}. So few draws cannot stand for a posterior. {cure}"
+    )
 
 
 def _weights(scene: Scene) -> Remedy | None:
@@ -69,6 +74,7 @@ def _weights(scene: Scene) -> Remedy | None:
     if not np.any(sizes[0] < 0.999 * sizes[1]):
         return None
     return Remedy(
+        "wrong_weights",
         _OF_THE_TARGET,
         "Check the weights first: each log weight is the log posterior less the log proposal, of "
         "the draw in the same place.",
@@ -78,6 +84,7 @@ def _weights(scene: Scene) -> Remedy | None:
 def _float64(scene: Scene) -> Remedy | None:
     if sign := clues.lacks_precision(scene):
         return Remedy(
+            "float32",
             _ANY,
             f"float32 is too coarse: {sign}. Use float64, with "
             'jax.config.update("jax_enable_x64", True) at the top of the script.',
@@ -94,6 +101,7 @@ def _modes(scene: Scene) -> Remedy | None:
         if hasattr(scene.run.truth, "shape"):
             values = "p"
         return Remedy(
+            "switched_labels",
             _ANY,
             f"Labels are switched in {listed(sites)}, in {share}. If the model treats the "
             f"components alike, judge them in order: transform=lambda p: {{{sites[0]!r}: "
@@ -109,7 +117,11 @@ def _modes(scene: Scene) -> Remedy | None:
         else "Use an approximation that can hold several modes, such as a mixture or a flow. "
         "With MCMC, run many chains from scattered starts."
     )
-    return Remedy(_ANY, f"A mode of {names} is missed in {share}, and the others are right. {cure}")
+    return Remedy(
+        "missed_mode",
+        _ANY,
+        f"A mode of {names} is missed in {share}, and the others are right. {cure}",
+    )
 
 
 def _reparameterise(scene: Scene) -> Remedy | None:
@@ -124,6 +136,7 @@ def _reparameterise(scene: Scene) -> Remedy | None:
             f"{sites[0]!r}, centre + {scale} * z, dims=...). In Bambi: noncentered=True."
         )
     return Remedy(
+        "funnel",
         _ANY,
         f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
         f"more thinning will not help. Use the non-centred form; {how}",
@@ -142,7 +155,7 @@ def _warm_up(scene: Scene) -> Remedy | None:
     else:
         return None
     more = "Warm up for longer" if steps is None else f"Raise num_warmup to {max(500, 4 * steps)}"
-    return Remedy(_ANY, f"The chains {sign}. {more}.")
+    return Remedy("short_warm_up", _ANY, f"The chains {sign}. {more}.")
 
 
 def _thinning(scene: Scene) -> Remedy | None:
@@ -161,7 +174,9 @@ def _thinning(scene: Scene) -> Remedy | None:
             "and sbival does the thinning."
         )
     return Remedy(
-        ["autocorrelation", *(["too_narrow", "unclear"] * scene.case.dependence_explains)], text
+        "autocorrelation",
+        ["autocorrelation", *(["too_narrow", "unclear"] * scene.case.dependence_explains)],
+        text,
     )
 
 
@@ -169,6 +184,7 @@ def _full_rank(scene: Scene) -> Remedy | None:
     if scene.is_mcmc or (pair := clues.lacks_correlation(scene)) is None:
         return None
     return Remedy(
+        "mean_field",
         ["too_narrow", "correlation", "shape"],
         f"The draws have no correlations, as with a mean-field guide, but {pair[0]} and {pair[1]} "
         "are correlated in the posterior. Use a full-rank family; in NumPyro, "
@@ -180,6 +196,7 @@ def _inferred_prior(scene: Scene) -> Remedy | None:
     if scene.sampler.get("other_priors") == [] or (found := clues.prior_mismatch(scene)) is None:
         return None
     return Remedy(
+        "other_prior",
         ["bias", "too_narrow", "too_wide", "data_dependent_bias"],
         f"The errors are those of a sampler whose prior for {found[0]} is "
         f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior.",
@@ -190,7 +207,7 @@ def _support(scene: Scene) -> Remedy | None:
     text = (
         "Fit the parameter on an unbounded scale, such as its log or logit, and map the draws back."
     )
-    return Remedy(["outside_prior"], text)
+    return Remedy("leakage", ["outside_prior"], text)
 
 
 def _richer_summaries(scene: Scene) -> Remedy | None:
@@ -204,6 +221,7 @@ def _richer_summaries(scene: Scene) -> Remedy | None:
         " A network may also need more training." if scene.sampler.get("network", True) else ""
     )
     return Remedy(
+        "unused_information",
         ["data_dependent_bias", "data_dependent_spread", "ignores_data"],
         f"The data hold information that the sampler leaves unused{lead}. Check that it gets all "
         f"the data, and that its summaries or embedding do not lose that.{network}",
@@ -213,11 +231,15 @@ def _richer_summaries(scene: Scene) -> Remedy | None:
 def _more_training(scene: Scene) -> Remedy | None:
     cure = "train it for longer and on more simulations, and enlarge it if that does not help."
     if scene.sampler.get("network"):
-        return Remedy(_OF_THE_TARGET, f"The network looks undertrained: {cure}")
+        return Remedy("undertraining", _OF_THE_TARGET, f"The network looks undertrained: {cure}")
     if "network" in scene.sampler or scene.is_mcmc:
         return None
     kinds = ["shape", "data_dependent_bias", "data_dependent_spread"]
-    return Remedy(kinds, f"Undertrained networks make such errors. If the sampler is one, {cure}")
+    return Remedy(
+        "undertraining",
+        kinds,
+        f"Undertrained networks make such errors. If the sampler is one, {cure}",
+    )
 
 
 REMEDIES: list[Callable[[Scene], Remedy | None]] = [
@@ -246,8 +268,11 @@ def with_remedies(findings: tuple[Finding, ...], scene: Scene) -> tuple[Finding,
     """The findings, each with a remedy if the evidence supports one."""
     if not scene.names or not scene.draws.size:
         return findings
-    cures: dict[str, str] = {}
+    cures: dict[str, Remedy] = {}
     for rule in REMEDIES:
         if any(finding.kind not in cures for finding in findings) and (remedy := rule(scene)):
-            cures = dict.fromkeys(remedy.kinds, remedy.text) | cures
-    return tuple(finding.with_remedy(cures.get(finding.kind)) for finding in findings)
+            cures = dict.fromkeys(remedy.kinds, remedy) | cures
+    return tuple(
+        finding.with_remedy(cure.text, cure.cause) if (cure := cures.get(finding.kind)) else finding
+        for finding in findings
+    )
