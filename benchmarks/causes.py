@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import optax
+from numpyro.contrib.control_flow import scan
 from numpyro.infer.autoguide import AutoNormal
+from scipy import stats
 
 from benchmarks import models
 from benchmarks.families import NUM_DRAWS
@@ -51,11 +54,15 @@ def normal(random, jacobian=1, sd_power=1, prior_sd=1.0, rows=slice(None), power
     return np.stack([draws[..., 0], np.exp(draws[..., 1])], -1), truth, y
 
 
-def rates(random, shape=3.0, rate=1.0):
+def rates(random, shape=3.0, rate=1.0, in_order=False):
     """Two Poisson rates with Gamma(3, 1) priors. Without its Jacobian, a log has the shape 2."""
     truth = random.gamma(3, 1, (N, 2))
     counts = random.poisson(truth)
-    return random.gamma(shape + counts[:, None], 1 / (rate + 1), (N, NUM_DRAWS, 2)), truth, counts
+    draws = random.gamma(shape + counts[:, None], 1 / (rate + 1), (N, NUM_DRAWS, 2))
+    if in_order:  # Of rising density, as nested sampling leaves them.
+        order = ((shape - 1 + counts[:, None]) * np.log(draws) - 2 * draws).sum(2).argsort(1)
+        draws = np.take_along_axis(draws, order[..., None], 1)
+    return draws, truth, counts
 
 
 def shares(random, prior=1.0, gaussian=False):
@@ -74,6 +81,17 @@ def unbounded(random):
     truth = random.uniform(-1, 1, (N, 2))
     y = random.normal(truth, 0.4)
     return random.normal(y[:, None], 0.4, (N, NUM_DRAWS, 2)), truth, y
+
+
+def truncated(random):
+    """The sampler's prior ends at -1, and the simulator's goes on."""
+    truth = random.normal(size=(N, 2))
+    y = random.normal(truth, 0.1)
+    mean, sd = y[:, None] / 1.01, 101**-0.5
+    draws = stats.truncnorm.rvs(
+        (-1 - mean) / sd, np.inf, mean, sd, (N, NUM_DRAWS, 2), random_state=random
+    )
+    return draws, truth, y
 
 
 def importance(random, weights=lambda logs: logs, power=1.0):
@@ -112,7 +130,7 @@ def autoregression(y):
     def step(previous, observed):
         return numpyro.sample("y", dist.Normal(phi * previous, sigma), obs=observed), None
 
-    numpyro.contrib.control_flow.scan(step, 0.0, y)
+    scan(step, 0.0, y)
 
 
 def threshold(y):
@@ -122,10 +140,11 @@ def threshold(y):
     numpyro.sample("y", dist.Normal(response, 0.1).expand([5]), obs=y)
 
 
-def moons(random, count):
+def moons(random, count, units=1.0):
     theta, angle = random.uniform(-1, 1, (count, 2)), random.uniform(-np.pi / 2, np.pi / 2, count)
     moon = random.normal(0.1, 0.01, (count, 1)) * np.column_stack([np.cos(angle), np.sin(angle)])
-    return theta, moon + np.column_stack([-abs(theta.sum(1)), theta[:, 1] - theta[:, 0]]) / 2**0.5
+    shift = np.column_stack([-abs(theta.sum(1)), theta[:, 1] - theta[:, 0]]) / 2**0.5
+    return theta, units * (moon + shift)
 
 
 def saturating(random, count, prior_sd=1.0, noise=0.5, units=1.0):
@@ -147,6 +166,7 @@ def decay(random, count, prior_mean=0.0, noise=0.3, interval=0.4, offset=0.0):
 
 _SHORT = {"num_warmup": 200, "thinning": 5}
 _LINE = (models.correlated_regression, np.linspace(1, 3, 10), np.zeros(10))
+_ADAM = optax.adam(optax.exponential_decay(0.5, 1000, 0.3))
 _TWICE = [*range(8), 5, 6, 7, 7]
 
 CAUSES = {
@@ -169,8 +189,14 @@ CAUSES = {
         NONE,
         in_numpyro(autoregression, np.zeros(40), max_tree_depth=6, **_SHORT),
     ),
-    "NUTS: a NaN gradient": (NONE, in_numpyro(threshold, np.zeros(5), max_tree_depth=6, **_SHORT)),
-    "SVI: mean field": (("mean_field",), in_numpyro(*_LINE, method="svi", guide=AutoNormal)),
+    "NUTS: a NaN gradient": (
+        ("barrier",),
+        in_numpyro(threshold, np.zeros(5), max_tree_depth=6, **_SHORT),
+    ),
+    "SVI: mean field": (
+        ("mean_field",),
+        in_numpyro(*_LINE, method="svi", guide=AutoNormal, optimizer=_ADAM, num_steps=5000),
+    ),
     "regression: mean field": (("mean_field",), in_arrays(regression, mean_field=True)),
     "regression: a tighter prior": (PRIOR, in_arrays(regression, prior_sd=0.5)),
     "regression: one wider prior": (PRIOR, in_arrays(regression, prior_sd=np.array([1, 1, 10]))),
@@ -184,10 +210,12 @@ CAUSES = {
     "normal: a dropped observation": (UNUSED, in_arrays(normal, rows=slice(4))),
     "normal: a doubled observation": (NONE, in_arrays(normal, rows=[0, 1, 2, 3, 4, 4])),
     "normal: tempering": (NONE, in_arrays(normal, power=0.5)),
+    "rates: a lost Jacobian, sorted draws": (NONE, in_arrays(rates, shape=2.0, in_order=True)),
     "rates: a lost Jacobian": (NONE, in_arrays(rates, shape=2.0)),
     "rates: a vague prior": (PRIOR, in_arrays(rates, shape=0.5, rate=0.01)),
     "shares: a tighter prior": (PRIOR, in_arrays(shares, prior=3.0)),
     "shares: a Gaussian leaks": (("leakage",), in_arrays(shares, gaussian=True)),
+    "normal: a truncated prior": (PRIOR, in_arrays(truncated)),
     "box: a prior without bounds": (PRIOR, in_arrays(unbounded)),
     "weights: in reverse order": (
         ("wrong_weights",),
@@ -205,7 +233,7 @@ CAUSES = {
             in_network(task, steps=steps),
         )
         for task in (moons, saturating, decay)
-        for steps in (5, 20, 100)
+        for steps in (2, 5, 10, 20, 50)
     },
     "network, moons: one Gaussian": (
         (*UNDERTRAINED, "leakage"),
@@ -224,6 +252,8 @@ CAUSES = {
     "network, saturating: far other units": (NONE, in_network(saturating, given={"units": 1e3})),
     "network, decay: a shifted prior": (PRIOR, in_network(decay, trained={"prior_mean": 0.5})),
     "network, decay: less noise": (NONE, in_network(decay, trained={"noise": 0.2})),
+    "network, decay: more noise": (NONE, in_network(decay, given={"noise": 0.2})),
+    "network, moons: other units": (NONE, in_network(moons, steps=1000, given={"units": 0.9})),
     "network, decay: other times": (NONE, in_network(decay, trained={"interval": 0.5})),
     "network, decay: an offset": (NONE, in_network(decay, given={"offset": 0.15})),
     "network, decay: lossy summaries": (UNUSED, in_network(decay, seen=np.eye(6)[:, [0, 5]])),

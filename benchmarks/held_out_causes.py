@@ -126,7 +126,10 @@ CAUSES = {
         in_numpyro(group_rates, np.ones(10, int), num_simulations=400, **_SHORT),
     ),
     "NUTS: a missed frequency": (("missed_mode",), in_numpyro(frequency, np.zeros(8), **_SHORT)),
-    "NUTS: a NaN gradient": (NONE, in_numpyro(growth, np.zeros(6), max_tree_depth=6, **_SHORT)),
+    "NUTS: a NaN gradient": (
+        ("barrier",),
+        in_numpyro(growth, np.zeros(6), max_tree_depth=6, **_SHORT),
+    ),
     "NUTS: a short warm-up": (
         ("short_warm_up",),
         in_numpyro(far_level, np.zeros(8), num_warmup=15, thinning=3, max_tree_depth=6),

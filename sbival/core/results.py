@@ -41,6 +41,7 @@ Cause = Literal[
     "autocorrelation",
     "float32",
     "funnel",
+    "barrier",
     "missed_mode",
     "switched_labels",
     "short_warm_up",

@@ -1,24 +1,46 @@
-"""Signs of what caused a failure, read off the draws and their errors. `remedies` acts on them."""
+"""Signs of what caused a failure, read off the errors of all fits. `remedies` acts on them."""
 
 import collections
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import special
 
 from sbival.core.types import Run
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.findings.case import Case
 from sbival.diagnostics.findings.dependence import Draws
 from sbival.diagnostics.findings.trends import standardised
+from sbival.diagnostics.findings.z_values import CONVINCING, SUGGESTIVE
+from sbival.stats.nulls.weighted_sums import unit_scores
 
 _MOST_ROWS = 4096
-_MOST_COLUMNS = 128
-_MISS = 4.0
-"""A fit misses if the truth is this many of its sd from its mean."""
+MOST_COLUMNS = 128
+_ROWS_PER_FEATURE = 10
+_MUCH_UNUSED = 0.15
+"""A share of the errors' variance. Exact posteriors of other models mostly leave under a tenth."""
+_SLIGHT_BIAS, _SLIGHT_PULL, _SLIGHT_SPREAD = 0.15, 0.1, 0.1
+"""The errors on average that the noise of training leaves in a network, measured on the ranks."""
+
+
+def sampler_facts(run: Run) -> Mapping[str, Any]:
+    """The sampler's settings, and what the runner has seen of its structure."""
+    return {**run.settings.get("sampler", {}), **run.settings.get("structure", {})}
+
+
+def is_mcmc(run: Run) -> bool:
+    """Whether the draws are known to be Markov chains."""
+    return run.num_chains is not None or "divergences" in run.info
+
+
+def sites_of(names: list[str]) -> dict[str, list[int]]:
+    """The columns of each array-valued or scalar parameter."""
+    columns = collections.defaultdict(list)
+    for q, name in enumerate(names):
+        columns[name.rpartition("[")[0] if name.endswith("]") else name].append(q)
+    return columns
 
 
 class Scene(NamedTuple):
@@ -48,12 +70,12 @@ class Scene(NamedTuple):
     @property
     def sampler(self) -> Mapping[str, Any]:
         """The sampler's settings, and what the runner has seen of its structure."""
-        return {**self.run.settings.get("sampler", {}), **self.run.settings.get("structure", {})}
+        return sampler_facts(self.run)
 
     @property
     def is_mcmc(self) -> bool:
         """Whether the draws are known to be Markov chains."""
-        return self.run.num_chains is not None or "divergences" in self.fit_summary
+        return is_mcmc(self.run)
 
     def moments(self) -> tuple[np.ndarray, ...]:
         """The truth, the mean and the sd in the first simulations."""
@@ -62,10 +84,18 @@ class Scene(NamedTuple):
 
     def sites(self) -> dict[str, list[int]]:
         """The columns of each array-valued or scalar parameter."""
-        columns = collections.defaultdict(list)
-        for q, name in enumerate(self.names):
-            columns[name.rpartition("[")[0] if name.endswith("]") else name].append(q)
-        return columns
+        return sites_of(self.names)
+
+    def scores(self) -> Float[np.ndarray, "N D"]:
+        """The truth's rank in the same simulations, as a score of mean 0 and variance 1."""
+        table = self.case.table
+        return unit_scores(table.num_ranks, 1)[table.ranks[:_MOST_ROWS, : table.num_parameters]]
+
+    def of_fits(self, name: str) -> Float[np.ndarray, " N"]:
+        """The greatest value under this name in the info of the same fits; NaN if there is none."""
+        rows = self.case.table.simulations[:_MOST_ROWS]
+        values = self.run.info.get(name, np.full(self.run.num_simulations, np.nan))
+        return values[rows].reshape(len(rows), -1).max(1).astype(float)
 
 
 def lacks_precision(scene: Scene) -> str | None:
@@ -93,99 +123,16 @@ def _coarsely_rounded(values: Float[np.ndarray, "n K"]) -> bool:
     return bool(telling and np.mean(values * 32 % 1 == 0) > 0.9)
 
 
-def isolated_misses(scene: Scene) -> Bool[np.ndarray, "N D"] | None:
-    """The fits that miss by far, in parameters whose other fits are right."""
-    truth, mean, sd = scene.moments()
-    distance = np.abs(truth - mean) / np.where(sd > 0, sd, np.inf)
-    missed, far = distance > _MISS, distance > 1.5 * _MISS
-    covered = 0.93 - 2.5 * math.sqrt(0.05 / len(truth))
-    others_right = (distance < 2).sum(0) >= covered * (~missed).sum(0)
-    enough = far.sum(0) >= np.maximum(max(3, 0.005 * len(truth)), 0.5 * missed.sum(0))
-    # A right posterior with heavy tails has far truths too, but then as many far draws.
-    spread = scene.draws.std(1, keepdims=True)
-    usual = (np.abs(scene.draws - scene.draws.mean(1, keepdims=True)) > _MISS * spread).mean((0, 1))
-    chosen = others_right & enough & (missed.mean(0) < 0.8) & (missed.mean(0) > 3 * usual)
-    return missed & chosen if chosen.any() else None
-
-
-def switched_labels(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
-    """The sites whose misses mostly vanish when their values are put in order."""
-    truth, mean, sd = scene.moments()
-    sites = scene.sites()
-    scalars = [name for name, own in sites.items() if len(own) == 1 and missed[:, own].any()]
-    groups = [[name] for name, own in sites.items() if len(own) > 1]
-    best, found = 0.6, []
-    for names in groups + [list(pair) for pair in itertools.combinations(scalars[:12], 2)]:
-        columns = [q for name in names for q in sites[name]]
-        rows = np.flatnonzero(missed[:, columns].any(1))[:, None], np.array(columns)
-        if len(own := truth[rows]) >= 3:
-            order = mean[rows].argsort(1)
-            gaps = np.abs(np.sort(own) - np.take_along_axis(mean[rows], order, 1))
-            mended = (gaps < _MISS * np.take_along_axis(sd[rows], order, 1)).all(1)
-            # Priors that tell the components apart pull a switched fit part of the way back.
-            mended |= gaps.sum(1) < 0.5 * np.abs(own - mean[rows]).sum(1)
-            if mended.mean() > 0.6 and mended.sum() > best:
-                best, found = mended.sum(), names
-    return found
-
-
-def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Within each fit, on average."""
-    a, b = (standardised(own.argsort(1).argsort(1).T) for own in (first, second))
-    return float((a * b).mean())
-
-
-def funnel(scene: Scene) -> tuple[str, list[str]] | None:
-    """A scale whose small values the chains miss, and the sites whose spread it sets."""
-    table, draws = scene.case.table, scene.draws
-    if not scene.is_mcmc or not draws.size or scene.fit_summary.get("divergences") == 0:
-        return None
-    lowest = max(1, table.num_ranks // 50)
-    below = table.counts[: table.num_parameters, :lowest].sum(1)
-    above = table.counts[: table.num_parameters, -lowest:].sum(1)
-    chance = special.bdtrc(below - 1, len(table.ranks), lowest / table.num_ranks)
-    centred = scene.sampler.get("centred_sites")
-    for q in np.argsort(chance)[:8]:
-        if chance[q] > 0.01 or below[q] < 1.5 * above[q]:
-            continue
-        sites = []
-        for name, columns in scene.sites().items():
-            if q in columns or (centred is not None and name not in centred):
-                continue
-            own = draws[..., columns]
-            if len(columns) > 1:
-                deviations, least = own - own.mean(2, keepdims=True), 0.35
-            else:
-                deviations, least = own - np.median(own, 1, keepdims=True), 0.2
-            if _rank_correlation(draws[..., q], np.abs(deviations).mean(2)) > least:
-                sites.append(name)
-        if sites:
-            return scene.names[q], sites
-    return None
-
-
-def chains_drift(scene: Scene) -> bool:
-    """Whether chains start farther from their median than they end. In equilibrium they do not."""
-    num_fits, num_draws, size = scene.draws.shape
-    length = num_draws // (scene.run.num_chains or 1)
-    if length < 8 or num_draws % length or num_fits < 16:
-        return False
-    chains = scene.draws[..., :_MOST_COLUMNS].reshape(-1, length, min(size, _MOST_COLUMNS))
-    ends, middle = max(1, length // 20), np.median(chains, 1)
-    first, last = (np.abs(own.mean(1) - middle) for own in (chains[:, :ends], chains[:, -ends:]))
-    return bool(np.sign(first - last).sum(0).max() > 4.2 * math.sqrt(len(chains)))
-
-
 def lacks_correlation(scene: Scene) -> tuple[str, str] | None:
     """A pair whose errors are correlated, if the draws have no correlation anywhere."""
-    truth, mean, sd = (part[:, :_MOST_COLUMNS] for part in scene.moments())
-    draws = scene.draws[..., :_MOST_COLUMNS]
+    truth, mean, sd = (part[:, :MOST_COLUMNS] for part in scene.moments())
+    draws = scene.draws[..., :MOST_COLUMNS]
     deterministic = scene.sampler.get("deterministic_sites", ())
     own = [
         q for name, columns in scene.sites().items() if name not in deterministic for q in columns
     ]
     if (
-        len(own := [q for q in own if q < _MOST_COLUMNS]) < 2
+        len(own := [q for q in own if q < MOST_COLUMNS]) < 2
         or draws.shape[1] < 8
         or len(truth) < 20
     ):
@@ -193,9 +140,7 @@ def lacks_correlation(scene: Scene) -> tuple[str, str] | None:
     upper = np.triu_indices(len(own), 1)
     scaled = np.stack([standardised(fit) for fit in draws[..., own]])
     squares = ((scaled.mT @ scaled)[:, *upper] ** 2).mean(0) / draws.shape[1]
-    errors = standardised(
-        ((truth - mean) / np.where(sd > 0, sd, np.inf))[:, own].argsort(0).argsort(0)
-    )
+    errors = _ranked(((truth - mean) / np.where(sd > 0, sd, np.inf))[:, own])
     actual = np.abs(errors.T @ errors / len(errors))[upper]
     chance = (2.5 + math.sqrt(2 * math.log(2 * len(actual)))) / math.sqrt(len(errors))
     if squares.max() > 1.2 + 8 / math.sqrt(len(scaled)) or actual.max() < max(0.15, chance):
@@ -228,8 +173,91 @@ def prior_mismatch(scene: Scene) -> tuple[str, bool] | None:
         gap < 0.6 * np.abs(seen)
     )
     evidence = np.abs(z) * alike * (np.abs(seen) > 2 * math.sqrt(2 / len(rest)))
-    q = int(evidence.argmax())
-    return (scene.names[q], bool(slope[q] > 0)) if evidence[q] > 4 else None
+    q = int(np.nan_to_num(evidence).argmax())
+    if not evidence[q] > CONVINCING or _poorly_estimated(scene).any():
+        return None
+    return scene.names[q], bool(slope[q] > 0)
+
+
+def _trend_strength(scene: Scene) -> Float[np.ndarray, " D"]:
+    """For each parameter, the z-value of a bias that depends on the data in any way."""
+    strength = scene.case.signs.trend.each[: len(scene.names)].copy()
+    for q, (z, finding) in scene.case.scores.local.items():
+        if q < len(strength) and finding.kind == "data_dependent_bias":
+            strength[q] = max(strength[q], z)
+    return strength
+
+
+def _bias_and_pull(scene: Scene) -> tuple[Float[np.ndarray, " D"], Float[np.ndarray, " D"]]:
+    """The mean of the scores, and their correlation with the rank of the estimate."""
+    scores, moments = scene.scores(), scene.case.table.moments
+    assert moments is not None
+    # The pooled mean treats the truth like a draw, so its noise is independent of the rank.
+    estimates = _ranked(moments.pooled_mean[: len(scores)])
+    return scores.mean(0), (standardised(scores) * estimates).mean(0)
+
+
+def _poorly_estimated(scene: Scene) -> Bool[np.ndarray, " D"]:
+    """The parameters that a regression on the data predicts far better than their estimates do.
+
+    A sampler with another prior, noise level or unit still orders the truths nearly as well.
+    """
+    (truth, mean, _), table = scene.moments(), scene.case.table
+    shares = np.zeros(truth.shape[1])
+    if table.features is None:
+        return shares > 0
+    features = table.features[: len(truth), : len(truth) // _ROWS_PER_FEATURE]
+    truth, mean = (_ranked(part[:, :MOST_COLUMNS]) for part in (truth, mean))
+    for q in range(truth.shape[1]):
+        curve = np.vander(mean[:, q], 4)
+        before, after = (
+            ((truth[:, q] - x @ np.linalg.lstsq(x, truth[:, q])[0]) ** 2).sum()
+            / max(1, len(x) - x.shape[1])
+            for x in (curve, np.concatenate([curve, features], axis=1))
+        )
+        shares[q] = 1 - after / max(before, 1e-9)
+    # The data also predict what the noise of a few draws adds to the estimate.
+    chance = 3 * math.sqrt(2 * features.shape[1]) / len(truth) + 1 / table.num_ranks
+    return shares > _MUCH_UNUSED + chance
+
+
+def has_learned_little(scene: Scene) -> bool:
+    """Whether some estimate stays near the prior's centre, and misses what the data plainly say.
+
+    Estimates that overshoot come from data that are unlike those of the training.
+    """
+    bias, pull = _bias_and_pull(scene)
+    timid = (pull > 0) & (np.abs(bias) < 2 * _SLIGHT_BIAS)
+    return bool((timid | centred_on_average(scene)).all() and _poorly_estimated(scene).any())
+
+
+def _ranked(values: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N D"]:
+    """Each column's ranks, standardised, so that heavy tails do not count."""
+    return standardised(values.argsort(0).argsort(0).astype(float))
+
+
+def centred_on_average(scene: Scene) -> Bool[np.ndarray, " D"]:
+    """The parameters whose estimates are neither shifted nor stretched, over all the data.
+
+    A fit to the right simulations gets that right first. Another prior, another simulator or data
+    in other units shift or stretch the estimates.
+    """
+    bias, pull = np.abs(_bias_and_pull(scene))
+    chance = math.sqrt(2 * math.log(4 * len(bias)) / len(scene.scores()))
+    return (bias < _SLIGHT_BIAS + chance) & (pull < _SLIGHT_PULL + chance)
+
+
+def errs_in_detail(scene: Scene) -> bool:
+    """Whether the data predict errors that no shift, stretch or change of width would mend."""
+    pull = np.abs(_bias_and_pull(scene)[1]).max() * math.sqrt(len(scene.case.table.ranks))
+    return bool(_trend_strength(scene).max() - pull > CONVINCING)
+
+
+def has_right_width(scene: Scene) -> bool:
+    """Whether every parameter has about the right width, over all the data."""
+    scores = scene.scores()
+    chance = math.sqrt(math.log(4 * scores.shape[1]) / len(scores))
+    return bool((np.abs(scores.std(0) - 1) < _SLIGHT_SPREAD + chance).all())
 
 
 def loses_information(scene: Scene) -> bool:
@@ -238,13 +266,27 @@ def loses_information(scene: Scene) -> bool:
     The exact posterior given lossy summaries is like that. Any other bias adds to the errors.
     """
     (_, z, _), (truth, mean, sd) = _regression_on_estimates(scene), scene.moments()
-    case, size = scene.case, len(scene.names)
-    strength: Float[np.ndarray, " D"] = case.signs.trend.each[:size].copy()
-    for q, (own, finding) in case.scores.local.items():
-        if q < size and finding.kind == "data_dependent_bias":
-            strength[q] = max(strength[q], own)
+    case, strength = scene.case, _trend_strength(scene)
     q = int(strength.argmax())
     errors = (truth - mean)[:, q] / np.where(sd[:, q] > 0, sd[:, q], np.inf)
     excess = (errors**2).mean() / (1 + 3 / case.table.num_ranks) - 1
     explained = min(1, (strength[q] + 2) ** 2 / len(case.table.ranks))
-    return bool(abs(z[q]) < 3.5 and -max(0.25, explained) < excess < explained / 2)
+    is_true_to_itself = abs(z[q]) < 3.5 and centred_on_average(scene)[q]
+    return bool(is_true_to_itself and -max(0.25, explained) < excess < explained / 2)
+
+
+def errors_follow_weights(scene: Scene) -> bool:
+    """Whether the error grows with the unevenness of a fit's weights, and vanishes without it.
+
+    Weights that are nearly even change little, right or wrong. A wrong target errs there too.
+    """
+    unevenness = np.sqrt((scene.of_fits(GIVEN_DRAWS) / scene.of_fits(EFFECTIVE_SIZE) - 1).clip(0))
+    if not unevenness.std() > 0:
+        return False
+    scores = scene.scores()[:, :MOST_COLUMNS]
+    errors = np.concatenate([scores, scores**2 - 1], axis=1)
+    worst = errors[:, np.abs(errors.mean(0) / errors.std(0).clip(1e-9)).argmax()]
+    worst = worst * np.sign(worst.mean()) / worst.std()
+    growth = (standardised(unevenness[:, None])[:, 0] * worst).mean()
+    at_even = worst.mean() - growth * unevenness.mean() / unevenness.std()
+    return bool(growth * math.sqrt(len(worst)) > SUGGESTIVE and at_even < worst.mean() / 2)

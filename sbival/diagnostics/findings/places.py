@@ -19,13 +19,13 @@ def regions_of(
     found: tuple[Found, ...], findings: tuple[Finding, ...], table: RankTable
 ) -> tuple[Region, ...]:
     """Each region's finding gets the remedy that the diagnosis has for that kind of fault."""
-    remedies = {finding.kind: finding.remedy for finding in findings}
+    cured = {finding.kind: finding for finding in findings if finding.remedy}
     regions = []
     for region in found[:_MOST_REGIONS]:
         own = region.finding
         what = f"{own.quantities[0]} {own.text}" if own.text.startswith("is ") else own.text
         share = f"{region.rows.sum():,} of {len(region.rows):,} simulations"
-        remedy = remedies.get(own.kind) or remedies.get("ignores_data")
+        like = cured.get(own.kind) or cured.get("ignores_data")
         finding = own._replace(
             text=f"{what if own.text.startswith('is ') else what[0].upper() + what[1:]}."
         )
@@ -33,7 +33,7 @@ def regions_of(
             Region(
                 text=f"Where {region.where} ({share}), {what}.",
                 simulations=np.sort(table.simulations[region.rows]),
-                finding=finding.with_remedy(remedy),
+                finding=finding.with_remedy(like.remedy, like.cause) if like else finding,
             )
         )
     return tuple(regions)

@@ -14,6 +14,7 @@ from scipy import special
 from sbival.core.results import Finding, Tolerance
 from sbival.diagnostics.binning import NUM_BINS, sum_by_bin
 from sbival.diagnostics.findings.effects import measure_effects
+from sbival.diagnostics.findings.ranges import Range
 from sbival.diagnostics.findings.wording import bias_words, spread_words
 from sbival.diagnostics.rank_table import RankTable
 from sbival.diagnostics.score_table import Coordinates, ScoreTable
@@ -26,6 +27,9 @@ _AFTER_LOCAL_REJECTION = 5.0
 _FALSE_REFINEMENTS = 0.05
 _FEWEST_SIMULATIONS = 10
 _WRONG, _RIGHT = 3.3, 2.5
+_DECISIVE = 6.0
+"""Larger z-values are scaled down to this to choose a split. Otherwise their noise would outweigh
+the preference for a plain rule: one bound, on the data themselves."""
 _MOST_SEARCHED = 12
 _ROWS_AT_ONCE = 2048
 _STEADY = 30
@@ -95,8 +99,8 @@ def find_regions(
             x = unit_scores(scores.num_ranks, 1)[scores.ranks[:, place]]
             split = _best_split(scores.coordinates.bins, x, weights, with_spread=is_given[place])
             # Under a large bias all ranks lie at one end, which says nothing of the spread.
-            sides = _sides(scores.coordinates, split) if split.of_spread else []
-            if any(abs(x[rows].sum()) > rows.sum() for _, rows in sides):
+            sides = [side.rows(scores.coordinates) for side in _sides(split)]
+            if split.of_spread and any(abs(x[rows].sum()) > rows.sum() for rows in sides):
                 split = _best_split(scores.coordinates.bins, x, weights, with_spread=False)
             split = split._replace(p_value=split.p_value * len(places))
             if split.p_value <= (_AFTER_LOCAL_REJECTION if place in decisive else _FALSE_REGIONS):
@@ -148,35 +152,28 @@ def _best_split(
         z.append((np.cbrt(variance[0]) - np.cbrt(variance[1])) / error)
     allowed = (count.min(0) >= _FEWEST_SIMULATIONS) * (weights / weights.sum())[:, None]
     with np.errstate(divide="ignore"):
-        log_p = special.log_ndtr(-np.abs(z)) - np.log(allowed * _RANGE_WEIGHTS / (2 * len(z)))
-    kind, coordinate, span = np.unravel_index(log_p.argmin(), log_p.shape)
+        log_weights = np.log(allowed * _RANGE_WEIGHTS / (2 * len(z)))
+    strength = np.abs(z) * (allowed > 0)
+    log_p = special.log_ndtr(-strength) - log_weights
+    tempered = special.log_ndtr(-strength / max(1, strength.max() / _DECISIVE)) - log_weights
+    kind, coordinate, span = np.unravel_index(tempered.argmin(), log_p.shape)
     place = (int(each) for each in (coordinate, _STARTS[span], _STOPS[span]))
     return _Split(float(np.exp(log_p.min())), bool(kind == 1), *place)
 
 
 def _error_z(x: Float[np.ndarray, " n"], of_spread: bool) -> float:
     """How far these scores are from those of uniform ranks, in their mean or their variance."""
+    if len(x) < 2:
+        return 0.0
     if of_spread:
         return float((np.cbrt(x.var(ddof=1)) - 1) * 3 * np.sqrt(len(x) / 1.8))
     return float(x.mean() * np.sqrt(len(x) / max(1, x.var())))
 
 
-def _sides(coordinates: Coordinates, split: _Split) -> list[tuple[str, np.ndarray]]:
-    """The rule in words and the rows, for the range and for its outside."""
-    name, edges = coordinates.names[split.coordinate], coordinates.edges[split.coordinate]
-    bins = coordinates.bins[:, split.coordinate]
-    inside = (split.start <= bins) & (bins < split.stop)
-    # Enough digits to tell the edges apart, also at a large offset.
-    digits = 2 + int(np.ceil(np.log10(max(1, abs(edges[7]) / (np.ptp(edges[3:-3]) or np.inf)))))
-    low, high = (
-        f"{float(f'{edges[k - 1]:.{digits + 1}g}'):.15g}" for k in (split.start, split.stop)
-    )
-    if not (bins < split.start).any():
-        return [(f"{name} is at most {high}", inside), (f"{name} is above {high}", ~inside)]
-    if not (bins >= split.stop).any():
-        return [(f"{name} is above {low}", inside), (f"{name} is at most {low}", ~inside)]
-    span = f"between {low} and {high}"
-    return [(f"{name} is {span}", inside), (f"{name} is not {span}", ~inside)]
+def _sides(split: _Split) -> tuple[Range, Range]:
+    """The range and its outside."""
+    inside = np.isin(np.arange(NUM_BINS), range(split.start, split.stop))
+    return Range(split.coordinate, inside), Range(split.coordinate, ~inside)
 
 
 def _wrong_sides(
@@ -190,37 +187,60 @@ def _wrong_sides(
     coordinates = scores.coordinates
     assert coordinates is not None
     contrast = float(-special.ndtri(np.clip(split.p_value, 1e-300, 1) / 2))
-    for where, rows in _sides(coordinates, split):
-        if abs(_error_z(x[rows], split.of_spread)) < _WRONG:
+    for side in _sides(split):
+        if abs(_error_z(x[side.rows(coordinates)], split.of_spread)) < _WRONG:
             continue
-        over = coordinates.parts(coordinates.names[split.coordinate])
-        if narrower := _refined(coordinates, x, rows, split, weights):
-            where, rows = f"{where} and {narrower[0]}", narrower[1]
-            over = tuple(dict.fromkeys([*over, *coordinates.parts(narrower[2])]))
+        ranges = [side := _trimmed(coordinates, x, side, split.of_spread)]
+        others = weights * (np.arange(len(weights)) != side.coordinate)
+        if second := _wrong_part(coordinates, x, side, others, split.of_spread):
+            ranges.append(second)
+        rows = np.all([own.rows(coordinates) for own in ranges], axis=0)
+        where = " and ".join(own.in_words(coordinates) for own in ranges)
+        names = (coordinates.parts(coordinates.names[own.coordinate]) for own in ranges)
+        over = tuple(dict.fromkeys(name for parts in names for name in parts))
         z, elsewhere = (_error_z(x[own], split.of_spread) for own in (rows, ~rows))
         if finding := _finding(scores, place, rows, split.of_spread, tolerance):
             confined = elsewhere * np.sign(z) < _WRONG
             yield Found(z, contrast, confined, where, over, rows, finding)
 
 
-def _refined(
+def _trimmed(
+    coordinates: Coordinates, x: Float[np.ndarray, " N"], side: Range, of_spread: bool
+) -> Range:
+    """The side without the stretches of its own coordinate in which nothing is wrong.
+
+    A split has two sides, but an error can have three levels: large, small and none.
+    """
+    alone = 1.0 * (np.arange(len(coordinates.names)) == side.coordinate)
+    if part := _wrong_part(coordinates, x, side, alone, of_spread):
+        narrower = side._replace(chosen=side.chosen & part.chosen)
+        if len(narrower.stretches(coordinates)) <= len(side.stretches(coordinates)):
+            side = narrower
+    stretches = side.stretches(coordinates)
+    z = np.array([_error_z(x[own.rows(coordinates)], of_spread) for own in stretches])
+    wrong = z * np.sign(_error_z(x[side.rows(coordinates)], of_spread)) > _RIGHT
+    return stretches[wrong.argmax()] if wrong.sum() == 1 else side
+
+
+def _wrong_part(
     coordinates: Coordinates,
     x: Float[np.ndarray, " N"],
-    rows: Bool[np.ndarray, " N"],
-    first: _Split,
+    side: Range,
     weights: Float[np.ndarray, " P"],
-) -> tuple[str, np.ndarray, str] | None:
-    """A second condition, if it cuts off a part in which nothing is wrong."""
-    others = weights * (np.arange(len(weights)) != first.coordinate)
-    if not others.any():
+    of_spread: bool,
+) -> Range | None:
+    """A second condition, if it cuts off a part of the side in which nothing is wrong."""
+    if not weights.any():
         return None
-    split = _best_split(coordinates.bins[rows], x[rows], others, with_spread=first.of_spread)
-    if split.p_value > _FALSE_REFINEMENTS or split.of_spread != first.of_spread:
+    rows = side.rows(coordinates)
+    split = _best_split(coordinates.bins[rows], x[rows], weights, with_spread=of_spread)
+    if split.p_value > _FALSE_REFINEMENTS or split.of_spread != of_spread:
         return None
-    for where, own in _sides(coordinates, split):
-        kept, cut = (abs(_error_z(x[rows & side], first.of_spread)) for side in (own, ~own))
+    for part in _sides(split):
+        inside = part.rows(coordinates)
+        kept, cut = (abs(_error_z(x[rows & own], of_spread)) for own in (inside, ~inside))
         if kept > _WRONG and cut < _RIGHT:
-            return where, rows & own, coordinates.names[split.coordinate]
+            return part
     return None
 
 

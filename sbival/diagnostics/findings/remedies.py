@@ -7,17 +7,25 @@ import numpy as np
 
 from sbival.core.formatting import listed
 from sbival.core.results import Cause, FaultKind, Finding
+from sbival.core.types import Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
-from sbival.diagnostics.findings import clues
+from sbival.diagnostics.findings import chain_clues, clues
+from sbival.diagnostics.findings.case import HARMFUL_TIME
 from sbival.diagnostics.findings.clues import Scene
+from sbival.diagnostics.findings.dependence import Draws
 from sbival.diagnostics.fits import short_fits
 from sbival.stats.chains import thinning_for
 
 _ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
 _OF_THE_TARGET = _ANY - {"autocorrelation"}
 _SHORT_WARM_UP = 100
+_MANY_TROUBLED = 0.2
+"""A share of fits that diverge, stick or disagree. Well-tuned chains stay under it."""
+_TRAIN = "train it for longer and on more simulations, and enlarge it if that does not help."
 _NOTABLE_SHARE = 0.01
 _FEW_EFFECTIVE = 20
+_UNEVEN = 0.9
+"""Weights matter if they leave less than this share of the draws as the effective size."""
 
 
 class Remedy(NamedTuple):
@@ -70,14 +78,18 @@ def _few_effective(scene: Scene) -> Remedy | None:
 
 
 def _weights(scene: Scene) -> Remedy | None:
-    sizes = [scene.run.info.get(name, np.nan) for name in (EFFECTIVE_SIZE, GIVEN_DRAWS)]
-    if not np.any(sizes[0] < 0.999 * sizes[1]):
+    share = scene.of_fits(EFFECTIVE_SIZE) / scene.of_fits(GIVEN_DRAWS)
+    if (share < _UNEVEN).any() and scene.case.ignoring[: len(scene.names)].all():
+        sign = "The weights are uneven, but do not move the draws towards the data"
+    elif clues.errors_follow_weights(scene):
+        sign = "The more uneven a fit's weights are, the more it errs"
+    else:
         return None
     return Remedy(
         "wrong_weights",
         _OF_THE_TARGET,
-        "Check the weights first: each log weight is the log posterior less the log proposal, of "
-        "the draw in the same place.",
+        f"{sign}. Check the weights: each log weight is the log posterior less the log proposal, "
+        "of the draw in the same place.",
     )
 
 
@@ -93,10 +105,10 @@ def _float64(scene: Scene) -> Remedy | None:
 
 
 def _modes(scene: Scene) -> Remedy | None:
-    if (missed := clues.isolated_misses(scene)) is None:
+    if (missed := chain_clues.isolated_misses(scene)) is None:
         return None
     share = f"{100 * missed.any(1).mean():.2g}% of the fits"
-    if sites := clues.switched_labels(scene, missed):
+    if sites := chain_clues.switched_labels(scene, missed):
         values = f"p[{sites[0]!r}]" if len(sites) == 1 else f"jnp.stack([p[s] for s in {sites!r}])"
         if hasattr(scene.run.truth, "shape"):
             values = "p"
@@ -108,9 +120,9 @@ def _modes(scene: Scene) -> Remedy | None:
             f"jnp.sort({values})}}. If not, order them in the prior, or start the sampler at the "
             "prior's median (init_strategy=init_to_median).",
         )
-    if clues.funnel(scene):
+    if chain_clues.funnel(scene) or not (modal := chain_clues.in_another_mode(scene, missed)):
         return None
-    names = listed((scene.names[q] for q in np.flatnonzero(missed.any(0))), 3)
+    names = listed(modal, 3)
     cure = (
         "Run many chains from scattered starts (num_chains=), or use a tempered sampler."
         if scene.is_mcmc
@@ -124,31 +136,57 @@ def _modes(scene: Scene) -> Remedy | None:
     )
 
 
-def _reparameterise(scene: Scene) -> Remedy | None:
-    if (found := clues.funnel(scene)) is None:
-        return None
-    scale, sites = found
+def _non_centred_form(run: Run, funnel: chain_clues.Funnel) -> str:
+    scale, sites = funnel
     config = ", ".join(f"{name!r}: numpyro.infer.reparam.LocScaleReparam(0)" for name in sites)
     how = f"in NumPyro: model = numpyro.handlers.reparam(model, config={{{config}}})"
-    if scene.sampler.get("library") == "PyMC":
+    if clues.sampler_facts(run).get("library") == "PyMC":
         how = (
             f"in PyMC: z = pm.Normal('z', dims=...), and then {sites[0]} = pm.Deterministic("
             f"{sites[0]!r}, centre + {scale} * z, dims=...). In Bambi: noncentered=True."
         )
-    return Remedy(
-        "funnel",
-        _ANY,
+    return (
         f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
-        f"more thinning will not help. Use the non-centred form; {how}",
+        f"more thinning will not help. Use the non-centred form; {how}"
+    )
+
+
+def funnel_remedy(run: Run, names: list[str], draws: Draws) -> str | None:
+    """The cure for a funnel that the draws of a few fits show, without any evidence from ranks.
+
+    `names` are those of the draws' columns. Right chains can show a funnel too, so this is for runs
+    whose divergences say that something is amiss.
+    """
+    funnel = chain_clues.funnel_in_draws(run, names, draws)
+    return None if funnel is None else _non_centred_form(run, funnel)
+
+
+def _reparameterise(scene: Scene) -> Remedy | None:
+    funnel = chain_clues.funnel(scene)
+    return None if funnel is None else Remedy("funnel", _ANY, _non_centred_form(scene.run, funnel))
+
+
+def _barrier(scene: Scene) -> Remedy | None:
+    missed = chain_clues.isolated_misses(scene)
+    if missed is None or (found := chain_clues.barrier(scene, missed)) is None:
+        return None
+    return Remedy(
+        "barrier",
+        _ANY,
+        f"The chains diverge at {found[0]} = {found[1]:.3g}, and never reach the truths beyond it. "
+        "Make the log density and its gradient finite there. A root or a log of a negative number "
+        "gives a NaN gradient even in the branch of a `where` that is not taken.",
     )
 
 
 def _warm_up(scene: Scene) -> Remedy | None:
     steps = scene.sampler.get("num_warmup")
-    struggles = scene.case.dependence.time > 1 or any(
-        scene.fit_summary.get(name) for name in ("stuck_fits", "divergences")
+    # Thinning hides slow mixing from the autocorrelation time, but not from the fits' diagnostics.
+    struggles = (
+        chain_clues.troubled_fits(scene).mean() > _MANY_TROUBLED
+        or scene.case.dependence.time > HARMFUL_TIME
     )
-    if clues.chains_drift(scene):
+    if chain_clues.chains_drift(scene):
         sign = "are still moving away from where they started"
     elif steps is not None and steps < _SHORT_WARM_UP and struggles:
         sign = f"mix badly after only {steps} steps of warm-up"
@@ -197,13 +235,17 @@ def _inferred_prior(scene: Scene) -> Remedy | None:
         return None
     return Remedy(
         "other_prior",
-        ["bias", "too_narrow", "too_wide", "data_dependent_bias"],
+        ["bias", "too_narrow", "too_wide", "data_dependent_bias", "outside_prior"],
         f"The errors are those of a sampler whose prior for {found[0]} is "
         f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior.",
     )
 
 
 def _support(scene: Scene) -> Remedy | None:
+    leaking = [q for q in scene.case.outside if q < len(scene.names)]
+    # Chains do not leak, and a sampler whose prior has other bounds also moves the estimates.
+    if scene.is_mcmc or not clues.centred_on_average(scene)[leaking].all():
+        return None
     text = (
         "Fit the parameter on an unbounded scale, such as its log or logit, and map the draws back."
     )
@@ -211,35 +253,40 @@ def _support(scene: Scene) -> Remedy | None:
 
 
 def _richer_summaries(scene: Scene) -> Remedy | None:
-    if scene.is_mcmc or "guide" in scene.sampler or not clues.loses_information(scene):
+    if scene.is_mcmc or "guide" in scene.sampler:
+        return None
+    is_network = scene.sampler.get("network")
+    is_plain = is_network and clues.has_learned_little(scene)
+    if not is_plain and not clues.loses_information(scene):
         return None
     over = [
         region.over[0] for region in scene.case.scores.regions if "posterior" not in region.over[0]
     ]
     lead = f", such as {over[0]}" if over else ""
-    network = (
-        " A network may also need more training." if scene.sampler.get("network", True) else ""
+    text = (
+        f"The data hold information that the sampler leaves unused{lead}. Check that it gets all "
+        "the data, and that its summaries or embedding do not lose that."
     )
+    kinds = ["data_dependent_bias", "data_dependent_spread", "ignores_data"]
     return Remedy(
         "unused_information",
-        ["data_dependent_bias", "data_dependent_spread", "ignores_data"],
-        f"The data hold information that the sampler leaves unused{lead}. Check that it gets all "
-        f"the data, and that its summaries or embedding do not lose that.{network}",
+        _OF_THE_TARGET if is_plain else kinds,
+        f"{text} If nothing is lost there, {_TRAIN}" if is_network else text,
     )
 
 
 def _more_training(scene: Scene) -> Remedy | None:
-    cure = "train it for longer and on more simulations, and enlarge it if that does not help."
-    if scene.sampler.get("network"):
-        return Remedy("undertraining", _OF_THE_TARGET, f"The network looks undertrained: {cure}")
-    if "network" in scene.sampler or scene.is_mcmc:
+    if not scene.sampler.get("network") or not clues.centred_on_average(scene).all():
         return None
-    kinds = ["shape", "data_dependent_bias", "data_dependent_spread"]
-    return Remedy(
-        "undertraining",
-        kinds,
-        f"Undertrained networks make such errors. If the sampler is one, {cure}",
-    )
+    kinds: Collection[str]
+    if clues.errs_in_detail(scene):
+        kinds = _OF_THE_TARGET
+    elif clues.has_right_width(scene):
+        kinds = ["shape", "skew", "data_dependent_spread"]
+    else:
+        return None
+    sign = "The estimates are right on average, but the network misses the detail"
+    return Remedy("undertraining", kinds, f"{sign}, as an undertrained one does: {_TRAIN}")
 
 
 REMEDIES: list[Callable[[Scene], Remedy | None]] = [
@@ -252,6 +299,7 @@ REMEDIES: list[Callable[[Scene], Remedy | None]] = [
     _float64,
     _modes,
     _reparameterise,
+    _barrier,
     _warm_up,
     _thinning,
     _weights,

@@ -45,6 +45,47 @@ def test_the_words_of_a_region_pick_its_simulations():
     assert f"({len(region.simulations)} of 1,000 simulations)" in region.text
 
 
+def picked_by(text, values):
+    """The simulations that a reader would pick, given a region's words about the data."""
+    rule = re.match(r"Where data is (.*?) \(", text)[1]
+    for words, code in (
+        (r"(^|or )([-\d])", r"\1y == \2"),
+        (r"between (\S+) and (\S+)", r"\1 <= y <= \2"),
+        ("at most", "y <="),
+        ("above", "y >"),
+    ):
+        rule = re.sub(words, code, rule)
+    return np.flatnonzero([eval(rule, {"y": y}) for y in values])
+
+
+def heavy_counts(seed, wrong, unit=1, offset=0):
+    """A third of the counts are 0, and the largest are thousands. The log rate is judged."""
+    random = np.random.default_rng(seed)
+    rate = random.gamma(0.15, 2000, 1000)
+    counts = random.poisson(rate)
+    draws = np.log(random.gamma(0.15 + counts[:, None], 2000 / 2001, (1000, 99)))
+    y = offset + unit * counts
+    return sbival.check(draws + wrong(counts)[:, None], np.log(rate), data=y), counts, y
+
+
+@pytest.mark.parametrize("at_zero", [0, 2, -4], ids=["right", "less wrong", "opposite"])
+def test_counts_with_a_heavy_tail_get_the_small_ones_named(at_zero):
+    def is_right(seed):
+        report, counts, _ = heavy_counts(seed, lambda y: np.where(y, 0.8 * (y <= 10), at_zero))
+        named = np.concatenate([picked_by(region.text, counts) for region in report.regions])
+        return counts[named].max() < 30 and np.isin(np.flatnonzero(counts == 2), named).all()
+
+    assert_rate_at_least([is_right(seed) for seed in range(5)], 0.95)
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1 / 3, 0), (-1, 0), (0.25, 2459000)])
+@pytest.mark.parametrize("wrong", [lambda y: (y > 0) & (y <= 10), lambda y: (y < 3) | (y > 500)])
+def test_tied_values_lie_on_the_side_that_the_words_say(wrong, unit, offset):
+    report, _, y = heavy_counts(0, lambda y: wrong(y) * 4 / (0.3 + y) ** 0.5, unit, offset)
+    region = report.regions[0]
+    assert overlap(region.simulations, picked_by(region.text, y)) > 0.97
+
+
 @pytest.mark.slow
 def test_both_halves_are_named_if_one_is_too_narrow_and_one_too_wide():
     def is_right(seed):
