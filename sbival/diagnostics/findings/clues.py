@@ -13,11 +13,15 @@ from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.findings.case import Case
 from sbival.diagnostics.findings.dependence import Draws
 from sbival.diagnostics.findings.trends import standardised
-from sbival.diagnostics.findings.z_values import CONVINCING, SUGGESTIVE
+from sbival.diagnostics.findings.z_values import CONVINCING
 from sbival.stats.nulls.weighted_sums import unit_scores
 
 _MOST_ROWS = 4096
 MOST_COLUMNS = 128
+_EVENEST, _LEFT_IN_EVENEST = 0.2, 2 / 3
+"""The share of the fits with the most even weights, and the part of the error they may keep."""
+_CLEAR_GROWTH = 3.3
+"""Standard errors. A wrong target can err a little more where the weights are uneven."""
 _ROWS_PER_FEATURE = 10
 _MUCH_UNUSED = 0.15
 """A share of the errors' variance. Exact posteriors of other models mostly leave under a tenth."""
@@ -276,17 +280,17 @@ def loses_information(scene: Scene) -> bool:
 
 
 def errors_follow_weights(scene: Scene) -> bool:
-    """Whether the error grows with the unevenness of a fit's weights, and vanishes without it.
+    """Whether the error grows with the unevenness of a fit's weights, and shrinks without it.
 
     Weights that are nearly even change little, right or wrong. A wrong target errs there too.
     """
-    unevenness = np.sqrt((scene.of_fits(GIVEN_DRAWS) / scene.of_fits(EFFECTIVE_SIZE) - 1).clip(0))
+    unevenness = scene.of_fits(GIVEN_DRAWS) / scene.of_fits(EFFECTIVE_SIZE)
     if not unevenness.std() > 0:
         return False
     scores = scene.scores()[:, :MOST_COLUMNS]
     errors = np.concatenate([scores, scores**2 - 1], axis=1)
     worst = errors[:, np.abs(errors.mean(0) / errors.std(0).clip(1e-9)).argmax()]
     worst = worst * np.sign(worst.mean()) / worst.std()
-    growth = (standardised(unevenness[:, None])[:, 0] * worst).mean()
-    at_even = worst.mean() - growth * unevenness.mean() / unevenness.std()
-    return bool(growth * math.sqrt(len(worst)) > SUGGESTIVE and at_even < worst.mean() / 2)
+    growth = (_ranked(unevenness[:, None])[:, 0] * worst).mean() * math.sqrt(len(worst))
+    evenest = worst[unevenness <= np.quantile(unevenness, _EVENEST)].mean()
+    return bool(growth > _CLEAR_GROWTH and evenest < _LEFT_IN_EVENEST * worst.mean())

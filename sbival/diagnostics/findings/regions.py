@@ -24,6 +24,8 @@ _FALSE_REGIONS = 0.005
 """The chance of a region when the error is the same everywhere, at most."""
 _AFTER_LOCAL_REJECTION = 5.0
 """The bound that is enough where a local test has already shown that the data matter."""
+_PLAINLY_SHOWN = 1e-5
+"""The p-value at which a factor shows an error well enough to stand in for a product."""
 _FALSE_REFINEMENTS = 0.05
 _FEWEST_SIMULATIONS = 10
 _WRONG, _RIGHT = 3.3, 2.5
@@ -104,6 +106,7 @@ def find_regions(
                 split = _best_split(scores.coordinates.bins, x, weights, with_spread=False)
             split = split._replace(p_value=split.p_value * len(places))
             if split.p_value <= (_AFTER_LOCAL_REJECTION if place in decisive else _FALSE_REGIONS):
+                split = _without_product(scores.coordinates, x, split, weights)
                 found += _wrong_sides(scores, place, x, split, weights, tolerance)
         if found or not decisive:
             break
@@ -159,6 +162,21 @@ def _best_split(
     kind, coordinate, span = np.unravel_index(tempered.argmin(), log_p.shape)
     place = (int(each) for each in (coordinate, _STARTS[span], _STOPS[span]))
     return _Split(float(np.exp(log_p.min())), bool(kind == 1), *place)
+
+
+def _without_product(
+    coordinates: Coordinates, x: Float[np.ndarray, " N"], split: _Split, weights: np.ndarray
+) -> _Split:
+    """A split of one of its factors in place of that of a product, if the factor shows it too.
+
+    A product of two related coordinates bends like a parabola, and so imitates a range of either.
+    """
+    factors = coordinates.factors.get(coordinates.names[split.coordinate], ())
+    if not (weights := weights * np.isin(coordinates.names, factors)).any():
+        return split
+    plainer = _best_split(coordinates.bins, x, weights, with_spread=split.of_spread)
+    is_enough = plainer.p_value < _PLAINLY_SHOWN and plainer.of_spread == split.of_spread
+    return plainer._replace(p_value=split.p_value) if is_enough else split
 
 
 def _error_z(x: Float[np.ndarray, " n"], of_spread: bool) -> float:
