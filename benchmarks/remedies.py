@@ -10,7 +10,7 @@ import warnings
 import sbival
 from benchmarks.measuring import header, installed, row
 
-SETS = {"tuning": "causes", "held-out": "held_out_causes"}
+SETS = {"tuning": "causes", "more-tuning": "more_causes", "held-out": "held_out_causes"}
 MOST_FALSE = 0.05
 
 
@@ -52,7 +52,7 @@ def print_set(name, repeats, only, with_sbi):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--sets", nargs="+", default=list(SETS), choices=list(SETS))
+    parser.add_argument("--sets", nargs="+", default=["tuning", "held-out"], choices=list(SETS))
     parser.add_argument("--only", default="", help="run the causes whose names hold this")
     options, with_sbi = parser.parse_args(), installed("sbi")
     sbival.tune_jax()

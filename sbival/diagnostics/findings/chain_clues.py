@@ -13,6 +13,7 @@ from sbival.core.types import Run
 from sbival.diagnostics.findings.clues import MOST_COLUMNS, Scene, is_mcmc, sampler_facts, sites_of
 from sbival.diagnostics.findings.dependence import Draws
 from sbival.diagnostics.findings.trends import standardised
+from sbival.diagnostics.findings.z_values import SUGGESTIVE
 
 _MISS = 4.0
 """A fit misses if the truth is this many of its sd from its mean."""
@@ -86,6 +87,12 @@ def _stop_at_the_edge(scene: Scene, missed: Bool[np.ndarray, " N"], q: int) -> b
     return bool(np.where(truth < mean, mean <= low, mean >= high)[missed].mean() > 0.5)
 
 
+def _follow_the_truth(scene: Scene, missed: Bool[np.ndarray, " N"], q: int) -> bool:
+    """Whether the misses move with their truths, as mirror images do, and mixed-up fits do not."""
+    ranks = _ranked(np.stack([part[missed, q] for part in scene.moments()[:2]], axis=1)[None])
+    return bool(abs(ranks.prod(1).mean()) * math.sqrt(len(ranks)) > SUGGESTIVE)
+
+
 def in_another_mode(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
     """The parameters whose misses look like any other fit, as those in another mode do.
 
@@ -97,7 +104,9 @@ def in_another_mode(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
         rows = missed[:, q]
         width = np.median(sd[rows, q]) / np.median(sd[~rows, q])
         usual_width = 1 / _WIDTH_OF_A_MODE < width < _WIDTH_OF_A_MODE
-        if usual_width and troubled[rows].mean() < 0.5 and not _stop_at_the_edge(scene, rows, q):
+        if not usual_width or troubled[rows].mean() > 0.5 or _stop_at_the_edge(scene, rows, q):
+            continue
+        if scene.is_mcmc or _follow_the_truth(scene, rows, q):
             found.append(scene.names[q])
     return found
 

@@ -177,6 +177,9 @@ def prior_mismatch(scene: Scene) -> tuple[str, bool] | None:
         gap < 0.6 * np.abs(seen)
     )
     evidence = np.abs(z) * alike * (np.abs(seen) > 2 * math.sqrt(2 / len(rest)))
+    # An error that is mostly a shift says little of the prior's width. A lost Jacobian makes one.
+    bias, pull = np.abs(_bias_and_pull(scene))
+    evidence *= bias < pull + _SLIGHT_BIAS
     q = int(np.nan_to_num(evidence).argmax())
     if not evidence[q] > CONVINCING or _poorly_estimated(scene).any():
         return None

@@ -231,13 +231,17 @@ def _full_rank(scene: Scene) -> Remedy | None:
 
 
 def _inferred_prior(scene: Scene) -> Remedy | None:
-    if scene.sampler.get("other_priors") == [] or (found := clues.prior_mismatch(scene)) is None:
+    # The signs are those of an exact posterior. A network makes them on data in other units too.
+    if scene.sampler.get("network") or scene.sampler.get("other_priors") == []:
+        return None
+    if (found := clues.prior_mismatch(scene)) is None:
         return None
     return Remedy(
         "other_prior",
         ["bias", "too_narrow", "too_wide", "data_dependent_bias", "outside_prior"],
         f"The errors are those of a sampler whose prior for {found[0]} is "
-        f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior.",
+        f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior, "
+        "and check that no change of variables lacks its Jacobian, which acts as one.",
     )
 
 

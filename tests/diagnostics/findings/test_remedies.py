@@ -13,7 +13,7 @@ import pytest
 from numpyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
 
 import sbival
-from benchmarks import causes, networks, planting
+from benchmarks import causes, more_causes, networks, planting
 from sbival.cli import demo
 from sbival.diagnostics.findings.remedies import funnel_remedy
 from tests import helpers
@@ -274,6 +274,17 @@ def test_a_barely_trained_network_is_not_said_to_have_another_prior():
     for seed in range(3):
         given = causes_in(planting.in_network(causes.saturating, steps=2)(seed))
         assert given == {"unused_information"}
+
+
+def test_a_lost_jacobian_that_shifts_a_slope_is_not_called_a_wider_prior():
+    assert causes_in(planting.in_arrays(more_causes.bioassay, jacobian=0)(0)) == set()
+
+
+def test_fits_that_are_mixed_up_are_not_said_to_miss_a_mode():
+    draws, truth, y = helpers.arrays(0, total=500)
+    draws, truth = draws + 10 * y[:, None], truth + 10 * y
+    draws[:25] = np.roll(draws[:25], 1, 0)
+    assert "missed_mode" not in causes_in(sbival.check(draws, truth, data=y))
 
 
 def test_a_prior_without_the_simulators_bounds_is_not_called_a_leak():
