@@ -100,7 +100,7 @@ def in_another_mode(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
     """
     troubled, sd = troubled_fits(scene), scene.moments()[2]
     found = []
-    for q in np.flatnonzero(missed.any(0)):
+    for q in np.flatnonzero(missed.any(0)).tolist():
         rows = missed[:, q]
         width = np.median(sd[rows, q]) / np.median(sd[~rows, q])
         usual_width = 1 / _WIDTH_OF_A_MODE < width < _WIDTH_OF_A_MODE

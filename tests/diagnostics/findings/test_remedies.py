@@ -193,7 +193,9 @@ def test_an_undertrained_network_gets_more_training():
         network = networks.train(simulator, jax.random.key(0), steps, 1)
         return firmly.validate(simulator, functools.partial(networks.sample, network))
 
-    assert "train" in remedy(validate(20), *causes.UNDERTRAINED)
+    report = validate(20)
+    assert causes_in(report) <= set(causes.UNDERTRAINED)
+    assert "train it for longer" in " ".join(str(report).split())
     validate(5000).assert_passed()
 
 
