@@ -45,7 +45,7 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     curve = coverage.measure(table, quantities, criteria)
     if is_wrong:
         quantities, findings = coverage.explained(curve, quantities, findings, criteria)
-    findings += tuple(breach.finding for breach in settled.in_diagnosis)
+    findings += settled.findings
     found = case.scores.regions if case else ()
     if case and table and (observed := outcome.observations):
         in_float32 = any(own.precision == np.float32 for own in observed.rounding.values())

@@ -27,9 +27,8 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
     for breach in settled.breaches:
         if breach not in settled.in_diagnosis and breach.kind not in _TOLD_UNDER_FITS:
             yield f"{breach.finding.text} {breach.remedy or ''}".strip()
-    remedies = " ".join(finding.remedy or "" for finding in findings)
     # More thinning does not cure chains that fail for another reason.
-    misleads = remedies and not remedies.startswith("Raise the thinning")
+    misleads = any(finding.cause not in (None, "autocorrelation") for finding in findings)
     yield from (
         note.removesuffix(" Raise max_thinning.") if misleads else note for note in run.notes
     )

@@ -95,7 +95,7 @@ def test_every_form_of_the_same_weighted_draws_gives_one_report():
     assert {other.p_value for other in others} == {report.p_value}
     wrong = sbival.check(draws, truth, log_weights=logs / 4)
     assert_surely_rejected(wrong)
-    assert "Check the weights" in wrong.diagnosis[0].remedy
+    assert wrong.diagnosis[0].kind == "too_wide"
 
 
 def test_sorted_fits_of_unequal_length_are_not_cut():

@@ -6,78 +6,58 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from sbival.core.formatting import listed
-from sbival.core.results import FaultKind, Finding
+from sbival.core.results import Cause, FaultKind, Finding
+from sbival.core.types import Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
-from sbival.diagnostics.findings import clues
+from sbival.diagnostics.findings import chain_clues, clues
 from sbival.diagnostics.findings.clues import Scene
-from sbival.diagnostics.fits import short_fits
-from sbival.stats.chains import thinning_for
+from sbival.diagnostics.findings.dependence import HARMFUL_TIME, Draws
 
 _ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
 _OF_THE_TARGET = _ANY - {"autocorrelation"}
 _SHORT_WARM_UP = 100
-_NOTABLE_SHARE = 0.01
-_FEW_EFFECTIVE = 20
+_MANY_TROUBLED = 0.2
+"""A share of fits that diverge, stick or disagree. Well-tuned chains stay under it."""
+_TRAIN = "train it for longer and on more simulations, and enlarge it if that does not help."
+_UNEVEN = 0.9
+"""Weights matter if they leave less than this share of the draws as the effective size."""
 
 
 class Remedy(NamedTuple):
-    """A cure, and the kinds of finding that its cause explains."""
+    """A cause, the kinds of finding that it explains, and its cure in words."""
 
+    cause: Cause
     kinds: Collection[str]
     text: str
-
-
-def _simulator(scene: Scene) -> Remedy | None:
-    if faults := scene.sampler.get("simulator_faults"):
-        cure = "Mend that first: the simulations follow its draws, and the fits its density."
-        return Remedy(_ANY, " ".join([*faults, cure]))
-    return None
-
-
-def _fresh_keys(scene: Scene) -> Remedy | None:
-    return Remedy(
-        ["shared_randomness"], "Draw all random numbers from the key that the sampler gets."
-    )
-
-
-def _independent_draws(scene: Scene) -> Remedy | None:
-    text = "Turn off antithetic or quasi-random sampling while you validate."
-    return Remedy(["dependent_draws"], text)
 
 
 def _declared_prior(scene: Scene) -> Remedy | None:
     if sites := scene.sampler.get("other_priors"):
         text = f"The sampler's model has another prior than the simulator for {listed(sites, 4)}."
-        return Remedy(_OF_THE_TARGET, f"{text} Give both the same prior.")
+        return Remedy("other_prior", _OF_THE_TARGET, f"{text} Give both the same prior.")
     return None
 
 
-def _few_effective(scene: Scene) -> Remedy | None:
-    short, table = short_fits(scene.run, scene.case.table.num_ranks - 1), scene.case.table
-    if len(short) >= _NOTABLE_SHARE * len(table.ranks):
-        sign = f"{len(short):,} fits have a tiny effective size"
-    elif (median := scene.fit_summary.get("median_effective_size", np.inf)) < _FEW_EFFECTIVE:
-        sign = f"The median effective size is only {median:.0f}"
+def _weights(scene: Scene) -> Remedy | None:
+    share = scene.of_fits(EFFECTIVE_SIZE) / scene.of_fits(GIVEN_DRAWS)
+    if (share < _UNEVEN).any() and scene.case.ignoring[: len(scene.names)].all():
+        sign = "The weights are uneven, but do not move the draws towards the data"
+    elif clues.errors_follow_weights(scene):
+        sign = "The more uneven a fit's weights are, the more it errs"
     else:
         return None
-    cure = "Take more draws, or bring the proposal closer to the posterior, and check the weights."
-    return Remedy(_ANY, f"{sign}. So few draws cannot stand for a posterior. {cure}")
-
-
-def _weights(scene: Scene) -> Remedy | None:
-    sizes = [scene.run.info.get(name, np.nan) for name in (EFFECTIVE_SIZE, GIVEN_DRAWS)]
-    if not np.any(sizes[0] < 0.999 * sizes[1]):
-        return None
     return Remedy(
+        "wrong_weights",
         _OF_THE_TARGET,
-        "Check the weights first: each log weight is the log posterior less the log proposal, of "
-        "the draw in the same place.",
+        f"{sign}. Check the weights: each log weight is the log posterior less the log proposal, "
+        "of the draw in the same place.",
     )
 
 
 def _float64(scene: Scene) -> Remedy | None:
     if sign := clues.lacks_precision(scene):
         return Remedy(
+            "float32",
             _ANY,
             f"float32 is too coarse: {sign}. Use float64, with "
             'jax.config.update("jax_enable_x64", True) at the top of the script.',
@@ -86,87 +66,102 @@ def _float64(scene: Scene) -> Remedy | None:
 
 
 def _modes(scene: Scene) -> Remedy | None:
-    if (missed := clues.isolated_misses(scene)) is None:
+    if (missed := chain_clues.isolated_misses(scene)) is None:
         return None
     share = f"{100 * missed.any(1).mean():.2g}% of the fits"
-    if sites := clues.switched_labels(scene, missed):
+    if sites := chain_clues.switched_labels(scene, missed):
         values = f"p[{sites[0]!r}]" if len(sites) == 1 else f"jnp.stack([p[s] for s in {sites!r}])"
         if hasattr(scene.run.truth, "shape"):
             values = "p"
         return Remedy(
+            "switched_labels",
             _ANY,
             f"Labels are switched in {listed(sites)}, in {share}. If the model treats the "
             f"components alike, judge them in order: transform=lambda p: {{{sites[0]!r}: "
             f"jnp.sort({values})}}. If not, order them in the prior, or start the sampler at the "
             "prior's median (init_strategy=init_to_median).",
         )
-    if clues.funnel(scene):
+    if chain_clues.funnel(scene) or not (modal := chain_clues.in_another_mode(scene, missed)):
         return None
-    names = listed((scene.names[q] for q in np.flatnonzero(missed.any(0))), 3)
+    names = listed(modal, 3)
     cure = (
         "Run many chains from scattered starts (num_chains=), or use a tempered sampler."
         if scene.is_mcmc
         else "Use an approximation that can hold several modes, such as a mixture or a flow. "
         "With MCMC, run many chains from scattered starts."
     )
-    return Remedy(_ANY, f"A mode of {names} is missed in {share}, and the others are right. {cure}")
+    return Remedy(
+        "missed_mode",
+        _ANY,
+        f"A mode of {names} is missed in {share}, and the others are right. {cure}",
+    )
 
 
-def _reparameterise(scene: Scene) -> Remedy | None:
-    if (found := clues.funnel(scene)) is None:
-        return None
-    scale, sites = found
+def _non_centred_form(run: Run, funnel: chain_clues.Funnel) -> str:
+    scale, sites = funnel
     config = ", ".join(f"{name!r}: numpyro.infer.reparam.LocScaleReparam(0)" for name in sites)
     how = f"in NumPyro: model = numpyro.handlers.reparam(model, config={{{config}}})"
-    if scene.sampler.get("library") == "PyMC":
+    if clues.sampler_facts(run).get("library") == "PyMC":
         how = (
             f"in PyMC: z = pm.Normal('z', dims=...), and then {sites[0]} = pm.Deterministic("
             f"{sites[0]!r}, centre + {scale} * z, dims=...). In Bambi: noncentered=True."
         )
-    return Remedy(
-        _ANY,
+    return (
         f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
-        f"more thinning will not help. Use the non-centred form; {how}",
+        f"more thinning will not help. Use the non-centred form; {how}"
+    )
+
+
+def funnel_remedy(run: Run, names: list[str], draws: Draws) -> str | None:
+    """The cure for a funnel that the draws of a few fits show, without any evidence from ranks.
+
+    `names` are those of the draws' columns. Right chains can show a funnel too, so this is for runs
+    whose divergences say that something is amiss.
+    """
+    funnel = chain_clues.funnel_in_draws(run, names, draws)
+    return None if funnel is None else _non_centred_form(run, funnel)
+
+
+def _reparameterise(scene: Scene) -> Remedy | None:
+    funnel = chain_clues.funnel(scene)
+    return None if funnel is None else Remedy("funnel", _ANY, _non_centred_form(scene.run, funnel))
+
+
+def _barrier(scene: Scene) -> Remedy | None:
+    missed = chain_clues.isolated_misses(scene)
+    if missed is None or (found := chain_clues.barrier(scene, missed)) is None:
+        return None
+    return Remedy(
+        "barrier",
+        _ANY,
+        f"The chains diverge at {found[0]} = {found[1]:.3g}, and never reach the truths beyond it. "
+        "Make the log density and its gradient finite there. A root or a log of a negative number "
+        "gives a NaN gradient even in the branch of a `where` that is not taken.",
     )
 
 
 def _warm_up(scene: Scene) -> Remedy | None:
     steps = scene.sampler.get("num_warmup")
-    struggles = scene.case.dependence.time > 1 or any(
-        scene.fit_summary.get(name) for name in ("stuck_fits", "divergences")
+    # Thinning hides slow mixing from the autocorrelation time, but not from the fits' diagnostics.
+    struggles = (
+        chain_clues.troubled_fits(scene).mean() > _MANY_TROUBLED
+        or scene.case.dependence.time > HARMFUL_TIME
     )
-    if clues.chains_drift(scene):
+    if chain_clues.chains_drift(scene):
         sign = "are still moving away from where they started"
     elif steps is not None and steps < _SHORT_WARM_UP and struggles:
         sign = f"mix badly after only {steps} steps of warm-up"
     else:
         return None
     more = "Warm up for longer" if steps is None else f"Raise num_warmup to {max(500, 4 * steps)}"
-    return Remedy(_ANY, f"The chains {sign}. {more}.")
-
-
-def _thinning(scene: Scene) -> Remedy | None:
-    if scene.case.dependence.time <= 1:
-        return None
-    factor, present = thinning_for(scene.case.dependence.time), scene.sampler.get("thinning")
-    if present:
-        text = (
-            f"Raise the thinning from {present} to {present * factor}: thinning={present * factor}."
-        )
-    elif scene.is_mcmc:
-        text = f"Run chains {factor} times as long, so that thinning leaves enough draws."
-    else:
-        text = (
-            f"Keep one draw in {factor} of longer chains, or declare the chains with num_chains=, "
-            "and sbival does the thinning."
-        )
-    return Remedy(["autocorrelation"], text)
+    return Remedy("short_warm_up", _ANY, f"The chains {sign}. {more}.")
 
 
 def _full_rank(scene: Scene) -> Remedy | None:
     if scene.is_mcmc or (pair := clues.lacks_correlation(scene)) is None:
         return None
     return Remedy(
+        "mean_field",
         ["too_narrow", "correlation", "shape"],
         f"The draws have no correlations, as with a mean-field guide, but {pair[0]} and {pair[1]} "
         "are correlated in the posterior. Use a full-rank family; in NumPyro, "
@@ -175,61 +170,76 @@ def _full_rank(scene: Scene) -> Remedy | None:
 
 
 def _inferred_prior(scene: Scene) -> Remedy | None:
-    if scene.sampler.get("other_priors") == [] or (found := clues.prior_mismatch(scene)) is None:
+    # The signs are those of an exact posterior. A network makes them on data in other units too.
+    if scene.sampler.get("network") or scene.sampler.get("other_priors") == []:
+        return None
+    if (found := clues.prior_mismatch(scene)) is None:
         return None
     return Remedy(
-        ["bias", "too_narrow", "too_wide", "data_dependent_bias"],
+        "other_prior",
+        ["bias", "too_narrow", "too_wide", "data_dependent_bias", "outside_prior"],
         f"The errors are those of a sampler whose prior for {found[0]} is "
-        f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior.",
+        f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior, "
+        "and check that no change of variables lacks its Jacobian, which acts as one.",
     )
 
 
 def _support(scene: Scene) -> Remedy | None:
+    leaking = [q for q in scene.case.outside if q < len(scene.names)]
+    # Chains do not leak, and a sampler whose prior has other bounds also moves the estimates.
+    if scene.is_mcmc or not clues.centred_on_average(scene)[leaking].all():
+        return None
     text = (
         "Fit the parameter on an unbounded scale, such as its log or logit, and map the draws back."
     )
-    return Remedy(["outside_prior"], text)
+    return Remedy("leakage", ["outside_prior"], text)
 
 
 def _richer_summaries(scene: Scene) -> Remedy | None:
-    if scene.is_mcmc or "guide" in scene.sampler or not clues.loses_information(scene):
+    if scene.is_mcmc or "guide" in scene.sampler:
+        return None
+    is_network = scene.sampler.get("network")
+    is_plain = is_network and clues.has_learned_little(scene)
+    if not is_plain and not clues.loses_information(scene):
         return None
     over = [
         region.over[0] for region in scene.case.scores.regions if "posterior" not in region.over[0]
     ]
     lead = f", such as {over[0]}" if over else ""
-    network = (
-        " A network may also need more training." if scene.sampler.get("network", True) else ""
-    )
-    return Remedy(
-        ["data_dependent_bias", "data_dependent_spread", "ignores_data"],
+    text = (
         f"The data hold information that the sampler leaves unused{lead}. Check that it gets all "
-        f"the data, and that its summaries or embedding do not lose that.{network}",
+        "the data, and that its summaries or embedding do not lose that."
+    )
+    kinds = ["data_dependent_bias", "data_dependent_spread", "ignores_data"]
+    return Remedy(
+        "unused_information",
+        _OF_THE_TARGET if is_plain else kinds,
+        f"{text} If nothing is lost there, {_TRAIN}" if is_network else text,
     )
 
 
 def _more_training(scene: Scene) -> Remedy | None:
-    cure = "train it for longer and on more simulations, and enlarge it if that does not help."
-    if scene.sampler.get("network"):
-        return Remedy(_OF_THE_TARGET, f"The network looks undertrained: {cure}")
-    if "network" in scene.sampler or scene.is_mcmc:
+    if not scene.sampler.get("network") or not clues.centred_on_average(scene).all():
         return None
-    kinds = ["shape", "data_dependent_bias", "data_dependent_spread"]
-    return Remedy(kinds, f"Undertrained networks make such errors. If the sampler is one, {cure}")
+    kinds: Collection[str]
+    if clues.errs_in_detail(scene):
+        kinds = _OF_THE_TARGET
+    elif clues.has_right_width(scene):
+        kinds = ["shape", "skew", "data_dependent_spread"]
+    else:
+        return None
+    sign = "The estimates are right on average, but the network misses the detail"
+    return Remedy("undertraining", kinds, f"{sign}, as an undertrained one does: {_TRAIN}")
 
 
 REMEDIES: list[Callable[[Scene], Remedy | None]] = [
-    _simulator,
-    _fresh_keys,
-    _independent_draws,
     _support,
     _declared_prior,
-    _few_effective,
     _float64,
     _modes,
     _reparameterise,
+    _barrier,
     _warm_up,
-    _thinning,
     _weights,
     _full_rank,
     _inferred_prior,
@@ -244,14 +254,11 @@ def with_remedies(findings: tuple[Finding, ...], scene: Scene) -> tuple[Finding,
     """The findings, each with a remedy if the evidence supports one."""
     if not scene.names or not scene.draws.size:
         return findings
-    cures: dict[str, str] = {}
+    cures: dict[str, Remedy] = {}
     for rule in REMEDIES:
         if any(finding.kind not in cures for finding in findings) and (remedy := rule(scene)):
-            cures = dict.fromkeys(remedy.kinds, remedy.text) | cures
+            cures = dict.fromkeys(remedy.kinds, remedy) | cures
     return tuple(
-        finding.with_remedy(cures.get(finding.kind, finding.remedy)) for finding in findings
+        finding.with_remedy(cure.text, cure.cause) if (cure := cures.get(finding.kind)) else finding
+        for finding in findings
     )
-
-
-def funnel_remedy(run, names, draws):
-    return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from sbival.core.results import FaultKind, Finding
+from sbival.core.results import Cause, FaultKind, Finding
 from sbival.core.types import Failure, Run
 from sbival.diagnostics.checking import Outcome
 from sbival.diagnostics.combiner import Combined
@@ -17,6 +17,15 @@ from sbival.diagnostics.rank_table import RankTable
 
 CHANCE = 1e-6
 """How often a premise that holds may look broken. It is far below any level that users choose."""
+_CAUSES: dict[FaultKind, Cause] = {
+    "autocorrelation": "autocorrelation",
+    "dependent_draws": "dependent_draws",
+    "divergences": "funnel",
+    "few_effective_draws": "few_effective_draws",
+    "shared_randomness": "fixed_key",
+    "simulator": "faulty_simulator",
+}
+"""What the remedy of a breach cures, where that is a fault of the sampler or of the model."""
 
 
 class Leeway(NamedTuple):
@@ -73,7 +82,9 @@ class Breach:
     def finding(self) -> Finding:
         """The breach as it stands in a diagnosis."""
         text = f"{self.cause[0].upper()}{self.cause[1:]}."
-        return Finding(self.kind, text, self.quantities, self.size).with_remedy(self.remedy)
+        return Finding(self.kind, text, self.quantities, self.size).with_remedy(
+            self.remedy, _CAUSES.get(self.kind) if self.remedy else None
+        )
 
 
 class Facts(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from sbival.core.results import Finding
 from sbival.core.types import Failure, Run, Verdict
 from sbival.diagnostics import checking, fits
 from sbival.diagnostics.checking import Outcome
@@ -15,7 +16,10 @@ from sbival.diagnostics.fit_sample import sampled_columns
 from sbival.diagnostics.premises import completeness, draws, precision, reach, truths
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
 from sbival.diagnostics.premises.leeway import rejection_stands, together
+from sbival.stats.chains import move_in_small_steps
 
+_FEWEST_STEPS = 32
+"""Of a fit, to tell a chain from draws that are sorted."""
 OF_THE_RUN: list[Premise] = [
     completeness.simulator_follows_its_density,
     completeness.fits_are_usable,
@@ -95,6 +99,16 @@ class Settled(NamedTuple):
             or (own.kind == "autocorrelation" and own.blocks_pass)
         )
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Those as findings. Slow mixing beside a failure is a symptom, which thinning won't cure."""
+        return tuple(
+            own.finding.with_remedy(None)
+            if self.decision.is_wrong and own.kind == "autocorrelation"
+            else own.finding
+            for own in self.in_diagnosis
+        )
+
 
 def settle(
     run: Run, outcome: Outcome, *, level_share: float = 1.0, every_repair: bool = False
@@ -130,7 +144,7 @@ def _examine(run: Run, outcome: Outcome, level_share: float) -> Settled:
     usable[list(failures)] = False
     fit_summary = fits.summarise_fits(run.info, usable)
     combined = combine(outcome.evidence, level_share)
-    sampled_truths, sampled_draws, dependence = _sample(outcome)
+    sampled_truths, sampled_draws, dependence = _sample(run, outcome)
 
     breaches = list(completeness.fits_have_ended(run))
     if table is None:
@@ -171,7 +185,9 @@ def _examine(run: Run, outcome: Outcome, level_share: float) -> Settled:
     )
 
 
-def _sample(outcome: Outcome) -> tuple[Float[np.ndarray, "fit column"], Draws, Dependence]:
+def _sample(
+    run: Run, outcome: Outcome
+) -> tuple[Float[np.ndarray, "fit column"], Draws, Dependence]:
     """The parameters' truths and draws in a few fits, and how those draws depend on each other."""
     table, observed = outcome.table, outcome.observations
     if observed is None or table is None or not table.columns:
@@ -179,4 +195,9 @@ def _sample(outcome: Outcome) -> tuple[Float[np.ndarray, "fit column"], Draws, D
     names = [column.name for column in table.columns[: table.num_parameters]]
     true, drawn = sampled_columns(observed.sample, names)
     dependence = find_dependence(drawn, observed.chains.time)
-    return true, drawn, dependence._replace(time=1.0) if observed.chains.hardly_move else dependence
+    # Independent draws in the order of their density look autocorrelated, but take no small steps.
+    is_undeclared = run.num_chains is None and observed.chains.thinning.layout.num_chains == 1
+    may_be_sorted = is_undeclared and dependence.time > 1 and drawn.shape[1] >= _FEWEST_STEPS
+    if observed.chains.hardly_move or (may_be_sorted and not move_in_small_steps(list(drawn))):
+        dependence = dependence._replace(time=1.0)
+    return true, drawn, dependence

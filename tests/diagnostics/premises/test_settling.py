@@ -248,3 +248,10 @@ def test_a_kernel_is_not_blamed_for_a_prior_that_draws_one_value():
     )
     assert report.verdict == "inconclusive"
     assert report.reason.startswith("the truths do not vary in theta")
+
+
+def test_draws_in_the_order_of_their_density_are_not_thinned():
+    draws, truth, y = helpers.arrays(0)
+    order = ((draws - y[:, None] / 2) ** 2).sum(2, keepdims=True).argsort(1)
+    report = firmly.check(np.take_along_axis(draws, order, 1), truth, data=y)
+    assert (report.verdict, report.num_draws, report.notes) == ("pass", 99, ())
