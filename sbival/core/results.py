@@ -74,7 +74,7 @@ class Finding(_FindingFields):
         quantities: The quantities that show it, the worst first.
         size: A bias in posterior sd, the draws' sd over the true sd, or the thinning needed.
         remedy: What to do, or None if the evidence points to no cause.
-        cause: The fault of the sampler or the model that the remedy cures, such as "funnel", if any.
+        cause: The fault that the remedy cures, such as "funnel", if it is one of the inference.
     """
 
     remedy: str | None = None

@@ -47,7 +47,9 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
             f"A log density was NaN at {count:,} draws, which were ranked as impossible. Does the "
             "sampler leave the parameters' support?"
         )
-    if outcome.log_densities is not None and (count := np.isneginf(outcome.log_densities).sum()):
+    if outcome.log_densities is not None and (
+        count := int(np.isneginf(outcome.log_densities).sum())
+    ):
         yield (
             f"The sampler's density is 0 at the truth in {count:,} of the simulations. Are they "
             "from the prior that it was made for?"

@@ -91,6 +91,13 @@ def test_it_is_named_in_the_numbering_of_the_whole_run(
         assert (run.num_simulations, run.settings["resumed_fits"]) == (33, resumed)
 
 
+def test_the_run_cannot_pass_even_if_one_failed_fit_is_allowed(data, hangs_at, until_overdue):
+    fit = sbival.external(hangs_at(data[46]))
+    report = sbival.validate(MODEL, fit, time_limit=until_overdue(46), max_failed=0.1, level=1e-6)
+    assert report.verdict == "inconclusive"
+    assert "simulation 46 did not finish: it was still running after" in report.reason
+
+
 def test_a_batch_is_named_whole(data, hangs_at, until_overdue):
     fit = sbival.external(hangs_at(data[10]), batched=True)
     assert_overdue(

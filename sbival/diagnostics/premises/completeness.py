@@ -69,7 +69,7 @@ def draws_are_the_chains_own(facts: Facts) -> Iterator[Breach]:
     if stale := facts.fit_summary.get("stale_bound_fits"):
         yield Breach(
             "stale_bounds",
-            f"NumPyro returned draws that disagree with its own constrain_fn in {stale:,} of the fits",
+            f"in {stale:,} of the fits, NumPyro's draws disagree with its own constrain_fn",
             "It maps draws back with a stale bound when a site's support depends on another site. "
             "Add any numpyro.deterministic site to the model, which makes NumPyro replay it.",
             blocks_pass=True,

@@ -56,7 +56,7 @@ class Breach:
 
     Attributes:
         kind: Which one.
-        cause: What was seen, as a clause that can stand as a sentence. It starts with no user's name.
+        cause: What was seen, as a clause whose first letter may be made a capital.
         remedy: What to do about it.
         quantities: Those that it concerns, if not all.
         size: As for a finding.
@@ -130,7 +130,7 @@ Premise = Callable[[Facts], Iterator[Breach]]
 def are_copies(counts: Int[np.ndarray, " values"]) -> bool:
     """Whether values that occur so often were copied, and do not just pile up at a bound or two."""
     repeated = np.count_nonzero(counts > 1)
-    return repeated > 2 or repeated == len(counts) == 2
+    return bool(repeated > 2 or repeated == len(counts) == 2)
 
 
 def tied_pairs(values: Shaped[np.ndarray, "*B n"]) -> Int[np.ndarray, "*B"]:

@@ -101,7 +101,7 @@ class Settled(NamedTuple):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Those as findings. Slow mixing beside a failure is a symptom, which thinning won't cure."""
+        """Those as findings. Beside a failure, slow mixing is a symptom, and thinning no cure."""
         return tuple(
             own.finding.with_remedy(None)
             if self.decision.is_wrong and own.kind == "autocorrelation"

@@ -144,11 +144,24 @@ def test_too_little_warm_up_gets_more():
     validate(int(steps)).assert_passed()
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_a_run_too_small_to_reject_a_funnel_is_inconclusive_and_gets_its_remedy():
+    mcmc = numpyro.infer.MCMC(
+        numpyro.infer.NUTS(demo.centred), num_warmup=300, num_samples=2000, progress_bar=False
+    )
+    mcmc.run(jax.random.key(0), demo.SIGMA, demo.EFFECTS)
+    near = sbival.from_numpyro(demo.centred, demo.SIGMA, demo.EFFECTS).near(mcmc.get_samples())
+    report = firmly.validate(near, near.nuts(thinning=30, num_warmup=300), num_simulations=32)
+    assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "divergences")
+    assert "theta forms with small tau" in remedy(report, "funnel")
+
+
 def test_too_little_thinning_gets_the_factor():
     _, truth, y = helpers.arrays(0, total=400)
     chains = y[:, None] / 2 + SD * helpers.autoregressive(1, (400, 5000, 2), 0.9)
     text = remedy(firmly.check(chains[:, :99], truth, data=y), "autocorrelation")
-    factor = int(re.search(r"one draw in (\d+)", text)[1])
+    factor = int(re.search(r"(\d+) times as long", text)[1])
     firmly.check(chains[:, ::factor][:, :99], truth, data=y).assert_passed()
 
 
