@@ -17,8 +17,8 @@ from tests import helpers
 from tests.helpers import NO_CHANCE, SD, firmly
 
 
-class Repeats:
-    """Is the truth the only candidate without a twin more often than chance allows?"""
+class LastBit:
+    """Is the truth's last bit set more often than that of the other candidates?"""
 
     IN_EARLY_LOOKS = True
 
@@ -27,52 +27,50 @@ class Repeats:
 
     def update(self, state, block):
         values, position = block.params[block.usable, :, 0], block.position[block.usable]
-        single = (values[:, :, None] == values[:, None]).sum(2) == 1
-        return state[0] + single[np.arange(len(values)), position].sum(), state[1] + single.mean(
-            1
-        ).sum()
+        odd = np.asarray(values).view(np.int32) & 1
+        return state[0] + odd[np.arange(len(values)), position].sum(), state[1] + odd.mean(1).sum()
 
     def finish(self, state):
         observed, expected = state
         return Evidence(
-            columns=[Column("repeats", "repeats", "joint")],
+            columns=[Column("last_bit", "last_bit", "joint")],
             p_values={"poisson": np.array([stats.poisson.sf(observed - 1, expected)])},
-            finding=Finding("dependent_draws", "Draws are repeated.", ("repeats",)),
+            finding=Finding("unclear", "The draws are truncated.", ("last_bit",)),
         )
 
 
 @pytest.fixture
-def with_repeats(monkeypatch):
-    monkeypatch.setattr(checking, "DIAGNOSTICS", [*checking.DIAGNOSTICS, Repeats()])
+def with_last_bit(monkeypatch):
+    monkeypatch.setattr(checking, "DIAGNOSTICS", [*checking.DIAGNOSTICS, LastBit()])
 
 
-def doubled(key, y):
-    return helpers.sampler(num_draws=100)(key, y).repeat(2, 0)
+def truncated(key, y):
+    return (helpers.sampler()(key, y).view(np.int32) & ~1).view(np.float32)
 
 
-def test_a_diagnostic_from_outside_decides_the_verdict(with_repeats, tmp_path):
-    report = firmly.validate(helpers.simulator(), doubled, num_simulations=100, keep_draws=False)
-    assert (report.verdict, next(iter(report.quantities))) == ("fail", "repeats")
-    assert "repeats" not in report.ranks
-    assert report.quantities["repeats"].problem == "Draws are repeated."
-    assert "Draws are repeated." in str(report)
-    assert json.loads(json.dumps(report.to_dict()))["quantities"]["repeats"]["rejected"]
+def test_a_diagnostic_from_outside_decides_the_verdict(with_last_bit, tmp_path):
+    report = firmly.validate(helpers.simulator(), truncated, num_simulations=100, keep_draws=False)
+    assert (report.verdict, next(iter(report.quantities))) == ("fail", "last_bit")
+    assert "last_bit" not in report.ranks
+    assert report.quantities["last_bit"].problem == "The draws are truncated."
+    assert "The draws are truncated." in str(report)
+    assert json.loads(json.dumps(report.to_dict()))["quantities"]["last_bit"]["rejected"]
     report.to_html(tmp_path / "page.html")
-    assert "Draws are repeated." in (tmp_path / "page.html").read_text()
+    assert "The draws are truncated." in (tmp_path / "page.html").read_text()
     assert report.plot().axes
     assert list(report.to_pandas()) == list(report.ranks)
 
 
-def test_a_diagnostic_from_outside_can_stop_a_run(with_repeats):
-    assert firmly.validate(helpers.simulator(), doubled, stop_early=True).num_simulations == 32
+def test_a_diagnostic_from_outside_can_stop_a_run(with_last_bit):
+    assert firmly.validate(helpers.simulator(), truncated, stop_early=True).num_simulations == 32
 
 
 def test_a_diagnostic_takes_its_part_of_the_level_and_changes_no_rank(request):
     before = helpers.check_arrays(0, bias=0.3)
-    request.getfixturevalue("with_repeats")
+    request.getfixturevalue("with_last_bit")
     after = helpers.check_arrays(0, bias=0.3)
     helpers.assert_same(after.ranks, before.ranks)
-    assert after.quantities["repeats"].p_value > NO_CHANCE
+    assert after.quantities["last_bit"].p_value > NO_CHANCE
     assert after.quantities["tarp"].tests == before.quantities["tarp"].tests
     assert after.quantities["joint_bias"].p_value > before.quantities["joint_bias"].p_value
 

@@ -150,7 +150,8 @@ def check_kernel(
     faults = details_of(simulator).faults
     breaches = [faulty_simulator(faults, Leeway(spared=frozenset()))] if faults else []
     independent = as_columns([result.reference[name] for name in parameters], 1, float)
-    breaches += breaches_of_chains(finite, moved, independent)
+    reached = as_columns([result.chain[name][:, 0] for name in parameters], 1, float)
+    breaches += breaches_of_chains(finite, moved, independent, reached)
     # The breaches that have any leeway here could explain every rejection.
     verdict, causes, doubt = decide(breaches, rejected=p_value <= level, stands=lambda _: False)
     reason = f"no fault was found in {total:,} chains of {steps} steps."

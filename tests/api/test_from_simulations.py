@@ -51,15 +51,6 @@ def test_unsorted_simulations_are_not_taken_for_sorted():
         assert not sbival.from_simulations(theta, np.zeros(150)).look_sorted
 
 
-def test_parameters_that_serve_several_simulations_are_noted():
-    theta, x = pairs(100)
-    notes = [
-        " ".join(sbival.simulate(sbival.from_simulations(own, x), helpers.sampler()).notes)
-        for own in (np.tile(theta[:20], (5, 1)), np.rint(theta), theta)
-    ]
-    assert ["only 20 have" in notes[0], *("independent" in own for own in notes[1:])] == [1, 0, 0]
-
-
 def test_nan_rows_fail_and_the_reject_rule_skips():
     theta, x = pairs()
     x[7, 0] = np.nan

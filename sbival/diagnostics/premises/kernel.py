@@ -1,5 +1,6 @@
 """The premises of a test of an MCMC kernel, whose chains start at the truths."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,6 +11,8 @@ from sbival.diagnostics.premises import reach, truths
 from sbival.diagnostics.premises.contract import Breach, Leeway
 
 FEWEST_CHAINS = 100
+_ROUNDING = 1e-5
+"""A kernel may give a constant back with this error."""
 _FEWEST_MOVED = 0.1
 """A parameter must move in this share of the chains in which an independent draw would differ."""
 
@@ -18,13 +21,18 @@ def breaches_of_chains(
     finite: Bool[np.ndarray, " N"],
     moved: Mapping[str, float],
     independent: Float[np.ndarray, "N D"],
+    reached: Float[np.ndarray, "N D"],
 ) -> Iterator[Breach]:
-    """`moved` has each parameter's share of chains that moved, and `independent` its truths."""
+    """`moved` has each parameter's share of chains that moved.
+
+    `independent` has draws of the parameters from the prior, and `reached` a state of each chain.
+    """
     total = len(finite)
     # Even a good chain seldom visits a rare state, so moves are set against independent draws.
     differing = (independent[1:] != independent[:-1]).mean(0)
     shares = list(zip(moved.items(), differing, strict=True))
-    if fixed := tuple(name for (name, share), usual in shares if not usual and share > 0.5):
+    have_left = (~np.isclose(reached, independent[0], _ROUNDING, _ROUNDING)).mean(0) > 0.5
+    if fixed := tuple(itertools.compress(moved, have_left & (differing == 0))):
         yield truths.constant_truths(fixed, Leeway(spared=frozenset()))
     if not finite.all():
         cause = f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity"
