@@ -56,7 +56,7 @@ class Report(Judged):
         settings: The seeds, options and versions that repeat it.
         run: The truths, data, draws and per-fit info.
         held_out: With `learn=True`, the simulations that the learned quantity has ranks for.
-        repeated: The simulations that were not ranked because another has the same truth.
+        set_aside: The simulations that a repair left unranked, such as those that repeat a truth.
         coverage: With a density, the expected coverage at every level, its band and its
             `direction`, such as "overconfident".
         log_densities: With a density, log q(truth | data) in each usable simulation.
@@ -92,7 +92,7 @@ class Report(Judged):
     settings: Mapping[str, Any]
     run: Run
     held_out: Int[np.ndarray, " held_out"] | None = None
-    repeated: Int[np.ndarray, " repeated"] = dataclasses.field(
+    set_aside: Int[np.ndarray, " set_aside"] = dataclasses.field(
         default_factory=lambda: np.zeros(0, int)
     )
     regions: tuple[Region, ...] = ()

@@ -29,7 +29,7 @@ def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
 def ranked_simulations(report: Report) -> Int[np.ndarray, " usable"]:
     """The indices of the simulations that the report has ranks for."""
     usable = usable_rows(report.run)
-    usable[report.failed] = usable[report.repeated] = False
+    usable[report.failed] = usable[report.set_aside] = False
     return np.flatnonzero(usable)
 
 

@@ -83,7 +83,7 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
             (np.sort(own.simulations) for own in tables if len(own.ranks) < len(tables[0].ranks)),
             None,
         ),
-        repeated=np.setdiff1d(settled.run.rejected, run.rejected),
+        set_aside=np.setdiff1d(settled.run.rejected, run.rejected),
         regions=regions,
         worst_simulations=places.worst_simulations(table, rejected, regions),
         error_map=places.error_map(table, outcome.scores, found, list(quantities)),

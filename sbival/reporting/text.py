@@ -204,9 +204,10 @@ def _fit_diagnostics(report: Report) -> Iterable[str]:
             f"{fits['median_effective_size']:,.0f}, least {fits['least_effective_size']:,.0f}."
         )
     if len(short := short_fits(report.run, report.num_draws)):
+        fate = "were set aside" if np.isin(short, report.set_aside).all() else "stay in the test"
         yield (
             f"In {len(short):,} of the fits it is under the {report.num_draws:,} draws that are "
-            f"ranked, so their draws repeat. They stay in the test: {listed(short)}."
+            f"ranked, so their draws repeat. They {fate}: {listed(short)}."
         )
     if fits.get("stuck_fits"):
         yield f"A chain is stuck in {fits['stuck_fits']:,} of the fits; see run.info['stuck']."

@@ -10,7 +10,7 @@ from sbival.core.contexts import one_blas_thread
 from sbival.core.environment import versions
 from sbival.core.observed import Local, ObservedReport, Typicality
 from sbival.core.types import PyTree, Run, Verdict
-from sbival.diagnostics import checking, power
+from sbival.diagnostics import checking, fits, power
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.observed import parts
 from sbival.diagnostics.observed.local import judge_neighbourhoods
@@ -54,10 +54,11 @@ def judge_observed(
             f"The run has {len(simulations)} simulations with finite data, and at least "
             f"{_FEWEST_SIMULATIONS} are needed. Run about 1,000."
         )
-    settled = settle(run, checking.check_whole(run, criteria), every_repair=True)
+    settled = settle(run, checking.check_whole(run, criteria), thin_always=True)
     outcome, num_finite = settled.outcome, len(simulations)
     # Data sets that share a truth are no independent sample for typicality either.
     repeated = np.setdiff1d(settled.run.rejected, run.rejected)
+    repeated = np.setdiff1d(repeated, fits.short_fits(settled.run, settled.run.num_draws))
     if num_finite - len(repeated) >= _FEWEST_SIMULATIONS:
         simulations = np.setdiff1d(simulations, repeated)
     level, random = criteria.level, np.random.default_rng([*criteria.seed_words, 0, 5])

@@ -31,7 +31,7 @@ def fits_are_usable(facts: Facts) -> Iterator[Breach]:
     """Fits may fail more often for some truths, and the others' ranks are then uneven."""
     if not (failed := len(facts.failures)):
         return
-    total, allowed = failed + len(facts.table.ranks), facts.outcome.criteria.max_failed
+    total, allowed = facts.num_tried, facts.outcome.criteria.max_failed
     too_many, missing = failed > allowed * total, _num_selected_by_truth(facts.failures)
     yield Breach(
         "missing_fits",

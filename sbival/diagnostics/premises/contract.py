@@ -96,10 +96,12 @@ class Facts(NamedTuple):
         table: The ranks.
         combined: The p-values.
         failures: By index, the simulations without a usable fit.
+        num_tried: The simulations that the user's `reject` rule let through.
         fit_summary: As in the report.
         sampled_truths: Those of a few fits, after rounding.
         sampled_draws: The draws of the same fits, after thinning and rounding.
         dependence: How those draws depend on each other.
+        repaired: The kinds of breach that have had their repair.
     """
 
     run: Run
@@ -107,10 +109,12 @@ class Facts(NamedTuple):
     table: RankTable
     combined: Combined
     failures: Mapping[int, Failure]
+    num_tried: int
     fit_summary: Mapping[str, float]
     sampled_truths: Float[np.ndarray, "fit column"]
     sampled_draws: Draws
     dependence: Dependence
+    repaired: frozenset[FaultKind]
 
     @property
     def names(self) -> list[str]:

@@ -22,6 +22,8 @@ from sbival.stats.chains import thinning_for
 
 _FEWEST_EFFECTIVE = 5
 """A fit of fewer effective draws shows too little of its posterior to pass."""
+_FEW_FITS = 0.02
+"""Repeats in a smaller share of the fits are left as they are."""
 _ENDS_REACH = 2.0
 """Dependent draws leave truths beyond their ends: at most so many ranks' worth for each unit of
 the autocorrelation time over 1."""
@@ -62,7 +64,7 @@ _PATTERNS: dict[Pattern, tuple[FaultKind, str, str]] = {
 
 
 def draws_have_no_pattern(facts: Facts) -> Iterator[Breach]:
-    """Draws that are more regular than chance set the truth apart, which is not."""
+    """Draws that are more regular than chance differ from the truth, which is random."""
     if (pattern := facts.dependence.pattern) is None:
         return
     total, num_ranks = len(facts.truths), facts.table.num_ranks
@@ -115,25 +117,27 @@ def _longer_chains(run: Run, factor: int) -> str:
 
 def draws_are_distinct(facts: Facts) -> Iterator[Breach]:
     """A draw that was resampled has twins, which the truth never has. Its count is its weight."""
-    draws, truths = facts.sampled_draws, facts.sampled_truths
-    # The repeats of a chain come in runs, and thinning removes them.
-    if draws.shape[1] < 4 or facts.dependence.time > HARMFUL_TIME:
+    draws, truths, run = facts.sampled_draws, facts.sampled_truths, facts.run
+    num_draws = draws.shape[1]
+    if num_draws < 4 or facts.dependence.time > HARMFUL_TIME:
         return
     codes = _codes(draws)
-    twins, num_draws = tied_pairs(codes), draws.shape[1]
+    twins = tied_pairs(codes).mean()
     # Discrete or rounded draws are equal to the truth as often as to each other.
     by_chance = (draws == truths[:, None]).all(2).sum(1).mean() * (num_draws - 1) / 2
-    if np.median(twins) <= 3 * by_chance or on_hidden_grid(facts).all():
+    if twins <= 3 * by_chance or on_hidden_grid(facts).all():
         return
-    counts = [np.unique(own, return_counts=True)[1] for own in codes]
-    if np.mean([are_copies(own) for own in counts]) > 0.5:
-        distinct = np.median([len(own) for own in counts])
+    # A chain that stays put repeats its last draw, which is autocorrelation and not resampling.
+    fresh = [own if run.num_chains is None else own[np.diff(own, prepend=0) != 0] for own in codes]
+    share = np.mean([are_copies(np.unique(own, return_counts=True)[1]) for own in fresh])
+    # Where sbival did the resampling, a few fits repeat by design, and their weights show which.
+    if share > (0.5 if EFFECTIVE_SIZE in run.info else _FEW_FITS):
         yield Breach(
             "dependent_draws",
-            f"the draws are not independent: only {distinct:.0f} of a fit's {num_draws:,} differ",
+            f"the draws are not independent: they repeat in {share:.0%} of the fits",
             "Return the draws before they are resampled, with their log_weights.",
             leeway=Leeway(
-                moved=_ENDS_REACH * 2 * twins.mean() / num_draws**2 * len(facts.truths),
+                moved=_ENDS_REACH * 2 * twins / num_draws**2 * len(facts.truths),
                 pooled=True,
                 keeps_mean=True,
             ),
@@ -191,28 +195,36 @@ def _without_twins(run: Run, facts: Facts) -> Run:
 
 def weights_are_spread(facts: Facts) -> Iterator[Breach]:
     """A fit whose weight lies on a few draws is not its posterior, however right the weights."""
-    info, num_draws = facts.run.info, facts.table.num_ranks - 1
-    if EFFECTIVE_SIZE not in info or GIVEN_DRAWS not in info:
+    run, ranked, num_draws = facts.run, facts.table.simulations, facts.table.num_ranks - 1
+    if EFFECTIVE_SIZE not in run.info or GIVEN_DRAWS not in run.info:
         return
-    sizes, given = (info[name][facts.table.simulations] for name in (EFFECTIVE_SIZE, GIVEN_DRAWS))
+    sizes, given = (run.info[name][ranked] for name in (EFFECTIVE_SIZE, GIVEN_DRAWS))
     # Equal weights need no normalising, so few such draws are exact unless they had to repeat.
-    is_weighted, is_short = sizes < 0.999 * given, sizes < num_draws - 0.5
-    reach = _WEIGHTS_REACH * math.sqrt(len(facts.names))
+    is_weighted, reach = sizes < 0.999 * given, _WEIGHTS_REACH * math.sqrt(len(facts.names))
     biased = (is_weighted * (reach / sizes + 1 / sizes**2)).clip(max=1).sum()
-    repeating = (1 - sizes / num_draws)[is_short].sum()
-    moved = max(biased - _UNSEEN_RANKS * math.sqrt(len(sizes)), repeating)
+    short = fits.short_fits(run, num_draws)
+    repeating, were_set_aside = (
+        np.intersect1d(short, ranked),
+        "few_effective_draws" in facts.repaired,
+    )
+    moved = max(biased - _UNSEEN_RANKS * math.sqrt(len(sizes)), _ENDS_REACH * len(repeating))
     is_tiny = bool(np.median(sizes) < _FEWEST_EFFECTIVE and is_weighted.any())
-    if not moved and not is_tiny:
+    if not (moved or is_tiny or were_set_aside):
         return
-    if is_tiny or not is_short.any():
+    cause = f"{len(short):,} of the fits have a tiny effective size"
+    if is_tiny or not len(short):
         cause = f"the fits have a median effective size of only {np.median(sizes):.2g}"
-    else:
-        cause = f"{is_short.sum():,} of the fits have a tiny effective size"
+
+    def without_the_short(run: Run) -> Run:
+        """The weights know nothing of the truth, so the other fits' ranks stay uniform."""
+        return dataclasses.replace(run, rejected=np.union1d(run.rejected, repeating))
+
     yield Breach(
         "few_effective_draws",
         cause,
         "Draws with a tiny effective size cannot stand for a posterior. Take more draws, or bring "
         "the proposal closer to the posterior, and check the weights.",
-        leeway=Leeway(moved=float(moved)),
-        blocks_pass=is_tiny,
+        leeway=Leeway(moved=float(moved), pooled=len(repeating) > 0),
+        blocks_pass=is_tiny or were_set_aside,
+        repair=without_the_short if len(repeating) else None,
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from sbival.core.results import Finding
+from sbival.core.results import FaultKind, Finding
 from sbival.core.types import Failure, Run, Verdict
 from sbival.diagnostics import checking, fits
 from sbival.diagnostics.checking import Outcome
@@ -111,32 +111,39 @@ class Settled(NamedTuple):
 
 
 def settle(
-    run: Run, outcome: Outcome, *, level_share: float = 1.0, every_repair: bool = False
+    run: Run, outcome: Outcome, *, level_share: float = 1.0, thin_always: bool = False
 ) -> Settled:
     """Check the premises, and check the run again after each repair. That takes its draws.
 
-    `level_share` is the part of the level that this look may spend. With `every_repair`, the
-    repairs that cost power are made too, whatever the verdict.
+    `level_share` is the part of the level that this look may spend. With `thin_always`, chains are
+    thinned whatever the verdict, for tests of a part of the run.
     """
-    repaired: set[str] = set()
+    repaired: frozenset[FaultKind] = frozenset()
+    num_tried = run.num_simulations - len(run.rejected)
     while True:
-        settled = _examine(run, outcome, level_share)
+        settled = _examine(run, outcome, level_share, num_tried, repaired)
         wanted = [
             (own.kind, own.repair)
             for own in settled.breaches
             if own.repair
             and own.kind not in repaired
-            and (own.repairs_always or every_repair or own in settled.decision.causes)
+            and (
+                own.repairs_always
+                or own in settled.decision.causes
+                or (thin_always and own.kind == "autocorrelation")
+            )
         ]
         if not wanted or run.draws is None:
             return settled
         kind, repair = wanted[0]
-        repaired.add(kind)
+        repaired |= {kind}
         run = repair(run)
         outcome = checking.check_whole(run, outcome.criteria)
 
 
-def _examine(run: Run, outcome: Outcome, level_share: float) -> Settled:
+def _examine(
+    run: Run, outcome: Outcome, level_share: float, num_tried: int, repaired: frozenset[FaultKind]
+) -> Settled:
     table, observed, criteria = outcome.table, outcome.observations, outcome.criteria
     unranked = observed.incidents.failures if observed else {}
     failures = dict(sorted((unranked | dict(run.failures)).items()))
@@ -156,10 +163,12 @@ def _examine(run: Run, outcome: Outcome, level_share: float) -> Settled:
             table,
             combined,
             failures,
+            num_tried,
             fit_summary,
             sampled_truths,
             sampled_draws,
             dependence,
+            repaired,
         )
         premises = OF_THE_RUN + OF_THE_PARAMETERS * bool(sampled_draws.size)
         premises += OF_THE_TESTS * bool(table.columns)
@@ -167,6 +176,8 @@ def _examine(run: Run, outcome: Outcome, level_share: float) -> Settled:
         if not table.columns:
             cause = "every quantity equals its draws, so there is nothing to rank"
             breaches.append(reach.powerless(cause))
+    # A breach that outlasts its repair was the reason for that repair, and so leads the others.
+    breaches.sort(key=lambda breach: breach.kind not in repaired)
     decision = decide(
         breaches,
         rejected=combined.p_value <= criteria.level,

@@ -113,7 +113,7 @@ def test_natural_repeats_break_no_premise():
         np.stack([random.random(shape) < 1e-4, random.normal(size=shape)], axis=-1),
     ):
         report = firmly.check(values[:, 1:], values[:, 0])
-        assert (report.verdict, report.num_draws, len(report.repeated)) == ("pass", 99, 0)
+        assert (report.verdict, report.num_draws, len(report.set_aside)) == ("pass", 99, 0)
 
 
 def test_a_spike_that_the_sampler_lacks_is_no_repeated_truth():
@@ -133,7 +133,7 @@ def test_repeated_truths_are_set_aside_on_every_route(tmp_path):
         firmly.check(sbival.read_draws(tmp_path / "draws.npy", tmp_path / "truth.npy")),
     ]
     for report in reports:
-        assert (report.verdict, len(report.repeated)) == ("pass", 900)
+        assert (report.verdict, len(report.set_aside)) == ("pass", 900)
         judged = report.to_pandas().index
         assert len(np.unique(report.run.truth[judged], axis=0)) == len(judged) == 100
     dropped = firmly.validate(stored, helpers.sampler(), keep_draws=False)
@@ -255,3 +255,12 @@ def test_draws_in_the_order_of_their_density_are_not_thinned():
     order = ((draws - y[:, None] / 2) ** 2).sum(2, keepdims=True).argsort(1)
     report = firmly.check(np.take_along_axis(draws, order, 1), truth, data=y)
     assert (report.verdict, report.num_draws, report.notes) == ("pass", 99, ())
+
+
+@pytest.mark.parametrize("num_chains", [None, 1])
+def test_draws_that_were_resampled_in_a_few_fits_alone_are_not_blamed(num_chains):
+    draws, truth, y = helpers.arrays(0, total=1000)
+    draws[::4] = draws[::4, np.random.default_rng(0).integers(3, size=99)]
+    report = firmly.check(draws, truth, data=y, num_chains=num_chains)
+    assert report.verdict != "fail"
+    assert "their counts were taken as weights" in text(report)
