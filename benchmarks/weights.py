@@ -83,7 +83,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--nested-repeats", type=int, default=30)
     options = parser.parse_args()
-    header("Sampler", "Case", "N", "Median S", "Rejected")
+    header("Sampler", "Case", "N", "Median S", "Failed")
 
     def tell(sampler, case, total, results):
         failed, sizes = zip(*results, strict=True)
