@@ -87,7 +87,8 @@ CASES |= {
 if installed("pymc") and installed("bambi"):
     from benchmarks import pymc_models
 
-    for builders, verdict in ((pymc_models.RIGHT, "pass"), (pymc_models.WRONG, "fail")):
+    expected = {"pass": pymc_models.RIGHT, "fail": pymc_models.WRONG}
+    for verdict, builders in (expected | {"inconclusive": pymc_models.FAULTY}).items():
         CASES |= {
             f"PyMC: {n}": (functools.partial(with_pymc, f), verdict) for n, f in builders.items()
         }

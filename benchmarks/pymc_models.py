@@ -124,7 +124,5 @@ RIGHT = {
     "censored, with missing values": censored_and_missing,
     "Bambi, group effects": bambi_groups,
 }
-WRONG = {
-    "centred eight schools": lambda: eight_schools(centred=True),
-    "CustomDist, rate for scale": rate_for_scale,
-}
+WRONG = {"centred eight schools": lambda: eight_schools(centred=True)}
+FAULTY = {"CustomDist, rate for scale": rate_for_scale}

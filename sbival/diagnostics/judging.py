@@ -47,10 +47,14 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         quantities, findings = coverage.explained(curve, quantities, findings, criteria)
     findings += settled.findings
     found = case.scores.regions if case else ()
+    if not is_wrong and findings and findings[0].kind == "autocorrelation":
+        # Chains that mix badly for another cause, such as a funnel, need that one's remedy.
+        case = explain(evidence, combined, criteria, draws, settled.dependence, is_wrong=True).case
     if case and table and (observed := outcome.observations):
         in_float32 = any(own.precision == np.float32 for own in observed.rounding.values())
         scene = Scene(settled.run, case, draws, fit_summary, observed.log_likelihoods, in_float32)
-        findings = with_remedies(findings, scene)
+        cured = len(findings) if is_wrong else 1
+        findings = with_remedies(findings[:cured], scene) + findings[cured:]
     regions = places.regions_of(found, findings, table) if table else ()
     rejected = [name for name, result in quantities.items() if result.rejected]
 

@@ -148,10 +148,11 @@ def test_too_little_warm_up_gets_more():
 @pytest.mark.optimised
 def test_a_run_too_small_to_reject_a_funnel_is_inconclusive_and_gets_its_remedy():
     mcmc = numpyro.infer.MCMC(
-        numpyro.infer.NUTS(demo.centred), num_warmup=300, num_samples=2000, progress_bar=False
+        numpyro.infer.NUTS(demo.non_centred), num_warmup=300, num_samples=1000, progress_bar=False
     )
     mcmc.run(jax.random.key(0), demo.SIGMA, demo.EFFECTS)
-    near = sbival.from_numpyro(demo.centred, demo.SIGMA, demo.EFFECTS).near(mcmc.get_samples())
+    draws = {name: mcmc.get_samples()[name] for name in ("mu", "tau", "theta")}
+    near = sbival.from_numpyro(demo.centred, demo.SIGMA, demo.EFFECTS).near(draws)
     report = firmly.validate(near, near.nuts(thinning=30, num_warmup=300), num_simulations=32)
     assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "divergences")
     assert "theta forms with small tau" in remedy(report, "funnel")
