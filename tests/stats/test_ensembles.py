@@ -40,10 +40,10 @@ def test_false_alarms_of_short_ensembles_are_at_the_level(layout, num_chains):
 
 
 @pytest.mark.parametrize(("num_walkers", "steps"), [(8, 13), (16, 7), (32, 4)])
-def test_an_undeclared_flat_chain_is_named_autocorrelated(num_walkers, steps):
+def test_an_undeclared_flat_chain_is_thinned_to_a_draw_for_each_walker(num_walkers, steps):
     draws, truth, _ = walkers(0, "interleaved", 1000, num_walkers, steps)
-    report = sbival.check(draws[:, -99:], truth)
-    assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "autocorrelation")
+    report = firmly.check(draws[:, -99:], truth)
+    assert (report.verdict, report.num_draws) == ("pass", num_walkers)
 
 
 def test_many_short_chains_are_thinned():

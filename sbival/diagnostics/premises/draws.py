@@ -81,7 +81,9 @@ def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
     assert facts.outcome.observations is not None
     chains, run, num_ranks = facts.outcome.observations.chains, facts.run, facts.table.num_ranks
     stride, time, given_time = chains.thinning.stride, facts.dependence.time, chains.given_time
-    if is_too_short := 1 < stride < thinning_for(given_time):
+    # One draw from each of several chains is independent of the others, however short they are.
+    keeps_several = num_ranks - 1 > chains.thinning.layout.num_chains
+    if is_too_short := keeps_several and 1 < stride < thinning_for(given_time):
         # So few draws are left that they may not show it. This is what an AR(1) chain would have.
         time = max(time, 1 / math.tanh(stride / given_time))
     if time <= 1:
