@@ -10,10 +10,11 @@ from benchmarks import subtle_faults
 from benchmarks.families import FAMILIES, Gaussian, HeavyTailed
 from benchmarks.measuring import header, row
 from sbival.api.validate import EARLY_SHARE, planned_looks
-from sbival.core.columns import TRUTH_CHECKSUM, checksum
-from sbival.diagnostics import checking
-from sbival.diagnostics.combiner import combine
+from sbival.core.columns import checksum
+from sbival.core.facts import RunFacts
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.verdict import pipeline
+from sbival.diagnostics.verdict.combiner import combine
 
 LEVELS = (0.05, 0.01)
 
@@ -50,13 +51,13 @@ def p_values(arrays, count, seed):
     """
     draws, truth, y, log_likelihood = arrays(np.random.default_rng([2000, seed]))
     criteria = Criteria(seed=seed, level=LEVELS[0])
-    state, looks, early = checking.init(criteria, log_likelihood), planned_looks(count), []
+    state, looks, early = pipeline.init(criteria, log_likelihood), planned_looks(count), []
     for start, stop in zip([0, *looks], [*looks, count], strict=True):
-        own, settings = slice(start, stop), {TRUTH_CHECKSUM: checksum(truth[start:stop])}
-        run = sbival.Run(truth=truth[own], data=y[own], draws=draws[own], settings=settings)
-        state = checking.update(state, run)
+        own, facts = slice(start, stop), RunFacts(truth_checksum=checksum(truth[start:stop]))
+        run = sbival.Run(truth=truth[own], data=y[own], draws=draws[own], facts=facts)
+        state = pipeline.update(state, run)
         share = EARLY_SHARE / len(looks) if stop in looks else 1.0
-        early.append(combine(checking.finish(state).evidence, share).p_value)
+        early.append(combine(pipeline.finish(state).evidence, share).p_value)
     final = early.pop()
     return final, min([*early, final / (1 - EARLY_SHARE) if looks else final])
 

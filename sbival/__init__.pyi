@@ -22,14 +22,14 @@ from .api.simulate import replay as replay
 from .api.simulate import simulate as simulate
 from .api.tarp import tarp_coverage as tarp_coverage
 from .api.validate import validate as validate
+from .core.compile.tuning import tune_jax as tune_jax
 from .core.external import external as external
-from .core.report import Report as Report
-from .core.tuning import tune_jax as tune_jax
 from .core.types import Fit as Fit
 from .core.types import Interrupted as Interrupted
 from .core.types import Run as Run
 from .io.storage.runs import load_run as load_run
-from .simulation.samplers import MarkovChain as MarkovChain
-from .simulation.simulator import Simulator as Simulator
+from .results.report import Report as Report
+from .simulation.fitting.samplers import MarkovChain as MarkovChain
+from .simulation.sources.simulator import Simulator as Simulator
 
 __version__: str

@@ -30,7 +30,8 @@ import sbival  # noqa: E402
 
 sbival.tune_jax()
 
-from sbival.diagnostics import ranking, scoring  # noqa: E402
+from sbival.diagnostics.ranks import diagnostic as ranking  # noqa: E402
+from sbival.diagnostics.scores import diagnostic as scoring  # noqa: E402
 
 
 def optimised_for_usual_shapes(kernel):

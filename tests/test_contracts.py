@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sbival.core.findings import Finding
 from sbival.core.protocols import SimulatorDetails
-from sbival.core.results import Finding
-from sbival.diagnostics import checking
+from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import Evidence
-from sbival.diagnostics.quantities import Column
+from sbival.diagnostics.verdict import pipeline
 from tests import helpers
 from tests.helpers import NO_CHANCE, SD, firmly
 
@@ -41,7 +41,7 @@ class LastBit:
 
 @pytest.fixture
 def with_last_bit(monkeypatch):
-    monkeypatch.setattr(checking, "DIAGNOSTICS", [*checking.DIAGNOSTICS, LastBit()])
+    monkeypatch.setattr(pipeline, "DIAGNOSTICS", [*pipeline.DIAGNOSTICS, LastBit()])
 
 
 def truncated(key, y):

@@ -5,7 +5,7 @@ import jax
 import pytest
 
 import sbival
-from sbival.core import tuning
+from sbival.core.compile import tuning
 
 
 def run_python(code):

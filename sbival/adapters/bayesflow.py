@@ -11,7 +11,7 @@ from sbival.core import inputs
 from sbival.core.columns import power_of_two_below, size_in_bytes, take_rows
 from sbival.core.environment import optional
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.networks import Mismatch, Network, checked_bounds
+from sbival.simulation.fitting.networks import Mismatch, Network, checked_bounds
 
 _DATA_BYTES = 2**20
 """BayesFlow's density takes a copy of the data for each draw, and summarises every copy."""

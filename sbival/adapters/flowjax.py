@@ -10,7 +10,7 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.environment import optional
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.networks import Network, checked_bounds, checked_names, one_array
+from sbival.simulation.fitting.networks import Network, checked_bounds, checked_names, one_array
 
 
 def flowjax_sampler(

@@ -83,6 +83,9 @@ def with_log_density(run: Run, given: Mapping[str, Any], axes: str | None) -> Ru
         run,
         info={**run.info, LOG_Q_TRUTH: true, LOG_Q_DRAWS: drawn},
         settings={**run.settings, "sampler": sampler} if sampler else run.settings,
+        facts=dataclasses.replace(
+            run.facts, sampler=dataclasses.replace(run.facts.sampler, density_is_normalised=None)
+        ),
     )
 
 

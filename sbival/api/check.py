@@ -9,12 +9,12 @@ from jaxtyping import ArrayLike
 from sbival.api.arrays import draws_come_first, run_from_arrays, with_log_density
 from sbival.api.uneven import at_picks, listed_fits, reweighted, run_from_fits
 from sbival.core import inputs
-from sbival.core.report import Report
 from sbival.core.types import PyTree, Quantity, Run, Seed
-from sbival.diagnostics import checking
+from sbival.diagnostics.candidates.fits import declare_chains
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.fits import declare_chains
-from sbival.diagnostics.judging import judge
+from sbival.diagnostics.verdict import pipeline
+from sbival.explain.report import judge
+from sbival.results.report import Report
 
 
 def check(
@@ -134,4 +134,4 @@ def check(
     elif num_chains is not None:
         run = declare_chains(run, num_chains)
     criteria.require_embedding_of(run.num_simulations)
-    return judge(run, checking.check_whole(run, criteria))
+    return judge(run, pipeline.check_whole(run, criteria))

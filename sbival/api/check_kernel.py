@@ -1,6 +1,5 @@
 """`sbival.check_kernel`: tests for authors of MCMC kernels."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,55 +10,22 @@ from jaxtyping import Float
 
 from sbival.core import inputs
 from sbival.core.columns import as_columns, finite_rows, join_rows, named_leaves, take_rows
-from sbival.core.formatting import listed, p_text, printable, table, verdict_line
-from sbival.core.judged import Judged
+from sbival.core.formatting import listed
 from sbival.core.protocols import Simulator, details_of
-from sbival.core.types import PyTree, Quantity, Seed, Verdict
+from sbival.core.types import PyTree, Quantity, Seed
 from sbival.diagnostics.kernel.features import Factors, data_summaries
 from sbival.diagnostics.kernel.significance import Method, kernel_p_values, scalar_names
 from sbival.diagnostics.premises.completeness import faulty_simulator
 from sbival.diagnostics.premises.contract import Leeway
 from sbival.diagnostics.premises.kernel import FEWEST_CHAINS, breaches_of_chains
 from sbival.diagnostics.premises.settling import decide
+from sbival.results.kernel import KernelReport
 from sbival.simulation import transitions
-from sbival.simulation.drawing import num_truths
+from sbival.simulation.sources.drawing import num_truths
 from sbival.simulation.transitions import Chains, Step
 
 _STEPS = {"two_sample": 20, "rank": 20, "geweke": 200}
 _FEWEST_TESTED = 20
-_MOST_SHOWN = 8
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class KernelReport(Judged):
-    """The outcome of `check_kernel`.
-
-    Attributes:
-        verdict: As for `Report`. A kernel that hardly moves, or gives NaN, cannot pass.
-        reason: Why, in a sentence.
-        p_value: Adjusted for all test functions.
-        p_values: Each test function's adjusted p-value, the worst first. Of each family of joint
-            features, only the worst is listed. In their names, "fit" is the value that a
-            regression on the data predicts.
-        moved: For each scalar parameter, the share of chains in which it moved at all.
-
-    Example:
-        >>> simulator = sbival.Simulator(jax.random.normal, lambda key, theta: theta)
-        >>> report = sbival.check_kernel(simulator, lambda key, theta, y: theta + 1)
-        >>> report.verdict, report.moved
-        ('fail', {'theta': 1.0})
-    """
-
-    verdict: Verdict
-    reason: str
-    p_value: float
-    p_values: Mapping[str, float]
-    moved: Mapping[str, float]
-
-    def __repr__(self) -> str:
-        rows = [[name, p_text(p)] for name, p in self.p_values.items()][:_MOST_SHOWN]
-        first = printable(verdict_line(self.verdict, self.reason))
-        return f"{first}\n{table([['test function', 'p-value'], *rows])}"
 
 
 def check_kernel(

@@ -13,15 +13,15 @@ from sbival.api.uneven import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.leaves import with_numpy_leaves
-from sbival.core.observed import ObservedReport
 from sbival.core.protocols import Simulator
-from sbival.core.report import Report
 from sbival.core.types import PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.observed.judging import judge_observed
 from sbival.diagnostics.observed.predictive import Replicate
+from sbival.explain.observed.answer import judge_observed
+from sbival.results.observed import ObservedReport
+from sbival.results.report import Report
 from sbival.simulation import replicates
-from sbival.simulation.stored import StoredSimulations
+from sbival.simulation.sources.stored import StoredSimulations
 
 
 def check_observed(

@@ -7,10 +7,10 @@ from typing import Any
 
 from sbival.api.validate import validate
 from sbival.core import inputs
-from sbival.core.comparison import Comparison
 from sbival.core.protocols import Sampler, Simulator
-from sbival.core.report import Report
-from sbival.diagnostics import comparing
+from sbival.explain.comparison import UNPAIRED, rank
+from sbival.results.comparison import Comparison
+from sbival.results.report import Report
 
 
 def compare(
@@ -69,9 +69,9 @@ def compare(
                     vars(error)["reports"] = reports
                     error.add_note(f"It came from {name!r}. Its .reports holds the earlier ones.")
                 raise
-    ranking = comparing.rank(reports)
-    if samplers is None and comparing.UNPAIRED in ranking.notes:
-        inputs.warn(comparing.UNPAIRED)
+    ranking = rank(reports)
+    if samplers is None and UNPAIRED in ranking.notes:
+        inputs.warn(UNPAIRED)
     return Comparison(reports, ranking)
 
 

@@ -8,9 +8,9 @@ from sbival.api.uneven import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import as_columns, column_names, named_leaves
 from sbival.core.formatting import listed
-from sbival.core.two_samples import DrawComparison
 from sbival.core.types import PyTree, Seed
-from sbival.diagnostics.two_samples import FEWEST, compare_sets
+from sbival.explain.draw_comparison import FEWEST, compare_sets
+from sbival.results.draw_comparison import DrawComparison
 
 
 def compare_draws(draws: PyTree, reference: PyTree, *, seed: Seed = 0) -> DrawComparison:

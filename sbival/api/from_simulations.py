@@ -6,7 +6,7 @@ from sbival.core import inputs
 from sbival.core.columns import named_leaves
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree, Quantity
-from sbival.simulation.stored import StoredSimulations
+from sbival.simulation.sources.stored import StoredSimulations
 
 
 def from_simulations(

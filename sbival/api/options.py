@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
-from sbival.core.contexts import JaxContext
-from sbival.core.programs import default_device
+from sbival.core.compile.contexts import JaxContext
+from sbival.core.compile.programs import default_device
 from sbival.core.types import Path
 from sbival.io.storage.checkpoint import Checkpoint
+from sbival.simulation.checkpoints.resuming import Keeper
 from sbival.simulation.job import Job, trace
 from sbival.simulation.plan import Plan
-from sbival.simulation.resuming import Keeper
 
 
 def checked_executor(executor: Any, plan: Plan) -> Executor | None:

@@ -4,9 +4,9 @@ import bisect
 import math
 
 from sbival.core import inputs
-from sbival.core.results import STATED_POWER
-from sbival.diagnostics.combiner import PARAMETER_SHARE
-from sbival.diagnostics.power import score_test_power
+from sbival.core.records import STATED_POWER
+from sbival.diagnostics.ranks.power import score_test_power
+from sbival.diagnostics.verdict.combiner import PARAMETER_SHARE
 
 _MOST_SIMULATIONS = 10**12
 

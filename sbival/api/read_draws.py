@@ -12,7 +12,7 @@ from sbival.api.uneven import run_from_fits
 from sbival.core import inputs
 from sbival.core.columns import as_columns, take_rows
 from sbival.core.types import Fit, Path, PyTree, Run
-from sbival.diagnostics.fits import declare_chains
+from sbival.diagnostics.candidates.fits import declare_chains
 from sbival.io.files import BadFile
 from sbival.io.readers import rows
 from sbival.io.readers.contract import UNNAMED, Contents, File

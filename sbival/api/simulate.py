@@ -13,16 +13,16 @@ from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.protocols import Sampler, Simulator
 from sbival.core.types import Fit, Path, PyTree, Run, Seed
-from sbival.simulation.fitters import CompiledFitter
+from sbival.simulation.execution.workers import Workers
+from sbival.simulation.fitting.fitters import CompiledFitter
+from sbival.simulation.fitting.samplers import call_sampler
 from sbival.simulation.job import trace
 from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
 from sbival.simulation.runs import resumed_note, time_limit_note
-from sbival.simulation.samplers import call_sampler
-from sbival.simulation.screening import Rule
 from sbival.simulation.seeds import Role, key_for
-from sbival.simulation.stored import StoredSimulations
+from sbival.simulation.sources.screening import Rule
+from sbival.simulation.sources.stored import StoredSimulations
 from sbival.simulation.stream import prepare, run_in_parts
-from sbival.simulation.workers import Workers
 
 
 def simulate(

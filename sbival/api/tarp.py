@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from sbival.api.ranks import refuse_unranked
 from sbival.core import inputs
-from sbival.core.programs import freshly_compiled
+from sbival.core.compile.programs import freshly_compiled
 from sbival.core.types import Seed
 from sbival.stats.blocks import map_blocks, on_host
 from sbival.stats.nulls import ecdf

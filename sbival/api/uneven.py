@@ -12,8 +12,8 @@ from sbival.core import inputs
 from sbival.core.columns import named_leaves, stack_rows, take_rows
 from sbival.core.types import LOG_Q_DRAWS, Fit, PyTree, Run
 from sbival.core.uneven import GIVEN_DRAWS, Sample
-from sbival.diagnostics.fits import declare_chains, holds_density
-from sbival.simulation.equalising import Equalised, equalise
+from sbival.diagnostics.candidates.fits import declare_chains, holds_density
+from sbival.simulation.fitting.equalising import Equalised, equalise
 
 
 def _is_list(node: Any) -> bool:

@@ -12,22 +12,22 @@ from jaxtyping import ArrayLike
 from sbival.api.options import checked_executor, traced_job
 from sbival.core.columns import power_of_two_below
 from sbival.core.protocols import Sampler, Simulator, details_of
-from sbival.core.report import Report
 from sbival.core.types import LOG_Q_DRAWS, Path, PyTree, Quantity, Run, Seed
-from sbival.diagnostics import checking
-from sbival.diagnostics.blocks import FIRST_BLOCK
-from sbival.diagnostics.combiner import combine
+from sbival.diagnostics.candidates.blocks import FIRST_BLOCK
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.judging import judge
 from sbival.diagnostics.premises.settling import settle
+from sbival.diagnostics.verdict import pipeline
+from sbival.diagnostics.verdict.combiner import combine
+from sbival.explain.report import judge
+from sbival.results.report import Report
 from sbival.simulation import runs
-from sbival.simulation.fitters import CompiledFitter
+from sbival.simulation.fitting.fitters import CompiledFitter
+from sbival.simulation.fitting.networks import Network
 from sbival.simulation.job import Job
-from sbival.simulation.networks import Network
 from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
 from sbival.simulation.salvage import carrying_fits, fits_of
-from sbival.simulation.screening import Rule
-from sbival.simulation.stored import StoredSimulations
+from sbival.simulation.sources.screening import Rule
+from sbival.simulation.sources.stored import StoredSimulations
 from sbival.simulation.stream import run_in_parts
 
 EARLY_SHARE = 0.2
@@ -166,8 +166,8 @@ def validate(
     executor = checked_executor(executor, plan)
     job, keeper = traced_job(plan, checkpoint, trust_checkpoint)
     holds_density = isinstance(sampler, Network) and sampler.log_density is not None
-    start = checking.init(criteria, job.log_likelihood, holds_density=holds_density)
-    checking.trace_quantities(start, *runs.judged_shapes(job), details_of(simulator).coordinates)
+    start = pipeline.init(criteria, job.log_likelihood, holds_density=holds_density)
+    pipeline.trace_quantities(start, *runs.judged_shapes(job), details_of(simulator).coordinates)
 
     notes: tuple[str, ...] = ()
     total = plan.num_simulations
@@ -189,7 +189,7 @@ def validate(
         keeper=keeper,
         executor=executor,
         progress=progress,
-        meanwhile=lambda: checking.precompile(start, runs.placeholder_run(job)),
+        meanwhile=lambda: pipeline.precompile(start, runs.placeholder_run(job)),
     )
     with contextlib.closing(parts):  # type: ignore[type-var]
         run, outcome, level_share = check_parts(parts, start, looks, keep_draws=keep_draws)
@@ -216,8 +216,8 @@ def _part_length(job: Job) -> int:
 
 
 def check_parts(
-    parts: Iterator[Run], state: checking.State, looks: list[int], *, keep_draws: bool
-) -> tuple[Run, checking.Outcome, float]:
+    parts: Iterator[Run], state: pipeline.State, looks: list[int], *, keep_draws: bool
+) -> tuple[Run, pipeline.Outcome, float]:
     """Feed the parts of a run to the diagnostics, until they end or a look rejects.
 
     Returns the joined run, the diagnostics' outcome, and the part of the level to judge it at.
@@ -235,15 +235,15 @@ def check_parts(
 
     with carrying_fits(kept):
         for part in _kept_on_the_way(parts, keep):
-            state = checking.update(state, part)
+            state = pipeline.update(state, part)
             if state.seen in looks:
-                outcome, share = checking.finish(state, early=True), EARLY_SHARE / len(looks)
+                outcome, share = pipeline.finish(state, early=True), EARLY_SHARE / len(looks)
                 if combine(outcome.evidence, share).p_value <= state.criteria.level:
                     # A rejection that a broken premise could explain is no reason to stop.
                     run = runs.joined_runs(seen)
                     if settle(run, outcome, level_share=share).decision.is_wrong:
                         return run, outcome, share
-        return runs.joined_runs(seen), checking.finish(state), 1 - EARLY_SHARE if looks else 1.0
+        return runs.joined_runs(seen), pipeline.finish(state), 1 - EARLY_SHARE if looks else 1.0
 
 
 def _kept_on_the_way(parts: Iterator[Run], keep: Callable[[Run], None]) -> Iterator[Run]:

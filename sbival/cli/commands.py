@@ -64,7 +64,7 @@ def _run(options: Namespace) -> Any:
 
 
 def _check(options: Namespace) -> Any:
-    from sbival.diagnostics.fits import declare_chains
+    from sbival.diagnostics.candidates.fits import declare_chains
     from sbival.io.readers.numpy_files import is_saved_run
 
     if options.observed and (unused := _picked(options, "tolerance", "only", "exclude")):

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float
 
 from sbival.adapters.numpyro.model import from_numpyro
 from sbival.api.validate import validate
-from sbival.core.report import Report
+from sbival.results.report import Report
 
 SIGMA = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from sbival.core.facts import RunFacts
+
 PyTree: TypeAlias = Any
 Seed: TypeAlias = int | np.integer | jax.Array
 Path: TypeAlias = str | PathLike[str]
@@ -63,6 +65,11 @@ class Failure(NamedTuple):
     stage: Stage
     message: str
 
+    @property
+    def depends_on_data_alone(self) -> bool:
+        """TEMPORARY: whether leaving this simulation out keeps the other ranks uniform."""
+        return self.stage == "prior" and self.message.startswith("absurd")
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Run:
@@ -81,6 +88,7 @@ class Run:
         thinned: Whether the sampler has thinned those chains already.
         settings: The seed, the sampler's options and the schedule.
         notes: What was chosen or left out on the way, in words.
+        facts: What sbival knows of the model and the sampler, for the diagnosis. It is not public.
 
     Example:
         >>> sbival.Run(truth=np.zeros((50, 2)), data=None, draws=np.zeros((50, 99, 2)))
@@ -100,6 +108,7 @@ class Run:
     thinned: bool = False
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    facts: RunFacts = dataclasses.field(default_factory=RunFacts)
 
     @property
     def num_simulations(self) -> int:

@@ -8,12 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from sbival.core.results import Divergence, Finding
-from sbival.diagnostics.blocks import Block
+from sbival.core.findings import Finding
+from sbival.core.records import Divergence
+from sbival.diagnostics.candidates.blocks import Block
+from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.quantities import Column
-from sbival.diagnostics.rank_table import RankTable
-from sbival.diagnostics.score_table import ScoreTable
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.scores.table import ScoreTable
 
 
 @dataclasses.dataclass(frozen=True)

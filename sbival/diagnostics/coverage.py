@@ -10,12 +10,13 @@ from jaxtyping import Int
 from scipy import special
 
 from sbival.core.coverage import Coverage, Direction
-from sbival.core.results import FaultKind, Finding, QuantityResult
-from sbival.diagnostics.blocks import Block
+from sbival.core.findings import FaultKind, Finding
+from sbival.core.records import QuantityResult
+from sbival.diagnostics.candidates.blocks import Block
+from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import Evidence, unchained
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.quantities import Column
-from sbival.diagnostics.rank_table import RankTable
+from sbival.diagnostics.ranks.table import RankTable
 from sbival.stats.nulls import ecdf
 
 IN_EARLY_LOOKS = False

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sbival.core import inputs
-from sbival.core.results import Tolerance
+from sbival.core.records import Tolerance
 from sbival.core.types import PyTree, Quantity, Seed
 
 
@@ -94,8 +94,8 @@ class Criteria:
         given = self.tolerance
         if given is None:
             return None
-        parts = given if isinstance(given, Mapping) else dict.fromkeys(Tolerance._fields, given)
-        valid = set(parts) <= {*Tolerance._fields, "coverage"} and all(
+        parts = given if isinstance(given, Mapping) else {"bias": given, "spread": given}
+        valid = set(parts) <= {"bias", "spread", "coverage"} and all(
             isinstance(part, numbers.Real) and 0 <= float(part) < math.inf
             for part in parts.values()
         )
@@ -106,8 +106,8 @@ class Criteria:
                 "{'coverage': 0.05} accepts a 90% region that holds the truth 85% of the time."
             )
         absent = math.inf if set(parts) == {"coverage"} else 0
-        tolerance = Tolerance(*(float(parts.get(name, absent)) for name in Tolerance._fields))
-        return tolerance.with_coverage(float(parts["coverage"]) if "coverage" in parts else None)
+        given_parts = {name: float(size) for name, size in parts.items()}
+        return Tolerance(**{"bias": absent, "spread": absent} | given_parts)
 
     @property
     def judges_only_coverage(self) -> bool:

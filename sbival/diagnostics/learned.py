@@ -8,18 +8,18 @@ import numpy as np
 from jaxtyping import Int
 
 from sbival.core.columns import as_columns, join_rows, take_rows
-from sbival.core.contexts import lenient
+from sbival.core.compile.contexts import lenient
 from sbival.core.inputs import key_of
-from sbival.core.results import Divergence
+from sbival.core.records import Divergence
 from sbival.core.types import PyTree, Run
-from sbival.diagnostics.blocks import Block
+from sbival.diagnostics.candidates.blocks import Block
+from sbival.diagnostics.candidates.quantities import Column, built_in_column
+from sbival.diagnostics.candidates.rounding import Rounding, pool_candidates
 from sbival.diagnostics.contract import Evidence
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.features import DataModel, Scaling, data_columns
-from sbival.diagnostics.quantities import Column, built_in_column
-from sbival.diagnostics.rank_table import RankTable
-from sbival.diagnostics.rounding import Rounding, pool_candidates
-from sbival.diagnostics.uniformity import rank_evidence
+from sbival.diagnostics.data.features import DataModel, Scaling, data_columns
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.uniformity import rank_evidence
 
 IN_EARLY_LOOKS = False
 _FEWEST_SIMULATIONS = 40

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 
 from sbival.core import inputs
 from sbival.core.formatting import p_statement
-from sbival.core.report import Report, known_coverage
 from sbival.plots import panels
 from sbival.plots.selection import choose_quantity, tarp_names, worst_first
 from sbival.plots.style import (
@@ -22,6 +21,7 @@ from sbival.plots.style import (
     set_title,
     short_name,
 )
+from sbival.results.report import Report, known_coverage
 
 _LEAST_P_SHOWN = 1e-12
 

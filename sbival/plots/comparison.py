@@ -7,8 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from sbival.core.comparison import Comparison
-from sbival.core.report import Report
 from sbival.plots import panels
 from sbival.plots.selection import tarp_names, worst_first
 from sbival.plots.style import (
@@ -20,6 +18,8 @@ from sbival.plots.style import (
     set_title,
     short_name,
 )
+from sbival.results.comparison import Comparison
+from sbival.results.report import Report
 
 _DASHES = ("-", "--", "-.", ":")
 _LEGEND_COLUMNS = 5

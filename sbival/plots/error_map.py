@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from sbival.core.formatting import listed, printable
-from sbival.core.report import Report
 from sbival.plots.selection import choose_quantity
 from sbival.plots.style import (
     BAND,
@@ -19,6 +18,7 @@ from sbival.plots.style import (
     set_title,
     short_name,
 )
+from sbival.results.report import Report
 from sbival.stats.profiles import profile, rank_errors
 
 _NEIGHBOURS = 30

@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sbival.core.formatting import p_statement, verdict_line
-from sbival.core.observed import Local, ObservedReport, Typicality
 from sbival.plots import panels
 from sbival.plots.style import (
     BLUE,
@@ -16,6 +15,7 @@ from sbival.plots.style import (
     set_title,
     short_name,
 )
+from sbival.results.observed import Local, ObservedReport, Typicality
 
 _BINS = 40
 _STATES = {"pass": "not rejected", "fail": "rejected", "inconclusive": "in doubt"}

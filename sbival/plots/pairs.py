@@ -6,7 +6,6 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from sbival.core.formatting import listed, p_statement
-from sbival.core.two_samples import DrawComparison
 from sbival.plots.style import (
     BLUE,
     PLAIN_TEXT,
@@ -15,6 +14,7 @@ from sbival.plots.style import (
     prepare_axes,
     short_name,
 )
+from sbival.results.draw_comparison import DrawComparison
 
 _MOST_PARAMETERS = 6
 _MOST_POINTS = 1000

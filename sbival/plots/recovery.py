@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator
 
-from sbival.core.report import Report
 from sbival.plots.selection import choose_quantity
 from sbival.plots.style import BAND, BLUE, REFERENCE_LINE, prepare_axes, set_title, short_name
+from sbival.results.report import Report
 
 _MOST_POINTS = 2000
 _LINEAR_CONTRACTION, _LINEAR_Z = 1, 10

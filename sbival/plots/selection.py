@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from sbival.core.formatting import listed
-from sbival.core.report import Report
+from sbival.results.report import Report
 
 TARP_NAMES = ("tarp", "tarp_data")
 

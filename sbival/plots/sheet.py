@@ -3,7 +3,6 @@
 from matplotlib.figure import Figure
 
 from sbival.core.formatting import printable, verdict_line
-from sbival.core.report import Report
 from sbival.plots.calibration import (
     plot_ecdf_difference,
     plot_expected_coverage,
@@ -12,6 +11,7 @@ from sbival.plots.calibration import (
 )
 from sbival.plots.selection import tarp_names, worst_first
 from sbival.plots.style import StandaloneFigure
+from sbival.results.report import Report
 
 _DEFAULT_COLUMNS = 4
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sbival.core.comparison import Comparison
 from sbival.core.formatting import listed, p_text, printable, section, table, wrapped
-from sbival.core.report import Report
+from sbival.results.comparison import Comparison
+from sbival.results.report import Report
 
 _MOST_QUANTITIES = 6
 _DIRECTIONS = {

@@ -6,8 +6,8 @@ import numpy as np
 
 from sbival.core.environment import optional
 from sbival.core.formatting import json_values
-from sbival.core.report import Report
-from sbival.diagnostics.fits import ranked_simulations
+from sbival.diagnostics.candidates.fits import ranked_simulations
+from sbival.results.report import Report
 from sbival.stats.profiles import profile, rank_errors
 
 FORMAT_VERSION = 1

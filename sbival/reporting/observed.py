@@ -15,7 +15,7 @@ from sbival.core.formatting import (
     verdict_line,
     wrapped,
 )
-from sbival.core.observed import BULKY, Local, ObservedReport, Typicality
+from sbival.results.observed import BULKY, Local, ObservedReport, Typicality
 
 FORMAT_VERSION = 1
 TABLE_TITLE = "Data sets, worst first (each p-value is of that test alone)"

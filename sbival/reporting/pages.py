@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from sbival.core.observed import ObservedReport
-from sbival.core.report import Report
 from sbival.plots import calibration, predictive, recovery
 from sbival.plots.error_map import plot_error_map
 from sbival.plots.observed import plot_observed
@@ -13,6 +11,8 @@ from sbival.plots.style import StandaloneFigure
 from sbival.predictive.verdict import PredictiveReport
 from sbival.reporting import observed, text
 from sbival.reporting.html import Page
+from sbival.results.observed import ObservedReport
+from sbival.results.report import Report
 
 _MOST_ROWS = 12
 _PANELS = 3

@@ -15,11 +15,11 @@ from sbival.core.formatting import (
     verdict_line,
     wrapped,
 )
-from sbival.core.report import Report
-from sbival.core.results import STATED_POWER
+from sbival.core.records import STATED_POWER
 from sbival.core.types import OUTSIDE_PRIOR
-from sbival.diagnostics.findings.effects import INTERVALS
-from sbival.diagnostics.fits import ranked_simulations, short_fits
+from sbival.diagnostics.candidates.fits import ranked_simulations, short_fits
+from sbival.diagnostics.ranks.effects import INTERVALS
+from sbival.results.report import Report
 
 TABLE_TITLE = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
 _MOST_ROWS = 8
@@ -130,7 +130,7 @@ def _outside_prior(report: Report) -> Iterable[str]:
     elif not share:
         yield "No draw fell outside the prior's support."
     else:
-        rejects = report.settings.get("sampler", {}).get("rejects")
+        rejects = report.run.facts.sampler.rejects_outside_prior
         yield (
             f"{percent(share)} of the draws fell outside the prior's support, and were "
             f"{'rejected' if rejects else 'kept'}; for the worst data set, {percent(most)}."
@@ -180,7 +180,7 @@ def _divergences(report: Report) -> str:
         share = float(f"{100 * count / total:.2g}")
         return f"{count:,} divergences of {total:,} transitions ({share:g}%), {where}"
     draws = usable * (run.num_draws or report.num_draws)
-    thinning = run.settings.get("sampler", {}).get("thinning") or 1
+    thinning = run.facts.sampler.thinning or 1
     steps = f", thinned from {draws * thinning:,} steps" if thinning > 1 else ""
     return (
         f"{count:,} divergences beside {draws:,} draws{steps}, {where} To see of how many "

@@ -8,9 +8,9 @@ import numpy as np
 from sbival.core.columns import holds_nan, take_rows
 from sbival.core.types import DrawStructure, Failure, FinishedFits
 from sbival.core.uneven import LENGTH, LOG_WEIGHTS, Sample, is_uneven, sample_at
-from sbival.simulation.fitters import require_same_shapes
+from sbival.simulation.execution.stragglers import Overdue
+from sbival.simulation.fitting.fitters import require_same_shapes
 from sbival.simulation.seeds import FIRST_PILOT
-from sbival.simulation.stragglers import Overdue
 
 
 def _width(draws: dict[str, np.ndarray]) -> int:

@@ -16,17 +16,17 @@ from sbival.core.external import External
 from sbival.core.protocols import details_of
 from sbival.core.types import DrawStructure, Failure, FinishedFits, Quantity
 from sbival.core.uneven import is_uneven, sample_at
-from sbival.simulation.costs import loop_depth
-from sbival.simulation.equalising import Equalising
-from sbival.simulation.fitters import CompiledFitter, Fitted, HostFitter
-from sbival.simulation.network_fitter import NetworkFitter
-from sbival.simulation.networks import Network
+from sbival.simulation.execution.costs import loop_depth
+from sbival.simulation.execution.stragglers import Reading
+from sbival.simulation.fitting.equalising import Equalising
+from sbival.simulation.fitting.fitters import CompiledFitter, Fitted, HostFitter
+from sbival.simulation.fitting.network_fitter import NetworkFitter
+from sbival.simulation.fitting.networks import Network
+from sbival.simulation.fitting.samplers import SiteSampler, inner_function
 from sbival.simulation.plan import Plan
-from sbival.simulation.samplers import SiteSampler, inner_function
-from sbival.simulation.simulated import Simulated
-from sbival.simulation.source import CompiledSource, HostSource
-from sbival.simulation.stored import StoredSimulations, StoredSource
-from sbival.simulation.stragglers import Reading
+from sbival.simulation.sources.contract import Simulated
+from sbival.simulation.sources.generated import CompiledSource, HostSource
+from sbival.simulation.sources.stored import StoredSimulations, StoredSource
 
 Source = CompiledSource | HostSource | StoredSource
 

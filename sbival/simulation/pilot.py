@@ -7,9 +7,9 @@ import numpy as np
 from sbival.core.columns import take_rows
 from sbival.core.types import DrawStructure
 from sbival.core.uneven import LENGTH
-from sbival.simulation.samplers import MarkovChain
+from sbival.simulation.execution.workers import FitStream
+from sbival.simulation.fitting.samplers import MarkovChain
 from sbival.simulation.seeds import FIRST_PILOT
-from sbival.simulation.workers import FitStream
 from sbival.stats import chains
 
 _FAR_PAST_THE_CAP = 2

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import UInt32
 
 from sbival.core import inputs
-from sbival.core.contexts import JaxContext
-from sbival.core.programs import Style
+from sbival.core.compile.contexts import JaxContext
+from sbival.core.compile.programs import Style
 from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.types import PyTree, Seed
-from sbival.simulation.drawing import num_truths
-from sbival.simulation.screening import Rule
-from sbival.simulation.stored import StoredSimulations
+from sbival.simulation.sources.drawing import num_truths
+from sbival.simulation.sources.screening import Rule
+from sbival.simulation.sources.stored import StoredSimulations
 
 
 class _Default(int):

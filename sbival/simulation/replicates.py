@@ -9,7 +9,7 @@ import numpy as np
 
 from sbival.core import inputs
 from sbival.core.columns import take_rows
-from sbival.core.contexts import JaxContext, full_precision
+from sbival.core.compile.contexts import JaxContext, full_precision
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree
 from sbival.simulation.job import source_of

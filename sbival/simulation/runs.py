@@ -19,15 +19,16 @@ from sbival.core.columns import (
 )
 from sbival.core.environment import versions
 from sbival.core.formatting import listed
+from sbival.core.old_settings import facts_from_settings
 from sbival.core.protocols import details_of
 from sbival.core.types import LOG_Q_TRUTH, Failure, PyTree, Run
 from sbival.simulation.assembly import Assembly
-from sbival.simulation.equalising import Equalising, equalise
+from sbival.simulation.fitting.equalising import Equalising, equalise
+from sbival.simulation.fitting.networks import Network
+from sbival.simulation.fitting.samplers import MarkovChain, sampler_settings
+from sbival.simulation.fitting.structure import structure_of
 from sbival.simulation.job import Job
-from sbival.simulation.networks import Network
-from sbival.simulation.samplers import MarkovChain, sampler_settings
-from sbival.simulation.stored import StoredSource
-from sbival.simulation.structure import structure_of
+from sbival.simulation.sources.stored import StoredSource
 from sbival.stats import chains
 
 RESUMED_FITS, OVERDUE_FITS = "resumed_fits", "overdue_fits"
@@ -90,6 +91,7 @@ def make_run(
         num_chains=num_chains,
         thinned=thinned,
         settings=settings,
+        facts=facts_from_settings(settings),
         notes=(*notes, *_late_notes(job, info, damaged)),
     )
     return run, plan
@@ -127,7 +129,12 @@ def placeholder_run(job: Job) -> Run:
     thinned = isinstance(job.plan.sampler, MarkovChain)
     labels = {COORDINATES: details_of(job.plan.simulator).coordinates}
     return Run(
-        truth=truth, data=data, draws=draws, num_chains=num_chains, thinned=thinned, settings=labels
+        truth=truth,
+        data=data,
+        draws=draws,
+        num_chains=num_chains,
+        thinned=thinned,
+        facts=facts_from_settings(labels),
     )
 
 
@@ -227,6 +234,7 @@ def joined_runs(parts: list[Run]) -> Run:
         parts[-1],
         **trees,
         settings=settings,
+        facts=facts_from_settings(settings),
         notes=max((part.notes for part in parts[::-1]), key=len),
         failures={start + i: why for part, start in placed for i, why in part.failures.items()},
         rejected=np.concatenate([start + part.rejected for part, start in placed]),

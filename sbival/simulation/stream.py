@@ -11,22 +11,23 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core import inputs, tuning
+from sbival.core import inputs
+from sbival.core.compile import tuning
 from sbival.core.types import FinishedFits, Run
 from sbival.simulation.assembly import Assembly
-from sbival.simulation.fitters import CompiledFitter
+from sbival.simulation.checkpoints.resuming import Keeper
+from sbival.simulation.execution.memory import bytes_of_one, require_memory
+from sbival.simulation.execution.progress import Bar
+from sbival.simulation.execution.stragglers import naming_stragglers
+from sbival.simulation.execution.workers import FitStream, TimeUp, Workers
+from sbival.simulation.fitting.fitters import CompiledFitter
+from sbival.simulation.fitting.samplers import MarkovChain, sampler_settings
 from sbival.simulation.job import Job
-from sbival.simulation.memory import bytes_of_one, require_memory
 from sbival.simulation.pilot import choose_thinning
-from sbival.simulation.progress import Bar
-from sbival.simulation.resuming import Keeper
 from sbival.simulation.runs import make_run
 from sbival.simulation.salvage import carrying_fits
-from sbival.simulation.samplers import MarkovChain, sampler_settings
 from sbival.simulation.seeds import FIRST_PILOT
-from sbival.simulation.source import FAILURES_BEFORE_STOPPING
-from sbival.simulation.stragglers import naming_stragglers
-from sbival.simulation.workers import FitStream, TimeUp, Workers
+from sbival.simulation.sources.generated import FAILURES_BEFORE_STOPPING
 
 _PILOT_FITS = 16
 _EXTERNAL_PILOT_FITS = 4

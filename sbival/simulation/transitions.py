@@ -11,12 +11,12 @@ from jaxtyping import PRNGKeyArray, UInt32
 
 from sbival.core import inputs
 from sbival.core.columns import take_rows
+from sbival.core.compile.programs import Program
 from sbival.core.external import External, pointing_to_external
-from sbival.core.programs import Program
 from sbival.core.protocols import Simulator
 from sbival.core.types import PyTree, Quantity
-from sbival.simulation.drawing import draw_both, draw_data
 from sbival.simulation.seeds import Role, key_for
+from sbival.simulation.sources.drawing import draw_both, draw_data
 
 Step = Callable[[Any, PyTree, PyTree], PyTree]
 _WIDTH = 64

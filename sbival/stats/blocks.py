@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 
 from sbival.core.columns import join_rows, take_rows
-from sbival.core.contexts import JaxContext, lenient
+from sbival.core.compile.contexts import JaxContext, lenient
 from sbival.core.inputs import is_traced
 from sbival.core.types import PyTree
 

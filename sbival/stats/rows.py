@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sbival.core.columns import power_of_two_below
-from sbival.core.contexts import lenient
+from sbival.core.compile.contexts import lenient
 from sbival.core.inputs import is_traced
 from sbival.stats.blocks import stream_blocks
 

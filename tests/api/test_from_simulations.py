@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.simulation.networks import Network
+from sbival.simulation.fitting.networks import Network
 from tests import helpers
 from tests.helpers import assert_rate_at_most, assert_same, assert_surely_rejected, firmly
 

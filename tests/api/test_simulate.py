@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.simulation import schedule
+from sbival.simulation.execution import schedule
 from tests import helpers
 from tests.helpers import assert_same, firmly, sampler, simulator
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sbival.core.programs import Program
+from sbival.core.compile.programs import Program
 
 TWO_THREADS = """
 import concurrent.futures, jax, numpy as np
-from sbival.core.programs import Program
+from sbival.core.compile.programs import Program
 matrices = np.tile(2 * np.eye(60, dtype="f"), (100, 1, 1))
 def roots(a):
     return jax.lax.map(lambda s: jax.numpy.linalg.cholesky(a * s).sum(), np.arange(1.0, 20))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.core import contexts, programs
+from sbival.core.compile import contexts, programs
 from sbival.simulation import replicates
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)

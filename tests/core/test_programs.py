@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 import pytest
 
 import sbival
-from sbival.core.programs import Program
+from sbival.core.compile.programs import Program
 from tests import helpers
 from tests.helpers import SD, firmly, simulator
 

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from sbival.core import compat
-from sbival.core.programs import Program
-from sbival.core.threefry import unrolled_threefry
+from sbival.core.compile import compat
+from sbival.core.compile.programs import Program
+from sbival.core.compile.threefry import unrolled_threefry
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import sbival
 from benchmarks.measuring import compilations
-from sbival.diagnostics import blocks
+from sbival.diagnostics.candidates import blocks
 from tests.helpers import SD, sampler, simulator
 
 MIXED = sbival.Simulator(

@@ -13,8 +13,8 @@ import pytest
 
 import sbival
 from sbival import cli
-from sbival.simulation import stragglers
 from sbival.simulation.assembly import Assembly
+from sbival.simulation.execution import stragglers
 from tests.helpers import SD, assert_same, firmly, simulator
 
 
@@ -87,7 +87,7 @@ def test_a_slow_fit_is_named_while_the_others_reach_the_checkpoint(hanging, tmp_
         hanging.release()
 
     monkeypatch.setattr(stragglers, "_LEAST_SECONDS", 2.5)
-    monkeypatch.setattr("sbival.simulation.progress.Bar.say", say)
+    monkeypatch.setattr("sbival.simulation.execution.progress.Bar.say", say)
     sbival.simulate(simulator(), hanging(20), num_simulations=25, checkpoint=tmp_path)
     ((text, stored),) = said
     assert (text.startswith("The fit of simulation 20 has run for"), stored) == (True, 20)

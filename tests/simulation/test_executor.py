@@ -10,7 +10,7 @@ import pytest
 from dask.distributed import Client
 
 import sbival
-from sbival.simulation import clusters
+from sbival.simulation.execution import clusters
 from tests.helpers import SD, assert_same, sampler, simulator
 
 
@@ -121,7 +121,7 @@ def test_a_cluster_that_loses_its_last_worker_says_so_and_keeps_the_fits(monkeyp
 
     require_workers = clusters.Cluster.require_workers
     monkeypatch.setattr(clusters.Cluster, "require_workers", end_the_worker_once_idle)
-    monkeypatch.setattr("sbival.simulation.workers._REMOTE_TASK_SECONDS", 0)
+    monkeypatch.setattr("sbival.simulation.execution.workers._REMOTE_TASK_SECONDS", 0)
     with (
         Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as own,
         pytest.warns(UserWarning, match="has lost its last worker"),

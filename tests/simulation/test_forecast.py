@@ -1,7 +1,7 @@
 import pytest
 
 import sbival
-from sbival.simulation.forecast import Timings, duration, forecast
+from sbival.simulation.execution.forecast import Timings, duration, forecast
 from tests.helpers import simulator
 from tests.simulation.test_markov_chain import autoregressive
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.simulation import identity
+from sbival.simulation.checkpoints import identity
 from tests.helpers import assert_same
 
 SCRIPT = """
@@ -196,11 +196,13 @@ def test_a_module_that_the_fit_imports_and_a_stan_file_count_too(tmp_path, monke
 @pytest.mark.slow
 def test_an_unedited_script_resumes_in_a_new_process(stored, tmp_path):
     last = """
-sbival.simulation.identity._PROOF_SECONDS = -1
+sbival.simulation.checkpoints.identity._PROOF_SECONDS = -1
 run = sbival.simulate(simulator, sampler, num_simulations=60, checkpoint="fits")
 print(run.settings["resumed_fits"], spent["calls"])
 """
-    (tmp_path / "again.py").write_text(f"import sbival.simulation.identity{SCRIPT}{last}")
+    (tmp_path / "again.py").write_text(
+        f"import sbival.simulation.checkpoints.identity{SCRIPT}{last}"
+    )
     done = subprocess.run([sys.executable, "again.py"], cwd=tmp_path, capture_output=True)
     assert done.stdout.split() == [b"60", b"1"], done.stderr
 

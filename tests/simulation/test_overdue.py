@@ -14,7 +14,7 @@ from dask.distributed import Client
 
 import sbival
 from sbival.api import validate
-from sbival.simulation import stragglers, workers
+from sbival.simulation.execution import stragglers, workers
 from sbival.simulation.seeds import FIRST_PILOT
 from tests.helpers import SD, library
 

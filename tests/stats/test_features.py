@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sbival.diagnostics.quantities import Column
-from sbival.diagnostics.score_table import list_features
+from sbival.diagnostics.candidates.quantities import Column
+from sbival.diagnostics.scores.table import list_features
 from sbival.stats.features import rank_features
 from tests.helpers import NO_CHANCE
 

@@ -23,7 +23,7 @@ from sbival.adapters.numpyro.sites import (
     is_latent,
     value_in_support,
 )
-from sbival.core.programs import freshly_compiled
+from sbival.core.compile.programs import freshly_compiled
 from sbival.stats import agreement
 
 _TRUSTED = tuple(

@@ -18,7 +18,7 @@ from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.refusals import refusal
 from sbival.adapters.numpyro.sites import Trace, Values, data_shape, is_observed, masks_of, probe
 from sbival.adapters.reuse import copies, twice
-from sbival.core import jaxprs
+from sbival.core.compile import jaxprs
 
 _SIMULATED_FORM = (
     "Pass the data as one array, and take what you need from it inside the model with jax.numpy, "

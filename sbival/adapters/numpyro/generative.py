@@ -25,7 +25,7 @@ from sbival.adapters.numpyro.sites import (
     is_observed,
 )
 from sbival.adapters.numpyro.stepwise import Stepwise
-from sbival.core.programs import TRACING
+from sbival.core.compile.programs import TRACING
 from sbival.core.types import PyTree
 
 

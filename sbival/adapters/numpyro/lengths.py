@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from sbival.core import inputs
 from sbival.core.protocols import Sampler
-from sbival.simulation.samplers import MarkovChain, SiteSampler
+from sbival.simulation.fitting.samplers import MarkovChain, SiteSampler
 
 DEFAULT_DRAWS = 99
 _FEWEST_PER_CHAIN = 10

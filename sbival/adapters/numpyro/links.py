@@ -15,7 +15,7 @@ from jaxtyping import Array, Int
 
 from sbival.adapters.numpyro.entries import is_binary
 from sbival.adapters.numpyro.sites import Trace, Values
-from sbival.core.programs import freshly_compiled
+from sbival.core.compile.programs import freshly_compiled
 
 _TRIALS = 4
 _SCALES: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {

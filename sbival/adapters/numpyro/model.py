@@ -15,8 +15,8 @@ from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.core.protocols import SimulatorDetails
 from sbival.core.types import PyTree
-from sbival.simulation import near
-from sbival.simulation.simulator import Simulator
+from sbival.simulation.sources import near
+from sbival.simulation.sources.simulator import Simulator
 
 _NO_DATA = (
     "The model has no observed site in this call, so its posterior is its prior, and that is what "

@@ -31,7 +31,7 @@ from sbival.adapters.numpyro.sites import (
 )
 from sbival.adapters.numpyro.structure import Priors, priors_of
 from sbival.core import inputs
-from sbival.core.programs import TRACING
+from sbival.core.compile.programs import TRACING
 from sbival.core.types import PyTree
 
 

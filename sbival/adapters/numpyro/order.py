@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool
 
 from sbival.adapters.numpyro.sites import Values
 from sbival.core.columns import take_rows
-from sbival.core.programs import freshly_compiled
+from sbival.core.compile.programs import freshly_compiled
 
 WAITING, NOT_DRAWN = -1, -2
 """In place of an entry's step: it has none yet, or it takes its value from elsewhere."""

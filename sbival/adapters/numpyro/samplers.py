@@ -18,11 +18,11 @@ from sbival.adapters.numpyro.sites import Model, Values
 from sbival.adapters.numpyro.structure import structure_of
 from sbival.adapters.numpyro.variational import built_guide, guide_builder, run_svi, svi_notes
 from sbival.core import inputs
+from sbival.core.compile.programs import TRACING
 from sbival.core.formatting import listed
-from sbival.core.programs import TRACING
 from sbival.core.protocols import Sampler
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.samplers import SiteSampler, scalar_options
+from sbival.simulation.fitting.samplers import SiteSampler, scalar_options
 
 
 class Samplers:

@@ -21,8 +21,8 @@ from sbival.adapters.numpyro.imputation import hidden_entries
 from sbival.adapters.numpyro.links import Link, marked, rebuilt
 from sbival.adapters.numpyro.model_call import ModelCall, filler_of, fresh_draw
 from sbival.adapters.numpyro.sites import Site, Trace, Values, is_improper, is_observed
+from sbival.core.compile.programs import freshly_compiled
 from sbival.core.formatting import listed
-from sbival.core.programs import freshly_compiled
 
 _LEAST_REACH = 300.0
 _FAR = 3

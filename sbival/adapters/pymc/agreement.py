@@ -9,8 +9,8 @@ import numpy as np
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
 from sbival.adapters.pymc.refusals import kinds_of
+from sbival.core.compile.programs import freshly_compiled
 from sbival.core.environment import optional
-from sbival.core.programs import freshly_compiled
 from sbival.stats import agreement
 
 _DRAWS = 5000

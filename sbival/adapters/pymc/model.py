@@ -18,8 +18,8 @@ from sbival.core.external import External
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, SimulatorDetails
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.samplers import ExternalSiteSampler, SiteSampler, scalar_options
-from sbival.simulation.simulator import Simulator
+from sbival.simulation.fitting.samplers import ExternalSiteSampler, SiteSampler, scalar_options
+from sbival.simulation.sources.simulator import Simulator
 
 _THROUGH_JAX = (
     "The sampler is NumPyro's NUTS on the PyMC model's density, so this validates "

@@ -16,7 +16,7 @@ from sbi.utils import within_support
 
 from sbival.adapters.sbi.rejection import accept
 from sbival.core.types import OUTSIDE_PRIOR, Fit
-from sbival.simulation.networks import WIDEST, Mismatch
+from sbival.simulation.fitting.networks import WIDEST, Mismatch
 
 _REJECTING = (kinds.DirectPosterior, kinds.VectorFieldPosterior)
 _LEAST_THINNING = 10

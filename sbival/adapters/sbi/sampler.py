@@ -11,7 +11,7 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.environment import optional
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.networks import Network, checked_names, one_array
+from sbival.simulation.fitting.networks import Network, checked_names, one_array
 
 _OF_NO_USE = r"(?s).*(outside the prior support|Capping max_sampling|for batched sampling)"
 

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from scipy import special, stats
 
 from sbival.core.types import PyTree
-from sbival.diagnostics.summaries import summarise
+from sbival.diagnostics.data.summaries import summarise
 
 _MOST_PRODUCTS = 1250
 """In a family. That is every pair of 50 parameters; of more, a random part is taken."""

@@ -10,13 +10,13 @@ from jaxtyping import Float, Int
 from scipy import special, stats
 
 from sbival.core.columns import as_columns, column_names, named_leaves
-from sbival.core.contexts import one_blas_thread
+from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.types import PyTree
-from sbival.diagnostics.combiner import column_p_values, holm
+from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.kernel.features import Factors, Family, joint_families, normal_scores
-from sbival.diagnostics.quantities import Column
-from sbival.diagnostics.rank_table import RankTable
-from sbival.diagnostics.uniformity import rank_evidence
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.diagnostics.verdict.combiner import column_p_values, holm
 from sbival.stats.nulls.ecdf import rank_counts
 from sbival.stats.nulls.scores import score_p_value
 

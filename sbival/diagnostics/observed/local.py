@@ -9,22 +9,22 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.observed import LocalRanks
-from sbival.core.results import Finding
-from sbival.diagnostics.checking import Outcome
-from sbival.diagnostics.combiner import Combined, combine
-from sbival.diagnostics.findings.effects import measure_effects
-from sbival.diagnostics.findings.wording import bias_words, spread_kind, spread_words
-from sbival.diagnostics.findings.z_values import SUGGESTIVE
+from sbival.core.findings import Finding
+from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.observed import neighbours, slopes
 from sbival.diagnostics.observed.space import Space, isolation
 from sbival.diagnostics.premises.contract import Breach
 from sbival.diagnostics.premises.leeway import rejection_stands
 from sbival.diagnostics.premises.settling import Settled, decide
-from sbival.diagnostics.quantities import Column
-from sbival.diagnostics.rank_table import RankTable
-from sbival.diagnostics.uniformity import rank_evidence
+from sbival.diagnostics.ranks.effects import measure_effects
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.diagnostics.verdict.combiner import Combined, combine
+from sbival.diagnostics.verdict.pipeline import Outcome
+from sbival.explain.findings.wording import bias_words, spread_kind, spread_words
+from sbival.results.observed import LocalRanks
 from sbival.stats.features import PAIR_FEATURES
+from sbival.stats.z_values import SUGGESTIVE
 
 _CHOICE_SHARE = 0.1
 """The part of the level that is set aside, as the errors may help to choose the neighbours."""

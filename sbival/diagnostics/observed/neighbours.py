@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special, stats
 
-from sbival.diagnostics.binning import NUM_BINS, QUANTILES, sum_by_bin
+from sbival.diagnostics.data.binning import NUM_BINS, QUANTILES, sum_by_bin
 from sbival.diagnostics.observed import slopes
 from sbival.diagnostics.observed.space import Space, scale
-from sbival.diagnostics.rank_table import RankTable
+from sbival.diagnostics.ranks.table import RankTable
 from sbival.stats.nulls.scores import normal_scores
 
 FEWEST = 15

@@ -11,9 +11,9 @@ from jaxtyping import Float, Int
 
 from sbival.core.columns import join_rows, power_of_two_below, size_in_bytes, take_rows
 from sbival.core.types import PyTree
-from sbival.diagnostics.embedding import embedder
-from sbival.diagnostics.features import Scaling
-from sbival.diagnostics.summaries import summarise
+from sbival.diagnostics.candidates.embedding import embedder
+from sbival.diagnostics.data.features import Scaling
+from sbival.diagnostics.data.summaries import summarise
 
 _BLOCK_BYTES = 2**20
 _LARGEST_BLOCK = 256

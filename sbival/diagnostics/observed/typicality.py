@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse, special, stats
 
-from sbival.core.observed import Cloud, OddSummary
 from sbival.diagnostics.observed.space import Space, isolation, whitened
+from sbival.results.observed import Cloud, OddSummary
 
 _WEIGHTS = {
     "value": (0.45, 0.1, 0.15, 0.06),

@@ -6,10 +6,10 @@ import numpy as np
 
 from sbival.core.formatting import listed
 from sbival.core.types import Failure, Run
-from sbival.diagnostics.findings.remedies import funnel_remedy
+from sbival.diagnostics.candidates.selection import matches
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway
 from sbival.diagnostics.premises.truths import sparing_the_independent
-from sbival.diagnostics.selection import matches
+from sbival.explain.remedies.causes import funnel_remedy
 
 _MOST_DIVERGENT = 0.5
 """A few fits diverge in many a sound model. Where most do, a part is likely to be missed."""
@@ -17,7 +17,7 @@ _MOST_DIVERGENT = 0.5
 
 def fits_have_ended(run: Run) -> Iterator[Breach]:
     """A fit that hangs stops the run, so nothing shows how many more would hang."""
-    if overdue := [i for i in run.settings.get("overdue_fits", ()) if i in run.failures]:
+    if overdue := [i for i in run.facts.overdue if i in run.failures]:
         which = "simulation" if len(overdue) == 1 else "simulations"
         yield Breach(
             "missing_fits",
@@ -45,10 +45,7 @@ def fits_are_usable(facts: Facts) -> Iterator[Breach]:
 
 def _num_selected_by_truth(failures: Mapping[int, Failure]) -> int:
     """Absurd data sets are left out by their data alone, which keeps the other ranks uniform."""
-    return sum(
-        not (failure.stage == "prior" and failure.message.startswith("absurd"))
-        for failure in failures.values()
-    )
+    return sum(not failure.depends_on_data_alone for failure in failures.values())
 
 
 def fits_do_not_diverge(facts: Facts) -> Iterator[Breach]:
@@ -78,10 +75,9 @@ def draws_are_the_chains_own(facts: Facts) -> Iterator[Breach]:
 
 def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
     """The simulations follow a distribution's draws, and the fits its density."""
-    structure = facts.run.settings.get("structure", {})
-    if not (faults := structure.get("simulator_faults")):
+    if not (faults := facts.run.facts.simulator_faults):
         return
-    leeway, sites = Leeway(spared=frozenset()), structure.get("faulty_sites")
+    leeway, sites = Leeway(spared=frozenset()), facts.run.facts.faulty_sites
     # Selecting or transforming the parameters may hide those that the others depend on.
     if sites and facts.sampled_draws.size and facts.outcome.criteria.judges_all:
         faulty = [q for q, name in enumerate(facts.names) if any(matches(s, name) for s in sites)]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from sbival.core.results import Cause, FaultKind, Finding
+from sbival.core.findings import Cause, FaultKind, Finding
 from sbival.core.types import Failure, Run
-from sbival.diagnostics.checking import Outcome
-from sbival.diagnostics.combiner import Combined
-from sbival.diagnostics.findings.dependence import Dependence, Draws
-from sbival.diagnostics.rank_table import RankTable
+from sbival.diagnostics.candidates.dependence import Dependence, Draws
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.verdict.combiner import Combined
+from sbival.diagnostics.verdict.pipeline import Outcome
 
 CHANCE = 1e-6
 """How often a premise that holds may look broken. It is far below any level that users choose."""

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from sbival.core.columns import as_columns, finite_rows, take_rows
-from sbival.core.results import FaultKind
+from sbival.core.findings import FaultKind
 from sbival.core.types import LOG_Q_DRAWS, Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
-from sbival.diagnostics import fits
-from sbival.diagnostics.findings.dependence import HARMFUL_TIME, Pattern
+from sbival.diagnostics.candidates import fits
+from sbival.diagnostics.candidates.dependence import HARMFUL_TIME, Pattern
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, are_copies, tied_pairs
 from sbival.diagnostics.premises.precision import on_hidden_grid
 from sbival.stats import resampling
@@ -111,7 +111,7 @@ def _as_chains(run: Run) -> Run:
 
 
 def _longer_chains(run: Run, factor: int) -> str:
-    if present := run.settings.get("sampler", {}).get("thinning"):
+    if present := run.facts.sampler.thinning:
         more = present * factor
         return f"Raise the thinning from {present} to {more}: thinning={more}."
     return f"Run chains {factor} times as long, so that thinning leaves enough draws."

@@ -9,15 +9,15 @@ from jaxtyping import Float, Int
 from scipy import special
 
 from sbival.diagnostics import coverage
-from sbival.diagnostics.combiner import Combined, column_p_values
+from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import Evidence
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.findings.z_values import standard_errors
 from sbival.diagnostics.premises.contract import Leeway
-from sbival.diagnostics.quantities import Column
-from sbival.diagnostics.rank_table import RankTable
-from sbival.diagnostics.uniformity import rank_evidence
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.diagnostics.verdict.combiner import Combined, column_p_values
 from sbival.stats.nulls.scores import whole_scores
+from sbival.stats.z_values import standard_errors
 
 _MOST_STEPS = 100
 _COLUMNS_AT_ONCE = 16

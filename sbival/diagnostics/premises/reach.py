@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sbival.core.results import Tolerance
-from sbival.diagnostics.combiner import column_p_values
+from sbival.core.records import Tolerance
 from sbival.diagnostics.coverage import hpd_place
-from sbival.diagnostics.findings.case import looks_like_prior
 from sbival.diagnostics.premises.contract import Breach, Facts
-from sbival.diagnostics.rank_table import RankTable
-from sbival.diagnostics.uniformity import rank_evidence
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.diagnostics.verdict.combiner import column_p_values
+from sbival.explain.findings.case import looks_like_prior
 
 _SURELY_ENOUGH = 200
 """So many simulations can reject at any usual level, which spares working that out."""

@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from sbival.core.results import FaultKind, Finding
+from sbival.core.findings import FaultKind, Finding
 from sbival.core.types import Failure, Run, Verdict
-from sbival.diagnostics import checking, fits
-from sbival.diagnostics.checking import Outcome
-from sbival.diagnostics.combiner import Combined, combine
-from sbival.diagnostics.findings.dependence import Dependence, Draws, find_dependence
-from sbival.diagnostics.fit_sample import sampled_columns
+from sbival.diagnostics.candidates import fits
+from sbival.diagnostics.candidates.dependence import Dependence, Draws, find_dependence
+from sbival.diagnostics.candidates.fit_sample import sampled_columns
 from sbival.diagnostics.premises import completeness, draws, precision, reach, truths
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
 from sbival.diagnostics.premises.leeway import rejection_stands, together
+from sbival.diagnostics.verdict import pipeline
+from sbival.diagnostics.verdict.combiner import Combined, combine
+from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.stats.chains import move_in_small_steps
 
 _FEWEST_STEPS = 32
@@ -138,7 +139,7 @@ def settle(
         kind, repair = wanted[0]
         repaired |= {kind}
         run = repair(run)
-        outcome = checking.check_whole(run, outcome.criteria)
+        outcome = pipeline.check_whole(run, outcome.criteria)
 
 
 def _examine(

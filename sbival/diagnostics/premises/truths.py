@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from sbival.core.formatting import listed
 from sbival.core.types import Run
-from sbival.diagnostics.findings.dependence import Draws
+from sbival.diagnostics.candidates.dependence import Draws
 from sbival.diagnostics.premises.contract import (
     CHANCE,
     Breach,

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from sbival.core.leaves import TREES, with_numpy_leaves
+from sbival.core.old_settings import facts_from_settings
 from sbival.core.types import Path, PyTree, Run
 from sbival.io.storage import archive
 
@@ -141,4 +142,5 @@ def _build(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
         **plain,
         failures=archive.failures_from_json(header["failures"]),
         rejected=arrays["rejected"],
+        facts=facts_from_settings(header["settings"]),
     )

@@ -15,7 +15,8 @@ from numpyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
 import sbival
 from benchmarks import causes, more_causes, networks, planting
 from sbival.cli import demo
-from sbival.diagnostics.findings.remedies import funnel_remedy
+from sbival.core.facts import RunFacts, SamplerFacts
+from sbival.explain.remedies.causes import funnel_remedy
 from tests import helpers
 from tests.helpers import SD, assert_rate_at_least, assert_rate_at_most, check_arrays, firmly
 
@@ -252,7 +253,7 @@ def test_a_fault_that_points_to_no_cause_gets_no_remedy(fault):
 
 
 def as_of_a_network(report):
-    run = dataclasses.replace(report.run, settings={"structure": {"network": True}})
+    run = dataclasses.replace(report.run, facts=RunFacts(sampler=SamplerFacts(is_network=True)))
     return sbival.check(run)
 
 
@@ -308,9 +309,9 @@ def test_a_prior_without_the_simulators_bounds_is_not_called_a_leak():
 
 
 def chains_with(draws, truth, y, num_warmup=500, **info):
-    settings = {"sampler": {"num_warmup": num_warmup}}
+    facts = RunFacts(sampler=SamplerFacts(num_warmup=num_warmup))
     run = sbival.Run(
-        truth=truth, data=y, draws=draws, info=info, num_chains=1, thinned=True, settings=settings
+        truth=truth, data=y, draws=draws, info=info, num_chains=1, thinned=True, facts=facts
     )
     return sbival.check(run)
 
@@ -369,12 +370,3 @@ def test_a_funnel_is_found_from_the_draws_alone(centred, divergences, found):
     run = sbival.Run(truth=draws[:, 0], data=None, draws=draws, info=info)
     text = funnel_remedy(run, ["mu", *(f"theta[{k}]" for k in range(8)), "tau"], draws)
     assert "that theta forms with small tau" in text if found else text is None
-
-
-def test_a_finding_still_unpacks_into_four():
-    finding = check_arrays(0, bias=1).diagnosis[0].with_remedy("Do this.", "funnel")
-    kind, text, quantities, size = finding
-    assert (kind, text, quantities, size) == tuple(finding._asdict().values())[:4]
-    assert finding._asdict()["remedy"] == finding.remedy == "Do this."
-    assert finding.cause == "funnel"
-    assert "cause" not in finding._asdict()

@@ -1,0 +1,177 @@
+"""Compiling users' functions once, without ever using a stale program.
+
+`jax.jit` remembers a function by identity, so it would go on using the old value of a global that
+a notebook has since changed. Users' functions are therefore traced afresh in every run. The arrays
+that they close over become arguments, and the executable is looked up by a fingerprint of the
+rest. So new weights of the same shapes compile nothing.
+"""
+
+import functools
+import gc
+import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from sbival.core.compile import compat, jaxprs, lapack
+from sbival.core.compile.closures import closed_over
+from sbival.core.compile.contexts import full_precision
+from sbival.core.compile.threefry import unrolled_threefry
+from sbival.core.types import PyTree
+
+Style = Literal["quick", "plain", "embedded"]
+"""How a program is compiled; each rounds in its own way. "plain" is as `jax.jit` does it, and
+"embedded" also compiles in the arrays that the function closes over."""
+
+TRACING = threading.RLock()
+"""Held while tracing, because NumPyro's handler stack is shared by all threads."""
+
+# JAX also remembers the traces of inner functions: those under jit, and the bodies of loops.
+# A new value of this context makes it trace them again.
+_trace_context = jax.make_user_context(default_value=None)
+_trace_numbers = itertools.count(1)
+_TRACES_KEPT = 64
+"""Traces under old values are never used again, but JAX would keep them."""
+
+
+@functools.lru_cache(maxsize=32)
+def _slot_for(key: tuple) -> list[Any]:
+    """A list that is empty at first, and then holds the executable of programs with this key."""
+    return []
+
+
+class Digest(NamedTuple):
+    """Two hashes of a program. Equal `exact` proves it the same, unequal `unordered` different."""
+
+    exact: str
+    unordered: str
+
+
+class Program:
+    """A function traced for the shapes of `args`, and compiled when first called."""
+
+    def __init__(self, function: Callable[..., Any], *args: PyTree, style: Style = "quick") -> None:
+        _forget_old_conversions(function)
+        with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
+            if number % _TRACES_KEPT == 0:
+                compat.forget_traces()
+            traced = jax.jit(lambda *given: function(*given)).trace(*args)
+        self._closed, self.jaxpr = traced.jaxpr, traced.jaxpr.jaxpr
+        self.shapes: PyTree = traced.out_info
+        self._inputs = [
+            jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+            for aval in self._closed.in_avals
+        ]
+        # Copies, so that a later change in place cannot reach a run that is under way.
+        self._constants = [
+            jax.device_put(np.array(value)) for value in jaxprs.lifted_constants(self._closed)
+        ]
+        self._context = str(default_device()), repr(jax.config.values)
+        self._style, self._embed = style, style == "embedded"
+        self._executable: Any = None
+        self._compiling = threading.Lock()
+
+    def function(self, *args: PyTree) -> PyTree:
+        """The function as it was traced, for use inside another trace."""
+        results = jaxprs.evaluate(self._closed, iter(self._constants), jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
+
+    @functools.cached_property
+    def _fingerprint(self) -> jaxprs.Fingerprint | None:
+        return jaxprs.fingerprint(self._closed)
+
+    @functools.cached_property
+    def digest(self) -> Digest | None:
+        """A hash of the program and all that it closes over; None if it calls back into Python."""
+        if self._fingerprint is None:
+            return None
+        constants = list(map(jaxprs.array_digest, self._constants))
+        return Digest(
+            jaxprs.text_digest([self._fingerprint.digest, *constants]),
+            jaxprs.text_digest([self._fingerprint.unordered, *sorted(set(constants))]),
+        )
+
+    def compile(self) -> None:
+        """Compile now, unless an equal program has been compiled before."""
+        with self._compiling:
+            if self._executable is None:
+                key = (self._fingerprint, self._style, self._embed and self.digest, self._context)
+                slot = [] if self._fingerprint is None else _slot_for(key)
+                if not slot:
+                    with full_precision():  # Lowering a solve or a factorisation traces products.
+                        slot.append(self._compiled())
+                self._executable = slot[0]
+
+    def _compiled(self) -> Any:
+        on_cpu = default_device().platform == "cpu"
+        closed = lapack.in_small_batches(self._closed) if on_cpu else self._closed
+
+        def program(constants: list[Any], args: list[Any]) -> list[Any]:
+            own = self._constants if self._embed else constants
+            return jaxprs.evaluate(closed, iter(own), args)
+
+        traced = jax.jit(program, keep_unused=True).trace(self._constants, self._inputs)
+        if on_cpu and self._style == "quick" and compat.can_compile_quickly():
+            return compat.compiled_quickly(traced, unrolled_threefry)
+        return traced.lower().compile()
+
+    def __call__(self, *args: PyTree) -> PyTree:
+        """The result, as NumPy arrays."""
+        return jax.device_get(self.on_device(*args))
+
+    def on_device(self, *args: PyTree) -> PyTree:
+        """The result, which may still be computing."""
+        if self._executable is None:
+            self.compile()
+        results = self._executable(self._constants, jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
+
+
+def _forget_old_conversions(function: Callable[..., Any]) -> None:
+    """Make JAX see NumPy arrays that have changed in place.
+
+    JAX remembers the 32-bit copy of a 64-bit array, through a weak reference, for as long as any
+    trace holds that copy.
+    """
+
+    def is_stale(value: Any) -> bool:
+        if not isinstance(value, np.ndarray) or not weakref.getweakrefcount(value):
+            return False
+        if value.dtype == (dtype := jax.dtypes.canonicalize_dtype(value.dtype)):
+            return False
+        seen = jax.make_jaxpr(lambda: jax.lax.stop_gradient(value))().consts
+        with np.errstate(over="ignore"):
+            return any(not np.array_equal(x, value.astype(dtype), equal_nan=True) for x in seen)
+
+    if stale := {path: x for path, x in closed_over({"": function}) if is_stale(x)}:
+        jax.clear_caches()
+        gc.collect()
+    for path in (path for path, value in stale.items() if is_stale(value)):
+        raise RuntimeError(
+            f"The NumPy array ...{path[-40:]} has changed in place, but JAX still uses its old "
+            "values. Replace it by a copy."
+        )
+
+
+def freshly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `jax.jit`, for calls of one shape, but never with the values of an earlier trace."""
+    program: Program | None = None
+
+    def call(*args: PyTree) -> PyTree:
+        nonlocal program
+        program = program or Program(function, *args)
+        return program(*args)
+
+    return call
+
+
+def default_device() -> Any:
+    """The device that JAX computes on unless told otherwise."""
+    chosen = getattr(jax.config, "jax_default_device", None)
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen

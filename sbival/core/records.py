@@ -1,0 +1,105 @@
+"""The small records that a report is made of."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Kind = Literal["parameter", "user", "density", "joint"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class ErrorMap:
+    """What `plot_error_map` draws.
+
+    Attributes:
+        quantity: The one that it shows by default.
+        over: The one or two coordinates that it shows by default.
+        rows: The places in `Report.ranks` of about 1,000 simulations, or of all if there are fewer.
+        coordinates: Name to the values in those simulations, for the data, their summaries, and the
+            parameters' estimates.
+    """
+
+    quantity: str
+    over: tuple[str, ...]
+    rows: Int[np.ndarray, " shown"] = dataclasses.field(repr=False)
+    coordinates: Mapping[str, Float[np.ndarray, " shown"]] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuantityResult:
+    """The test results and effect sizes of one quantity.
+
+    Attributes:
+        kind: "parameter", "user", "density" (log-likelihoods and HPD) or "joint".
+        p_value: Adjusted for everything tested; None if a tolerance leaves it unjudged.
+        rejected: Whether `p_value` is at most the level.
+        problem: What is wrong, if it is rejected.
+        tests: The unadjusted p-value of each test in the verdict.
+        chi_square_p_value: For comparison with other tools; it has no part in the verdict.
+        bias: How far the draws lie above the true posterior, in posterior sd.
+        spread: The draws' sd over the true posterior's.
+        coverage: For central 50, 80, 90 and 95% intervals, how often they held the truth. For
+            "hpd" this is not expected coverage, which `Report.expected_coverage` gives.
+    """
+
+    kind: Kind
+    p_value: float | None
+    rejected: bool
+    problem: str | None
+    tests: Mapping[str, float]
+    chi_square_p_value: float = np.nan
+    bias: float = np.nan
+    spread: float = np.nan
+    coverage: Mapping[float, float] = dataclasses.field(default_factory=dict)
+
+
+class Estimates(NamedTuple):
+    """One parameter's truth, and the mean and sd of its draws, in each usable simulation."""
+
+    truth: Float[np.ndarray, " usable"]
+    mean: Float[np.ndarray, " usable"]
+    sd: Float[np.ndarray, " usable"]
+
+
+class Sensitivity(NamedTuple):
+    """The smallest faults in one parameter that a run catches 80% of the time.
+
+    `bias` is in posterior sd. The others are relative errors of the sd, so 0.1 is 10%. None means
+    that no fault of that kind would be caught so often.
+    """
+
+    bias: float | None
+    too_narrow: float | None
+    too_wide: float | None
+
+
+STATED_POWER = 0.8
+"""The chance of detection that a `Sensitivity` is stated for."""
+
+
+class Divergence(NamedTuple):
+    """A lower bound on KL(true posterior || sampler) in nats, averaged over data sets.
+
+    It is estimated on held-out simulations, so it can fall below 0. It cannot exceed log(S + 1).
+    """
+
+    estimate: float
+    standard_error: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """The errors that a user accepts.
+
+    Attributes:
+        bias: In posterior sd. It is infinite if only the coverage is judged, and so is `spread`.
+        spread: The relative error of the sd.
+        coverage: How far the expected coverage may fall below its level, if that is judged.
+    """
+
+    bias: float
+    spread: float
+    coverage: float | None = None

@@ -1,0 +1,175 @@
+"""The draws as Markov chains: thinning them, and summing up how they mixed."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int
+
+from sbival.core import inputs
+from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, Run
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
+from sbival.diagnostics.candidates.dependence import lag_one_time
+from sbival.results.report import Report
+from sbival.stats import chains
+
+_FEWEST_KEPT = 9
+_HIGH_R_HAT = 1.1
+
+
+def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
+    """The simulations that neither failed nor were rejected."""
+    usable = np.ones(run.num_simulations, bool)
+    usable[run.failed] = usable[run.rejected] = False
+    return usable
+
+
+def ranked_simulations(report: Report) -> Int[np.ndarray, " usable"]:
+    """The indices of the simulations that the report has ranks for."""
+    usable = usable_rows(report.run)
+    usable[report.failed] = usable[report.set_aside] = False
+    return np.flatnonzero(usable)
+
+
+def short_fits(run: Run, num_draws: int) -> Int[np.ndarray, " short"]:
+    """The resampled fits whose effective size is under the number of draws that they gave."""
+    sizes = run.info.get(EFFECTIVE_SIZE, ()) if GIVEN_DRAWS in run.info else ()
+    return np.flatnonzero(np.asarray(sizes) < num_draws - 0.5)
+
+
+def holds_density(run: Run) -> bool:
+    """Whether the run has the sampler's log density at its truths and its draws."""
+    shapes = [np.shape(run.info.get(name, ())) for name in (LOG_Q_TRUTH, LOG_Q_DRAWS)]
+    return shapes == [(run.num_simulations,), (run.num_simulations, run.num_draws)]
+
+
+def declare_chains(run: Run, num_chains: int) -> Run:
+    """The run with its draws taken as unthinned chains, and with their diagnostics."""
+    inputs.equal_chains(run.num_draws, num_chains)
+    info = dict(run.info) | chains.fit_diagnostics(run.draws, num_chains, usable_rows(run))
+    return dataclasses.replace(run, num_chains=num_chains, thinned=False, info=info)
+
+
+class Thinning(NamedTuple):
+    """Keep the last of every `stride` steps of each chain."""
+
+    stride: int
+    layout: chains.Layout
+
+
+def _measure(run: Run, rows: Int[np.ndarray, " usable"]) -> tuple[float, chains.Layout]:
+    """The first fits' autocorrelation time, or 1 if it could be due to chance, and their layout."""
+    sample = chains.first_chains(run.draws, run.num_chains or 1, rows)
+    if not len(sample):
+        return 1.0, chains.Layout(run.num_chains or 1)
+    layout = chains.find_layout(sample)
+    if not chains.is_measurable(measured := layout.arrange(sample)):
+        return 1.0, layout
+    by_chance = chains.time_of_independent_draws(measured)
+    # Finding the discrete columns takes long, and changes nothing if the draws look independent.
+    time = chains.autocorrelation_time(measured, np.zeros(measured.shape[1], bool))
+    if time > by_chance or not np.diff(measured).all():
+        time = chains.autocorrelation_time(measured, chains.discrete_columns(run.draws, rows))
+    if time <= by_chance:
+        return 1.0, layout
+    # The quantiles' indicators forget sooner than the values do, and the tests of shape see values.
+    steps = measured.transpose(0, 2, 3, 1)
+    return max(time, float(lag_one_time(steps.reshape(-1, *steps.shape[2:])).max())), layout
+
+
+class ChainTreatment(NamedTuple):
+    """How a run's draws are thinned, and how dependent they are after that.
+
+    Attributes:
+        thinning: Its stride is 1 unless the draws are chains that nothing has thinned yet.
+        time: The autocorrelation time after thinning; 1 if it could be due to chance.
+        given_time: The same before thinning.
+        hardly_move: Whether the draws of a fit are so alike that no thinning would help.
+        notes: What was done.
+    """
+
+    thinning: Thinning
+    time: float
+    given_time: float
+    hardly_move: bool
+    notes: tuple[str, ...]
+
+
+def treat_chains(run: Run, rows: Int[np.ndarray, " usable"]) -> ChainTreatment:
+    """Decide from the first of these rows."""
+    time, layout = _measure(run, rows)
+    thinning, notes = Thinning(1, layout), []
+    given_time = 1.0 if time > max(1, run.num_draws - 1) else time
+    if run.num_chains is not None and not run.thinned:
+        thinning, note = _choose_thinning(run, time, layout)
+        notes.append(note)
+    if thinning.stride > 1:
+        run = thin(run, thinning)
+        time, _ = _measure(run, rows)
+    hardly_move = time > max(1, run.num_draws - 1)
+    time = 1.0 if hardly_move else time
+    return ChainTreatment(thinning, time, given_time, hardly_move, tuple(notes))
+
+
+def _choose_thinning(run: Run, time: float, layout: chains.Layout) -> tuple[Thinning, str]:
+    length = run.num_draws // layout.num_chains
+    wanted = chains.thinning_for(time) if time > 1 else 1
+    stride = min(wanted, length, max(1, run.num_draws // _FEWEST_KEPT))
+    kept = run.num_draws if stride == 1 else length // stride * layout.num_chains
+    note = (
+        f"The chains were thinned by {stride}, from {run.num_draws:,} draws to {kept:,}: their "
+        f"autocorrelation time is about {time:.1f}."
+    )
+    if layout != chains.Layout(run.num_chains or 1):
+        kind = "interleaved" if layout.interleaved else "shuffled"
+        note += f" The draws are those of {layout.num_chains} {kind} walkers."
+    if stride < wanted:
+        note += f" They are too short to thin by {wanted}, as they need. Run longer chains."
+    return Thinning(stride, layout), note
+
+
+def thin(run: Run, thinning: Thinning) -> Run:
+    """The run with only the kept draws, chain after chain."""
+    stride, layout = thinning
+    if stride == 1:
+        return run
+    kept = layout.places(run.num_draws)[:, stride - 1 :: stride]
+    draws = jax.tree.map(lambda leaf: leaf[:, kept.ravel()], run.draws)
+    info = dict(run.info)
+    if holds_density(run):
+        info[LOG_Q_DRAWS] = info[LOG_Q_DRAWS][:, kept.ravel()]
+    return dataclasses.replace(
+        run, draws=draws, info=info, num_chains=layout.num_chains, thinned=True
+    )
+
+
+def summarise_fits(
+    info: Mapping[str, np.ndarray], usable: Bool[np.ndarray, " N"]
+) -> dict[str, float]:
+    """Totals of the per-fit diagnostics that the sampler or the runner recorded."""
+    summary: dict[str, float] = {}
+    # Fits that were stopped for it count too.
+    if len(shares := np.ravel(info.get(OUTSIDE_PRIOR, ()))) and not np.isnan(shares).all():
+        summary[OUTSIDE_PRIOR] = float(np.nanmean(shares))
+        summary["most_outside_prior"] = float(np.nanmax(shares))
+    if not usable.any():
+        return summary
+    fits = {name: values[usable].reshape(usable.sum(), -1) for name, values in info.items()}
+    if "divergences" in fits:
+        summary["divergences"] = int(np.nansum(fits["divergences"]))
+        summary["divergent_fits"] = int((fits["divergences"] > 0).any(1).sum())
+        if "transitions" in fits:
+            summary["transitions"] = int(np.nansum(fits["transitions"], dtype=np.float64))
+    if {"ess", "r_hat", "stuck"} <= set(fits):
+        summary["median_ess"] = float(np.median(fits["ess"].min(1)))
+        summary["least_ess"] = float(fits["ess"].min())
+        summary["high_r_hat_fits"] = int((fits["r_hat"] > _HIGH_R_HAT).any(1).sum())
+        summary["stuck_fits"] = int(fits["stuck"].any(1).sum())
+    if EFFECTIVE_SIZE in fits and GIVEN_DRAWS in fits and not np.isnan(fits[EFFECTIVE_SIZE]).all():
+        summary["median_effective_size"] = float(np.nanmedian(fits[EFFECTIVE_SIZE]))
+        summary["least_effective_size"] = float(np.nanmin(fits[EFFECTIVE_SIZE]))
+    if "stale_bounds" in fits:
+        summary["stale_bound_fits"] = int(fits["stale_bounds"].any(1).sum())
+    return summary

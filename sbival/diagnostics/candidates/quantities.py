@@ -1,0 +1,187 @@
+"""Which quantities are ranked, and evaluating those that the user wrote."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sbival.core import inputs
+from sbival.core.columns import column_names, named_leaves, stack_rows, take_rows
+from sbival.core.compile.programs import Program
+from sbival.core.external import External, pointing_to_external
+from sbival.core.records import Kind
+from sbival.core.types import PyTree, Quantity
+from sbival.diagnostics.criteria import Criteria
+from sbival.stats.blocks import own_precision
+
+
+class Column(NamedTuple):
+    """One tested scalar. The columns of a family share that family's part of the level."""
+
+    name: str
+    family: str
+    kind: Kind
+
+
+class NamedQuantity(NamedTuple):
+    """A function of the parameters and the data, to rank beside the parameters.
+
+    There is no `function` for the density whose values the run holds.
+    """
+
+    name: str
+    function: Quantity | None
+    kind: Kind
+    scalar: bool = False
+    signature: str = "f(params, data)"
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether JAX evaluates it."""
+        return self.function is not None and not isinstance(self.function, External)
+
+
+def chosen_quantities(
+    criteria: Criteria, log_likelihood: Quantity | None, holds_density: bool
+) -> list[NamedQuantity]:
+    """The log-likelihood, the density that the run may hold, and whatever else was asked for."""
+    quantities = [NamedQuantity(name, f, "user") for name, f in (criteria.quantities or {}).items()]
+    if log_likelihood is not None:
+        quantities.append(NamedQuantity("log_likelihood", log_likelihood, "density", scalar=True))
+    if criteria.pointwise:
+        given = criteria.pointwise
+        terms = given if callable(given) else getattr(log_likelihood, "pointwise", None)
+        if terms is None:
+            raise ValueError(
+                "pointwise=True needs a NumPyro model. Pass pointwise=f, where f(params, data) "
+                "returns the log-likelihood of each observation."
+            )
+        quantities.append(NamedQuantity("pointwise", terms, "density"))
+    if (density := criteria.log_density) is not None:
+
+        def surprise(params: PyTree, data: PyTree) -> Any:
+            return -density(params, data)
+
+        wrapped = External(surprise) if isinstance(density, External) else surprise
+        quantities.append(NamedQuantity("hpd", wrapped, "density", scalar=True))
+    elif holds_density:
+        quantities.append(NamedQuantity("hpd", None, "density", scalar=True))
+    elif criteria.accepted_overconfidence is not None:
+        raise ValueError(
+            "A tolerance for the coverage needs the sampler's density, and there is none. Give "
+            "log_density=, or state a tolerance in 'bias' and 'spread'."
+        )
+    return quantities
+
+
+class Evaluator:
+    """Evaluates the quantities on blocks of candidates, all the JAX ones in one program."""
+
+    def __init__(self, quantities: list[NamedQuantity], candidates: PyTree, data: PyTree) -> None:
+        self._quantities = quantities
+        self._program = None
+        if any(quantity.is_traced for quantity in quantities):
+            with own_precision((candidates, data)):
+                self._program = Program(self._traced, candidates, data)
+
+    def _traced(self, candidates: PyTree, data: PyTree) -> list[PyTree]:
+        def one_candidate(params: PyTree, data: PyTree) -> list[PyTree]:
+            values: list[PyTree] = []
+            for quantity in self._quantities:
+                if not quantity.is_traced:
+                    values.append(None)
+                    continue
+                with pointing_to_external(f"the quantity {quantity.name!r}"):
+                    value = _call(quantity, params, data)
+                values.append(jax.tree.map(jnp.asarray, value))
+            return values
+
+        # One simulation at a time, so that a large likelihood needs K copies and not B K.
+        one_simulation = jax.vmap(one_candidate, (0, None))
+        return jax.lax.map(lambda row: one_simulation(*row), (candidates, data))
+
+    def __call__(
+        self, candidates: PyTree, data: PyTree, usable: np.ndarray, held: np.ndarray | None = None
+    ) -> list[PyTree]:
+        """For each quantity, leaves [B, K, ...]. `held` are those of one without a function."""
+        values: list[PyTree] = [None] * len(self._quantities)
+        if self._program is not None:
+            with own_precision((candidates, data)):
+                values = self._program(candidates, data)
+        for place, quantity in enumerate(self._quantities):
+            if quantity.function is None:
+                values[place] = held
+            elif not quantity.is_traced:
+                values[place] = _on_host(quantity, candidates, data, usable)
+        return values
+
+
+def _call(quantity: NamedQuantity, params: PyTree, data: PyTree) -> PyTree:
+    assert quantity.function is not None
+    try:
+        value = quantity.function(params, data)
+    except Exception as error:
+        needs_data = data is None and "data" in quantity.signature
+        missing = " It got data=None: pass data= to check." if needs_data else ""
+        error.add_note(
+            f"Raised by the quantity {quantity.name!r}, called as {quantity.signature}.{missing}"
+        )
+        raise
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(value)]
+    if not shapes:
+        raise ValueError(
+            f"The quantity {quantity.name!r} returned {value!r}; it must return numbers."
+        )
+    inputs.refuse_complex(f"The quantity {quantity.name!r}", value)
+    if quantity.scalar and shapes != [()]:
+        raise ValueError(
+            f"The function behind {quantity.name!r} returned shape {', '.join(map(str, shapes))}, "
+            "but must return one number. Sum its terms; pointwise= ranks each observation's."
+        )
+    return value
+
+
+def _on_host(
+    quantity: NamedQuantity, candidates: PyTree, data: PyTree, usable: np.ndarray
+) -> PyTree:
+    def one_simulation(row: int) -> PyTree:
+        params, own_data = take_rows((candidates, data), row)
+        count = len(jax.tree.leaves(params)[0])
+        return stack_rows([_call(quantity, take_rows(params, k), own_data) for k in range(count)])
+
+    results = {row: one_simulation(int(row)) for row in np.flatnonzero(usable)}
+    filler = next(iter(results.values()))
+    return stack_rows([results.get(row, filler) for row in np.arange(len(usable))])
+
+
+def name_columns(
+    candidates: PyTree, quantities: list[NamedQuantity], values: list[PyTree]
+) -> list[Column]:
+    """A column for each scalar of the parameters, and then for each scalar of the quantities."""
+    columns = [Column(name, "", "parameter") for name in _scalar_names(candidates)]
+    taken = {column.name for column in columns}
+    if len(taken) < len(columns):
+        raise ValueError("One parameter's name equals an element of another's. Rename it.")
+    for quantity, value in zip(quantities, values, strict=True):
+        for name in _scalar_names({quantity.name: value}):
+            if name in taken and quantity.kind == "user":
+                raise ValueError(f"The quantity {name!r} has a parameter's name. Rename it.")
+            columns.append(Column(_unique(name, taken), quantity.name, quantity.kind))
+            taken.add(columns[-1].name)
+    return columns
+
+
+def built_in_column(name: str, given: list[Column]) -> Column:
+    """The column of a quantity that a diagnostic makes up. It is a family of its own."""
+    return Column(_unique(name, {column.name for column in given}), name, "joint")
+
+
+def _scalar_names(pooled: PyTree) -> list[str]:
+    leaves = named_leaves(pooled).items()
+    return [own for name, leaf in leaves for own in column_names(name, leaf.shape[2:])]
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    """A built-in name gives way to a parameter or a user's quantity of that name."""
+    return f"{name} (built in)" if name in taken else name

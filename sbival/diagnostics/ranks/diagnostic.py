@@ -1,0 +1,142 @@
+"""The rank diagnostic: SBC on each parameter, on the other quantities and on six joint ones."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from sbival.core.columns import join_rows, size_in_bytes
+from sbival.core.compile.contexts import lenient
+from sbival.core.records import Tolerance
+from sbival.diagnostics.candidates.blocks import Block
+from sbival.diagnostics.candidates.quantities import Column, built_in_column
+from sbival.diagnostics.contract import Evidence, unchained
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.data.features import DataColumns, data_columns
+from sbival.diagnostics.ranks import joint_quantities
+from sbival.diagnostics.ranks.table import Moments, RankTable
+from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.stats.blocks import own_precision
+from sbival.stats.joint import JOINT_NAMES, BlockSummary, summarise_block
+
+IN_EARLY_LOOKS = True
+_MOST_WAITING = 4
+
+
+class _Ranked(NamedTuple):
+    """What is kept of one block. It has features only once the data model is final."""
+
+    simulations: Int[np.ndarray, " n"]
+    ranks: Int[np.ndarray, "n Q"]
+    moments: Moments
+    features: Float[np.ndarray, "n F"] | None
+
+
+class _Launched(NamedTuple):
+    """A block whose summary may still be computing. The last three have only its usable rows."""
+
+    summary: BlockSummary
+    usable: Bool[np.ndarray, " B"]
+    simulations: Int[np.ndarray, " n"]
+    truth: Float[np.ndarray, "n D"]
+    data: DataColumns | None
+
+
+class State(NamedTuple):
+    """`ranked` is the pair (last block, earlier `ranked`), so adding a block copies nothing."""
+
+    columns: list[Column]
+    num_ranks: int
+    tolerance: Tolerance | None
+    adapted: joint_quantities.Adaptation
+    varies: Bool[np.ndarray, " Q"]
+    ranked: tuple[_Ranked, Any] | None = None
+    waiting: tuple[_Launched, ...] = ()
+
+
+def init(criteria: Criteria, first: Block) -> State:
+    """The state before any block is ranked."""
+    (_, num_ranks, size), given = first.params.shape, first.layout.columns
+    columns = [*given, *(built_in_column(name, given) for name in JOINT_NAMES)]
+    random = np.random.default_rng([*criteria.seed_words, 0, 2])
+    adapted = joint_quantities.init(size, first.layout.dtype, random)
+    return State(columns, num_ranks, criteria.accepted, adapted, np.zeros(len(columns), bool))
+
+
+def update(state: State, block: Block) -> State:
+    """Start ranking the block. Earlier blocks are waited for only if the settings must adapt."""
+    seen = sum(len(own.truth) for own in state.waiting)
+    if joint_quantities.is_due(state.adapted, seen) or len(state.waiting) == _MOST_WAITING:
+        state = _collect(state)
+    params, usable, dtype, adapted = block.params, block.usable, block.layout.dtype, state.adapted
+    # The user's summaries stand in for the data, which may be too large for a regression to read.
+    given = block.data if block.embedding is None else block.embedding
+    data = data_columns(given) if size_in_bytes(given) else None
+    predicted = np.zeros_like(block.truth)
+    predicted += joint_quantities.predicted_params(adapted, data)
+    tie_breakers = block.random.random((len(usable), len(state.columns)), dtype)
+    references = block.random.standard_normal(predicted.shape, dtype)
+    with own_precision(params), lenient():
+        summary = summarise_block(
+            params,
+            block.quantities,
+            block.position,
+            tie_breakers,
+            references,
+            predicted,
+            usable,
+            block.layout.resolution,
+            adapted.settings,
+        )
+    data = data and data._replace(values=data.values[usable])
+    launched = _Launched(summary, usable, block.simulations[usable], block.truth[usable], data)
+    return state._replace(waiting=(*state.waiting, launched))
+
+
+def _collect(state: State) -> State:
+    """Keep the waiting blocks' ranks, and adapt the settings to them."""
+    for summary, usable, simulations, truth, data in state.waiting:
+        summary, adapted, features = jax.device_get(summary), state.adapted, None
+        if data and adapted.data_model and joint_quantities.is_final(adapted):
+            features = adapted.data_model.features(data.values)
+        moments = Moments(
+            truth, summary.mean[usable], summary.sd[usable], summary.pooled_mean[usable]
+        )
+        residual = summary.residual[usable]
+        state = state._replace(
+            adapted=joint_quantities.update(
+                adapted, truth, residual, summary.correlation_sum, data
+            ),
+            varies=state.varies | summary.varies[usable].any(0),
+            ranked=(_Ranked(simulations, summary.ranks[usable], moments, features), state.ranked),
+        )
+    return state._replace(waiting=())
+
+
+def finish(state: State) -> Evidence:
+    """Test the ranks of every quantity that differed from its draws at least once."""
+    state = _collect(state)
+    blocks = unchained(state.ranked)
+    simulations, ranks, moments = join_rows([block[:3] for block in blocks])
+    features = None
+    if state.adapted.data:
+        later = (block.features for block in blocks if block.features is not None)
+        features = np.concatenate([joint_quantities.first_features(state.adapted), *later])
+
+    needs_data = np.array([(c.kind, c.family) == ("joint", "tarp_data") for c in state.columns])
+    kept = state.varies & ~(needs_data & (features is None))
+    marked = list(zip(state.columns, kept, strict=True))
+    if not kept[: (size := moments.truth.shape[1])].all():
+        moments = Moments(*(part[:, kept[:size]] for part in moments))
+    table = RankTable(
+        columns=[column for column, keep in marked if keep],
+        ranks=ranks[:, kept],
+        num_ranks=state.num_ranks,
+        simulations=simulations,
+        moments=moments,
+        features=features,
+        constant=tuple(c.name for c, keep in marked if not keep and c.kind != "joint"),
+        correlation_gap=state.adapted.correlation_gap,
+    )
+    return rank_evidence(table, state.tolerance) if table.columns else Evidence(table=table)

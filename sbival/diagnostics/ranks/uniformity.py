@@ -1,0 +1,108 @@
+"""The tests that a quantity's ranks are uniform, and independent of the data."""
+
+import itertools
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from sbival.core.compile.contexts import one_blas_thread
+from sbival.core.records import Tolerance
+from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.data.features import Scaling
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.stats.nulls import ecdf, gaussian_fault
+from sbival.stats.nulls.scores import normal_scores, score_p_value, whole_scores
+
+TEST_WEIGHTS = {
+    "ecdf": 0.05,
+    "bias": 0.42,
+    "spread": 0.17,
+    "skew": 0.06,
+    "data": 0.04,
+    "estimate": 0.04,
+    "local": 0.22,
+    "features": 0.8,
+}
+"""How a quantity's part of the level is divided among the tests that apply to it.
+
+`scoring` adds the last two. Without a tolerance, a parameter has all but the last.
+"""
+_TERMS_KEPT = 256
+_FEWEST_FOR_TERMS = 30
+_FEWEST_FOR_REGRESSION = 20
+_ROWS_PER_FEATURE = 5
+
+
+@one_blas_thread()
+def rank_evidence(table: RankTable, tolerance: Tolerance | None) -> Evidence:
+    """Test uniformity or, given a tolerance, that the errors lie within it."""
+    counts = table.counts
+    p_values = {test: np.full(len(counts), np.nan) for test in list(TEST_WEIGHTS)[:-2]}
+    allowed, judged = None, np.ones(len(counts), bool)
+    if tolerance is None:
+        p_values["ecdf"] = ecdf.ecdf_p_value(counts)
+        if table.num_ranks > 3:
+            p_values["skew"] = score_p_value(counts, 3)
+    else:
+        allowed = edge_of_tolerance(table.num_ranks, tolerance)
+        judged = np.array([column.kind in ("parameter", "user") for column in table.columns])
+    p_values["bias"] = score_p_value(counts, 1, allowed)
+    if table.num_ranks > 2:
+        p_values["spread"] = score_p_value(counts, 2, allowed)
+    if table.moments is not None and len(table.ranks) >= _FEWEST_FOR_REGRESSION:
+        given = sum(column.kind != "joint" for column in table.columns)
+        scores = normal_scores(table.num_ranks)[table.ranks[:, :given]]
+        scores -= scores.mean(0)
+        if table.features is not None and table.features.size:
+            bias = 0.0 if tolerance is None else tolerance.bias
+            p_values["data"][:given] = _regression_p_value(scores, table.features, bias)
+        if tolerance is None:
+            estimates = table.moments.pooled_mean
+            size = estimates.shape[1]
+            p_values["estimate"][:size] = _correlation_p_value(scores[:, :size], estimates)
+    for p in p_values.values():
+        p[~judged] = np.nan
+    terms = {}
+    if tolerance is None and len(table.ranks) >= _FEWEST_FOR_TERMS and table.num_ranks > 3:
+        for power, test in enumerate(("bias", "spread", "skew"), 1):
+            whole = whole_scores(table.num_ranks, power).astype(np.float32)
+            terms[test] = whole[table.ranks[:_TERMS_KEPT]]
+    return Evidence(table.columns, p_values, TEST_WEIGHTS, table, terms=terms)
+
+
+def edge_of_tolerance(num_ranks: int, tolerance: Tolerance) -> Float[np.ndarray, "laws K"]:
+    """Rank distributions at the extremes of the accepted bias and spread."""
+    biases = {-tolerance.bias, 0.0, tolerance.bias}
+    spreads = {1 - tolerance.spread, 1 + tolerance.spread}
+    faults = itertools.product(biases, spreads)
+    return np.array([gaussian_fault.rank_distribution(num_ranks, *fault) for fault in faults])
+
+
+def _regression_p_value(
+    scores: Float[np.ndarray, "N Q"], features: Float[np.ndarray, "N F"], accepted_bias: float
+) -> Float[np.ndarray, " Q"]:
+    """The F test of centred scores on the data: it sees a bias that changes sign with the data."""
+    total = len(scores)
+    used = features[:, : total // _ROWS_PER_FEATURE].astype(np.float64)
+    used -= used.mean(0)
+    products = used.T @ scores
+    explained = (products * np.linalg.solve(used.T @ used, products)).sum(0)
+    residual = (np.einsum("nq,nq->q", scores, scores) - explained).clip(1e-9)
+    free = used.shape[1], total - used.shape[1] - 1
+    ratio = explained.clip(0) / free[0] / (residual / free[1])
+    if accepted_bias:
+        return 1 - np.nan_to_num(special.ncfdtr(*free, total * accepted_bias**2, ratio), nan=1)
+    return special.fdtrc(*free, ratio)
+
+
+def _correlation_p_value(
+    scores: Float[np.ndarray, "N D"], estimates: Float[np.ndarray, "N D"]
+) -> Float[np.ndarray, " D"]:
+    """The same test on each parameter's own estimate: it sees too much or too little shrinkage."""
+    squashed = Scaling.of(estimates[:1024]).squash(estimates)
+    squashed -= squashed.mean(0)
+    pairs = ((scores, squashed), (scores, scores), (squashed, squashed))
+    cross, first, second = (np.einsum("nd,nd->d", *pair) for pair in pairs)
+    explained = (cross**2 / (first * second).clip(1e-9)).clip(0, 1)
+    return special.betainc((len(scores) - 2) / 2, 0.5, 1 - explained)

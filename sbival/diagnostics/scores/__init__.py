@@ -1,0 +1,1 @@
+"""Score tests for wrong shapes and for errors that depend on the data."""

@@ -1,0 +1,300 @@
+"""The score diagnostic: wrong shapes, errors that depend on the data, and unused information."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+
+from sbival.core.columns import join_rows, size_in_bytes, take_rows
+from sbival.core.compile.contexts import lenient, one_blas_thread
+from sbival.core.findings import Finding
+from sbival.core.records import Tolerance
+from sbival.core.types import PyTree
+from sbival.diagnostics.candidates.blocks import Block
+from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.data import binning
+from sbival.diagnostics.data.summaries import Group, Summaries, summarise
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.uniformity import TEST_WEIGHTS
+from sbival.diagnostics.scores import local, shapes
+from sbival.diagnostics.scores.table import Coordinates, Features, ScoreTable, list_features
+from sbival.stats.blocks import own_precision
+from sbival.stats.features import MOST_CANDIDATES, FeatureRanks, rank_features
+from sbival.stats.nulls.scores import score_p_value
+from sbival.stats.nulls.weighted_sums import unit_scores
+
+IN_EARLY_LOOKS = True
+FEWEST_FOR_LOCAL = 30
+_FEW_PARAMETERS = 8
+_FEWER_CANDIDATES = 64
+_CHUNK = 1024
+"""The bins are fitted to this many simulations, and later ones are added so many at a time."""
+_SMALL_DATA = 2**16
+"""Data of fewer bytes in a block are summarised a chunk at a time, which is quicker."""
+_MOST_LOCATING = 64
+_MOST_NAMED = 160
+_OWN_SHARE = 0.1
+"""The part of a parameter's local test that goes to its own centre and spread."""
+
+
+class _Launched(NamedTuple):
+    """A block whose ranks may still be computing. The last three have only its usable rows."""
+
+    ranked: FeatureRanks
+    usable: Bool[np.ndarray, " B"]
+    simulations: Int[np.ndarray, " n"]
+    noise: Float[np.ndarray, " n"]
+    data: PyTree | Summaries
+
+
+class _Binned(NamedTuple):
+    """The local tests' sums, and for the findings the bins along the named coordinates."""
+
+    binning: binning.Binning
+    named: Int[np.ndarray, " named"]
+    first_bins: UInt8[np.ndarray, "n P"]
+    first_values: Float[np.ndarray, "n named"]
+    sums: local.BinSums | None = None
+    bins: tuple[np.ndarray, ...] = ()
+
+
+class State(NamedTuple):
+    """`counts` has the ranks of all features, or under a tolerance the least and the greatest.
+
+    `kept` has, for each chunk, the simulations, their local ranks and their ranks of "shape".
+    """
+
+    features: Features
+    tolerance: Tolerance | None
+    num_ranks: int
+    full_ranks: int
+    counts: Int[np.ndarray, "bounds F K"]
+    waiting: tuple[_Launched, ...] = ()
+    binned: _Binned | None = None
+    kept: tuple[tuple[np.ndarray, ...], ...] = ()
+
+
+def init(criteria: Criteria, first: Block) -> State:
+    """The state before any block."""
+    (_, full_ranks, size), tolerance = first.params.shape, criteria.accepted
+    random = np.random.default_rng([*criteria.seed_words, 0, 4])
+    features = list_features(first.layout.columns, size, random)
+    # A larger pool shows finer shapes, which among many parameters no pool could show.
+    num_ranks = min(full_ranks, MOST_CANDIDATES if size <= _FEW_PARAMETERS else _FEWER_CANDIDATES)
+    counts = np.zeros((2 if tolerance else 1, len(features.kinds), num_ranks), int)
+    return State(features, tolerance, num_ranks, full_ranks, counts)
+
+
+def update(state: State, block: Block) -> State:
+    """Start ranking the block's features. The results are collected once a chunk is full."""
+    usable, ranked = block.usable, _rank(state, block)
+    data = take_rows((block.data, block.embedding), usable)
+    if size_in_bytes((block.data, block.embedding)) > _SMALL_DATA:
+        data = summarise(*data)
+    noise = block.random.random(usable.sum())
+    waiting = (*state.waiting, _Launched(ranked, usable, block.simulations[usable], noise, data))
+    state = state._replace(waiting=waiting)
+    return _collect(state) if sum(len(own.noise) for own in waiting) >= _CHUNK else state
+
+
+@one_blas_thread()
+def _collect(state: State) -> State:
+    """Count the waiting blocks' ranks, and add their scores to the sums by bin."""
+    if not state.waiting:
+        return state
+    features = state.features
+    ranked, usable, simulations, noise = join_rows(
+        jax.device_get([own[:4] for own in state.waiting])
+    )
+    ranked = take_rows(ranked, usable)
+    bounds = [ranked.ranks] if state.tolerance is None else [ranked.least, ranked.greatest]
+    starts = state.num_ranks * np.arange(state.counts[..., 0].size, dtype=np.int32)
+    counts = np.bincount((np.concatenate(bounds, axis=1) + starts).ravel(), None, state.counts.size)
+    # Spread over the full range, the neighbours' rank reads like any other quantity's.
+    within = ranked.ranks[:, features.kinds == "neighbours"][:, 0] + noise
+    shape = (within * state.full_ranks / state.num_ranks).astype(np.int32)
+    ranks, *limits = jax.tree.map(lambda r: r[:, features.local].astype(np.uint8), ranked[:3])
+    summaries = _summaries([own.data for own in state.waiting], ranked, features)
+    return state._replace(
+        counts=state.counts + counts.reshape(state.counts.shape),
+        waiting=(),
+        binned=_binned(state, summaries, _scores(state, ranks, *limits)),
+        kept=(*state.kept, (simulations, ranks, shape)),
+    )
+
+
+def _rank(state: State, block: Block) -> FeatureRanks:
+    """Rank among a random part of a large pool, since the cost grows with its square."""
+    features, position = state.features, block.position
+    extra = np.count_nonzero(features.kinds == "given") - block.params.shape[2]
+    arrays = [block.params, block.quantities[..., :extra]]
+    priority = block.random.random(block.params.shape[:2], np.float32)
+    if state.num_ranks < state.full_ranks:
+        rows = np.arange(len(position))
+        priority[rows, position] = -1
+        chosen = priority.argpartition(state.num_ranks - 1)[:, : state.num_ranks]
+        flat = chosen + state.full_ranks * rows[:, None]
+        with own_precision(block.params):
+            arrays = [own.reshape(priority.size, own.shape[2]).take(flat, 0) for own in arrays]
+        position = (chosen == position[:, None]).argmax(1).astype(np.int32)
+        priority = block.random.random(chosen.shape, np.float32)
+    tolerance = state.tolerance and np.array(
+        [state.tolerance.bias, state.tolerance.spread], np.float32
+    )
+    resolution = block.layout.resolution[: block.params.shape[2] + extra]
+    with own_precision(block.params), lenient():
+        return rank_features(
+            *arrays, position, priority, features.pairs, features.paired, resolution, tolerance
+        )
+
+
+def _summaries(
+    data: list[PyTree | Summaries], ranked: FeatureRanks, features: Features
+) -> Summaries:
+    """The data's summaries, and then the centre and the spread of each pool."""
+    chosen = features.paired[:_MOST_LOCATING]
+    names = [features.columns[q].name for q in chosen]
+    groups: tuple[Group, ...] = ("centre", "spread")
+    pool = Summaries(
+        [f"the posterior {what} of {name}" for what in ("mean", "sd") for name in names],
+        [group for group in groups for _ in names],
+        np.nan_to_num(np.concatenate([ranked.centre[:, chosen], ranked.sd[:, chosen]], axis=1)),
+    )
+    if isinstance(data[0], Summaries):
+        own = data[0]._replace(values=np.concatenate([each.values for each in data]))
+    elif size_in_bytes(data):
+        own = summarise(*join_rows(data))
+    else:
+        return pool
+    values = np.concatenate([own.values, pool.values], axis=1)
+    return Summaries(own.names + pool.names, own.groups + pool.groups, values)
+
+
+def _scores(
+    state: State, ranks: np.ndarray, least: np.ndarray | None, greatest: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The least and the greatest normal scores, and then their squares, of `_scored` features."""
+    line, square = (unit_scores(state.num_ranks, power).astype(np.float32) for power in (1, 2))
+    squared = _scored(state.features)[0][len(state.features.local) :]
+    if least is None or greatest is None:
+        return np.concatenate([line[ranks], square[ranks[:, squared]]], axis=1), None
+    low, high = least[:, squared], greatest[:, squared]
+    nearest = square[np.clip(state.num_ranks // 2, low, high)]
+    return (
+        np.concatenate([line[least], nearest], axis=1),
+        np.concatenate([line[greatest], np.maximum(square[low], square[high])], axis=1),
+    )
+
+
+def _scored(features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """For each score, its place among the local features, and its power."""
+    squared = np.flatnonzero(np.isin(features.kinds[features.local], ("given", "ring")))
+    places = np.concatenate([np.arange(len(features.local)), squared])
+    return places, np.repeat([1, 2], [len(features.local), len(squared)])
+
+
+def _binned(state: State, summaries: Summaries, scores: tuple) -> _Binned | None:
+    if binned := state.binned:
+        fitted, values = binned.binning, binning.coordinates(binned.binning, summaries.values)
+    elif state.kept or len(summaries.values) < FEWEST_FOR_LOCAL:
+        return None
+    elif first := binning.fit_binning(summaries):
+        fitted, values = first
+    else:
+        return None
+    bins = binning.bins_of(fitted, values)
+    if binned is None:
+        named = np.flatnonzero(~np.isin(fitted.groups, binning.UNNAMED))
+        named = np.sort(named[np.argsort(-fitted.weights[named], kind="stable")[:_MOST_NAMED]])
+        binned = _Binned(fitted, named, bins, values[:, named])
+    sums = local.add_sums(binned.sums, bins, *scores)
+    return binned._replace(sums=sums, bins=(*binned.bins, bins[:, binned.named]))
+
+
+@one_blas_thread()
+def finish(state: State) -> Evidence:
+    """The quantity "shape" with its tests, and more tests for the first diagnostic's quantities."""
+    state = _collect(state)
+    simulations, ranks, shape = join_rows(list(state.kept))
+    features, tolerant = state.features, state.tolerance is not None
+
+    weights = shapes.feature_weights(features, tolerant=tolerant)
+    overall, tested = np.full(len(weights), np.nan), weights > 0
+    if tolerant:
+        overall[tested] = shapes.tolerant_p_values(*state.counts[:, tested])
+    else:
+        overall[tested] = shapes.exact_p_values(state.counts[0, tested], features.kinds[tested])
+    along_data, along = _local_p_values(state)
+    local_owner = features.owner[features.local]
+    added = {
+        "features": _by_owner(overall / weights.clip(1e-300), features.owner, features),
+        "local": _by_owner(
+            along_data * np.bincount(local_owner)[local_owner], local_owner, features
+        ),
+    }
+    if tolerant:
+        for p_values in added.values():
+            p_values[[column.kind == "density" for column in features.columns]] = np.nan
+
+    table = RankTable(features.columns[-1:], shape[:, None], state.full_ranks, simulations)
+    own = {test: p_values[-1:] for test, p_values in added.items()}
+    if not tolerant:
+        own["bias"] = score_p_value(table.counts, 1)
+        own["spread"] = score_p_value(table.counts, 2)
+    scores = ScoreTable(
+        features,
+        ranks,
+        state.num_ranks,
+        overall,
+        along_data,
+        along,
+        _coordinates(state),
+    )
+    more = Evidence(features.columns[:-1], {test: p[:-1] for test, p in added.items()})
+    text = "The cause is unclear: the posterior's shape is off, or its draws are not independent."
+    finding = Finding("unclear", text, (table.columns[0].name,))
+    return Evidence(
+        table.columns, own, TEST_WEIGHTS, table, finding, more_tests=more, scores=scores
+    )
+
+
+def _by_owner(p_values: np.ndarray, owner: np.ndarray, features: Features) -> np.ndarray:
+    least = np.full(len(features.columns), np.nan)
+    np.fmin.at(least, owner, p_values)
+    return least.clip(max=1)
+
+
+def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[str, str, int]]]:
+    """Each local feature's p-value, and the coordinate along which it is least."""
+    features, binned = state.features, state.binned
+    if binned is None or binned.sums is None:
+        return np.full(len(features.local), np.nan), []
+    (places, powers), fitted = _scored(features), binned.binning
+    weights = np.tile(fitted.weights[:, None], len(places))
+    column_of = {column.name: q for q, column in enumerate(features.columns)}
+    for row in np.flatnonzero(np.isin(fitted.groups, ("centre", "spread"))):
+        weights[row, places == column_of[fitted.names[row].split(" of ", 1)[1]]] += _OWN_SHARE / 2
+    found = local.strongest_tests(
+        binned.sums, binned.first_bins, weights / weights.sum(0), powers, state.num_ranks
+    )
+    p_values = found.p_values * np.bincount(places)[places]
+    order = np.lexsort([p_values, places])
+    best = order[np.diff(places[order], prepend=-1) > 0]
+    along = [(fitted.groups[c := found.coordinate[k]], fitted.names[c], powers[k]) for k in best]
+    return p_values[best].clip(max=1), along
+
+
+def _coordinates(state: State) -> Coordinates | None:
+    if (binned := state.binned) is None:
+        return None
+    fitted, named = binned.binning, binned.named
+    return Coordinates(
+        names=[fitted.names[c] for c in named],
+        factors=fitted.factors,
+        edges=fitted.edges[named],
+        weights=fitted.weights[named],
+        bins=np.concatenate(binned.bins),
+        values=binned.first_values,
+    )

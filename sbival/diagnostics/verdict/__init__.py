@@ -1,0 +1,1 @@
+"""Running all the diagnostics, and joining their p-values into one."""

@@ -1,0 +1,112 @@
+"""The one place where all p-values are joined into the verdict's."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from sbival.diagnostics.candidates.quantities import Column
+from sbival.diagnostics.contract import Evidence
+from sbival.stats.nulls import union
+
+PARAMETER_SHARE = 0.58
+"""The parameters' part of the level. The families of other quantities divide the rest."""
+_FAMILY_WEIGHTS = {("joint", "shape"): 3.0, ("joint", "correlation"): 1.5, ("joint", "tarp"): 0.5}
+"""Parts of that rest, where they are not 1. "shape" answers for many features."""
+_REPEATS = 256
+
+
+class Combined(NamedTuple):
+    """The verdict's p-value and, for each piece of evidence, arrays with a value per column.
+
+    Attributes:
+        p_value: The least of the adjusted p-values.
+        adjusted: Adjusted for everything tested; NaN for a column without tests.
+        unadjusted: Adjusted for the column's own tests alone.
+        shares: The column's part of the level.
+    """
+
+    p_value: float
+    adjusted: list[np.ndarray]
+    unadjusted: list[np.ndarray]
+    shares: list[np.ndarray]
+
+
+def combine(evidence: Sequence[Evidence], level_share: float) -> Combined:
+    """A weighted min-p test of all columns, for a look that may spend this part of the level."""
+    columns = [column for own in evidence for column in own.columns]
+    by_evidence = [column_p_values(own) for own in evidence]
+    unadjusted = np.concatenate([np.zeros(0), *by_evidence])
+    judged = np.flatnonzero(~np.isnan(unadjusted))
+    shares, adjusted = np.zeros(len(columns)), np.full(len(columns), np.nan)
+    shares[judged] = _column_shares([columns[q] for q in judged])
+    ends = np.cumsum([len(own.columns) for own in evidence], dtype=int)
+    bounds = unadjusted[judged] / shares[judged]
+    least = min(bounds.min(initial=1), 1)
+    by_share = zip(evidence, np.split(shares, ends), strict=False)
+    used = 1 - sum(_unused_share(own, own_shares, least) for own, own_shares in by_share)
+    # Both adjustments are on the safe side of the step-down min-p test, and so is their minimum.
+    stepped = holm(unadjusted[judged] / level_share, shares[judged])
+    adjusted[judged] = np.minimum(stepped, used * bounds / level_share)
+    return Combined(
+        float(adjusted[judged].min(initial=1)),
+        np.split(adjusted, ends)[:-1],
+        by_evidence,
+        np.split(level_share * shares / used, ends)[:-1],
+    )
+
+
+def _test_shares(evidence: Evidence) -> Float[np.ndarray, "tests Q"]:
+    """Each test's part of its column's level; 0 where it does not apply."""
+    weights = np.array(
+        [evidence.weights[test] * ~np.isnan(p) for test, p in evidence.p_values.items()]
+    )
+    return weights / weights.sum(0).clip(1e-300)
+
+
+def column_p_values(evidence: Evidence) -> Float[np.ndarray, " Q"]:
+    """Weighted Bonferroni over each column's own tests; NaN for a column that has none."""
+    if not evidence.p_values:
+        return np.full(len(evidence.columns), np.nan)
+    shares = _test_shares(evidence)
+    p_values = np.array(list(evidence.p_values.values()), float)
+    return np.fmin.reduce(p_values / np.where(shares > 0, shares, np.nan))
+
+
+def _unused_share(evidence: Evidence, shares: Float[np.ndarray, " Q"], level: float) -> float:
+    """The part of the level that Bonferroni's bound wastes on this evidence's correlated tests."""
+    if not evidence.terms:
+        return 0.0
+    by_test = dict(zip(evidence.p_values, shares * _test_shares(evidence), strict=True))
+    own = np.concatenate([by_test[test] for test in evidence.terms])
+    terms = np.concatenate(list(evidence.terms.values()), axis=1)
+    terms = terms - terms.mean(0)
+    terms /= np.linalg.norm(terms, axis=0).clip(1e-9)
+    used = union.used_share(
+        level * own, lambda chosen: terms[:, chosen].T, lambda noise: noise @ terms, _REPEATS
+    )
+    return float(own.sum() * (1 - used))
+
+
+def _column_shares(columns: list[Column]) -> Float[np.ndarray, " Q"]:
+    """A family's columns divide its part, so that many parameters cannot drown a joint test."""
+    families = [(column.kind, column.family) for column in columns]
+    sizes = collections.Counter(families)
+    others = {own: _FAMILY_WEIGHTS.get(own, 1.0) for own in sizes if own[0] != "parameter"}
+    rest = (1 - PARAMETER_SHARE) / (sum(others.values()) or 1)
+    parts = {own: rest * others[own] if own in others else PARAMETER_SHARE for own in sizes}
+    shares = np.array([parts[own] / sizes[own] for own in families])
+    return shares / shares.sum()
+
+
+def holm(
+    p_values: Float[np.ndarray, " Q"], shares: Float[np.ndarray, " Q"]
+) -> Float[np.ndarray, " Q"]:
+    """Weighted Holm adjustment. The least of the results is the p-value of the whole."""
+    order = np.argsort(p_values / shares, kind="stable")
+    remaining = shares[order][::-1].cumsum()[::-1]
+    adjusted = np.empty_like(p_values)
+    adjusted[order] = np.maximum.accumulate((p_values / shares)[order] * remaining)
+    return adjusted.clip(max=1)

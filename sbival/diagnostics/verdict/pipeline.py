@@ -1,0 +1,260 @@
+"""Feeding a run, whole or in consecutive parts, through all the diagnostics.
+
+`init`, `update` and `finish` here call those of each diagnostic.
+"""
+
+import collections
+import copy
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from sbival.core.columns import checksum
+from sbival.core.external import External
+from sbival.core.facts import RunFacts
+from sbival.core.resident import ResidentDraws
+from sbival.core.types import PyTree, Quantity, Run
+from sbival.diagnostics import coverage, learned
+from sbival.diagnostics.candidates import blocks, fits, selection
+from sbival.diagnostics.candidates.blocks import Block, Incidents
+from sbival.diagnostics.candidates.embedding import embedder
+from sbival.diagnostics.candidates.fit_sample import FitSample, extend_sample
+from sbival.diagnostics.candidates.quantities import Evaluator, NamedQuantity, chosen_quantities
+from sbival.diagnostics.candidates.rounding import Rounding, find_rounding
+from sbival.diagnostics.contract import Diagnostic, Evidence
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.ranks import diagnostic as ranking
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.scores import diagnostic as scoring
+from sbival.diagnostics.scores.table import ScoreTable
+
+DIAGNOSTICS: list[Diagnostic] = [ranking, scoring, learned, coverage]
+"""The diagnostics that run. The report's ranks and estimates come from the first."""
+
+
+class Observations(NamedTuple):
+    """What has been learned of a run apart from its tests.
+
+    Attributes:
+        chains: How the draws are thinned, as decided by the first usable fits.
+        rounding: How the truth and the draws are rounded alike, as decided by the same fits.
+        incidents: Those of all blocks together.
+        sample: A few fits, for the premises and the findings.
+        given_rounding: The same as `rounding`, for the parameters before any were selected.
+        log_likelihoods: At the first block's candidates, for the remedies.
+    """
+
+    chains: fits.ChainTreatment
+    rounding: Rounding
+    incidents: Incidents
+    sample: FitSample
+    given_rounding: Rounding
+    log_likelihoods: np.ndarray | None = None
+
+
+class State(NamedTuple):
+    """A check after `seen` simulations.
+
+    `judged` are those of the `quantities` that the selection leaves. `running` pairs each
+    diagnostic with its state. `resident` has those draws that are still on the device.
+    """
+
+    criteria: Criteria
+    quantities: list[NamedQuantity]
+    judged: list[NamedQuantity]
+    resident: ResidentDraws | None = None
+    seen: int = 0
+    observations: Observations | None = None
+    layout: blocks.Layout | None = None
+    running: tuple[tuple[Diagnostic, Any], ...] = ()
+
+
+class Outcome(NamedTuple):
+    """All that the report is made from, besides the run. No usable fit means no evidence."""
+
+    criteria: Criteria
+    quantities: list[NamedQuantity]
+    observations: Observations | None
+    evidence: list[Evidence]
+
+    @property
+    def scores(self) -> ScoreTable | None:
+        """What the score tests found, if they ran."""
+        return next((own.scores for own in self.evidence if own.scores), None)
+
+    @property
+    def log_densities(self) -> np.ndarray | None:
+        """The sampler's own at each usable simulation's truth, if it is known."""
+        known = (own.log_densities for own in self.evidence if own.log_densities is not None)
+        return next(known, None)
+
+    @property
+    def table(self) -> RankTable | None:
+        """The ranks of the parameters and the other quantities, if any fit was usable."""
+        return self.evidence[0].table if self.evidence else None
+
+
+def init(
+    criteria: Criteria, log_likelihood: Quantity | None, *, holds_density: bool = False
+) -> State:
+    """The state before any simulation, of a run that may hold its sampler's log density."""
+    quantities = chosen_quantities(criteria, log_likelihood, holds_density)
+    return State(criteria, quantities, quantities)
+
+
+def update(state: State, given: Run) -> State:
+    """The state after the next simulations, which are the rows of `given`."""
+    start, state = state.seen, state._replace(seen=state.seen + given.num_simulations)
+    usable, order = fits.usable_rows(given), _row_order(given, state.criteria)
+    if not len(rows := order[usable[order]]):
+        return state
+    run, quantities = _selected(state, given)
+    as_drawn = given.draws if all(own.is_traced for own in quantities) else None
+    # Only the quantities need the parameters as they were given.
+    given = given if quantities else run
+    before = state.observations or _observe_first(run, given, rows)
+    originals = None
+    if given is not run:
+        originals = blocks.Given(fits.thin(given, before.chains.thinning), before.given_rounding)
+    run, incidents = fits.thin(run, before.chains.thinning), [before.incidents]
+    state, log_likelihoods = state._replace(judged=quantities), before.log_likelihoods
+    sample = before.sample
+    for chosen in blocks.select_rows(run, start, usable, order, state.criteria.seed_words):
+        made = None
+        if state.resident and state.layout and run.draws is as_drawn:
+            made = blocks.block_on_device(run, chosen, state.layout, state.resident)
+        block, own = made or blocks.make_block(
+            run,
+            chosen,
+            quantities,
+            before.rounding,
+            state.layout,
+            originals,
+            state.criteria.embedding,
+        )
+        incidents.append(own)
+        if block is not None:
+            state = _update_diagnostics(state._replace(layout=block.layout), block)
+            sample = extend_sample(sample, block)
+            log_likelihoods = (
+                _log_likelihoods(block) if log_likelihoods is None else log_likelihoods
+            )
+    return state._replace(
+        observations=before._replace(
+            incidents=_total(incidents), sample=sample, log_likelihoods=log_likelihoods
+        )
+    )
+
+
+def _selected(state: State, given: Run) -> tuple[Run, list[NamedQuantity]]:
+    """The parameters and the quantities that are judged."""
+    run, dropped = selection.select(given, state.criteria, [own.name for own in state.quantities])
+    held = fits.holds_density(given)
+    known = [own for own in state.quantities if own.function is not None or held]
+    return run, selection.judged_quantities(known, state.criteria, dropped)
+
+
+def _log_likelihoods(block: Block) -> np.ndarray | None:
+    columns = block.layout.columns[block.params.shape[2] :]
+    places = [e for e, own in enumerate(columns) if own[1:] == ("log_likelihood", "density")]
+    return block.quantities[block.usable, :, places[0]] if places else None
+
+
+def finish(state: State, *, early: bool = False) -> Outcome:
+    """Collect the evidence so far. An `early` look leaves out the slow diagnostics."""
+    evidence: list[Evidence] = []
+    for diagnostic, own in state.running:
+        # If every quantity equals its draws, the first diagnostic has no columns, and that is all.
+        if (diagnostic.IN_EARLY_LOOKS or not early) and (not evidence or evidence[0].columns):
+            evidence.append(diagnostic.finish(own))
+            evidence[0] = _with_more_tests(evidence[0], evidence[-1].more_tests)
+    evidence = coverage.with_tolerance(evidence, state.criteria)
+    return Outcome(state.criteria, state.judged, state.observations, evidence)
+
+
+def check_whole(run: Run, criteria: Criteria) -> Outcome:
+    """Feed a run that has its draws through all the diagnostics at once."""
+    start = init(criteria, run.log_likelihood, holds_density=fits.holds_density(run))
+    return finish(update(start, run))
+
+
+def _with_more_tests(first: Evidence, more: Evidence | None) -> Evidence:
+    """Add the tests of those columns that `first` has."""
+    if more is None:
+        return first
+    place = {column: q for q, column in enumerate(more.columns)}
+    places = [place.get(column, -1) for column in first.columns]
+    added = {test: np.append(p, np.nan)[places] for test, p in more.p_values.items()}
+    return dataclasses.replace(first, p_values={**first.p_values, **added})
+
+
+def _row_order(run: Run, criteria: Criteria) -> Int[np.ndarray, " N"]:
+    """Shuffle the rows, unless they are still in the order in which sbival simulated them.
+
+    The joint quantities are fitted to earlier truths, which in sorted rows give away later ones.
+    """
+    if run.facts.truth_checksum == checksum(run.truth):
+        return np.arange(run.num_simulations)
+    return np.random.default_rng([*criteria.seed_words, 0, 3]).permutation(run.num_simulations)
+
+
+def _observe_first(run: Run, given: Run, rows: Int[np.ndarray, " usable"]) -> Observations:
+    rounding = find_rounding(run.draws, run.truth, rows)
+    as_given = rounding if given is run else find_rounding(given.draws, given.truth, rows)
+    chains = fits.treat_chains(run, rows)
+    return Observations(chains, rounding, Incidents({}, 0, {}), FitSample(), as_given)
+
+
+def _update_diagnostics(state: State, block: Block) -> State:
+    if not block.usable.any():
+        return state
+    running = state.running or [(each, each.init(state.criteria, block)) for each in DIAGNOSTICS]
+    running = [(each, own) for each, own in running if own is not None]
+    # Each gets its own copy of the generator, so that adding a diagnostic changes no other.
+    randoms = [block.random, *(copy.deepcopy(block.random) for _ in running[1:])]
+    updated = (
+        (each, each.update(own, block._replace(random=random)))
+        for (each, own), random in zip(running, randoms, strict=True)
+    )
+    return state._replace(running=tuple(updated))
+
+
+def _total(incidents: list[Incidents]) -> Incidents:
+    at_edge: collections.Counter[str] = collections.Counter()
+    for own in incidents:
+        at_edge.update(own.at_edge)
+    failures = {index: why for own in incidents for index, why in own.failures.items()}
+    return Incidents(failures, sum(own.impossible_draws for own in incidents), dict(at_edge))
+
+
+def trace_quantities(state: State, truth: PyTree, data: PyTree, coordinates: Any) -> None:
+    """Try the user's functions and names on one simulation's shapes, before a long run."""
+
+    def batch(tree: PyTree, *leading: int) -> PyTree:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), tree)
+
+    Evaluator(state.quantities, batch(truth, 1, 2), batch(data, 1))
+    if callable(state.criteria.embedding):
+        embedder(state.criteria.embedding, batch(data, 1), 1)
+    if not isinstance(state.criteria.transform, External):
+        ones = jax.tree.map(
+            lambda x: np.ones(x.shape, x.dtype), (batch(truth, 1), batch(truth, 1, 1))
+        )
+        _selected(
+            state,
+            Run(truth=ones[0], draws=ones[1], data=None, facts=RunFacts(coordinates=coordinates)),
+        )
+
+
+def precompile(state: State, placeholder: Run) -> None:
+    """Compile for runs with the shapes of this one, unless thinning would change those."""
+    functions = [state.criteria.transform, *(own.function for own in state.quantities)]
+    # An embedding may not be finite for the placeholder's data.
+    traced = state.criteria.embedding is None and not any(
+        isinstance(f, External) for f in functions
+    )
+    if traced and (placeholder.num_chains is None or placeholder.thinned):
+        update(state, placeholder)

@@ -1,0 +1,182 @@
+"""Ranking reports by the truth's mean log density, or else by their miscalibration."""
+
+import math
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import special
+
+from sbival.core.columns import named_leaves, take_rows
+from sbival.core.coverage import MeanLogDensity, share_held
+from sbival.core.formatting import listed
+from sbival.diagnostics.candidates.fits import ranked_simulations
+from sbival.results.comparison import Ranking, Standing
+from sbival.results.report import Report
+
+NOISE_LEVEL = 0.01
+"""The chance that one of two equally good reports is called better."""
+UNPAIRED = (
+    "These reports are of different simulations, so they are not paired, and their errors are "
+    "larger. They can be compared only if all come from the same prior and simulator."
+)
+_LEVELS = np.arange(1, 20) / 20
+_GROUPS = 100
+_RESAMPLES = 200
+
+
+def rank(reports: Mapping[str, Report]) -> Ranking:
+    """Reports on the same simulations are compared on those that all of them could use."""
+    usable = {name: ranked_simulations(own) for name, own in reports.items() if own.ranks}
+    notes = []
+    if empty := [name for name in reports if name not in usable]:
+        notes.append(f"Not ranked, for lack of a usable fit: {listed(empty)}.")
+    ranked = {name: reports[name] for name in usable}
+    rows = {name: np.arange(len(own)) for name, own in usable.items()}
+    common = _common_simulations(ranked, usable)
+    if common is not None:
+        rows = {name: own.searchsorted(common) for name, own in usable.items()}
+        if len(common) < (most := max(own.num_simulations for own in ranked.values())):
+            notes.append(f"It rests on the {len(common):,} of {most:,} simulations that all used.")
+    elif len(ranked) > 1:
+        notes.append(UNPAIRED)
+
+    paired, why_not = common is not None, _why_no_densities(ranked, rows)
+    if why_not is None:
+        standings = _by_density(ranked, rows, paired)
+        if not all(own.run.facts.sampler.density_is_normalised for own in ranked.values()):
+            notes.append("It assumes that each density is normalised.")
+    else:
+        standings = _by_calibration(ranked, rows, paired)
+        notes += filter(None, [why_not])
+    needed = -special.ndtri(NOISE_LEVEL / 2)
+    close = [
+        name
+        for name, own in list(standings.items())[1:]
+        if not own.behind > needed * own.behind_error and own.behind != math.inf
+    ]
+    if why_not is not None and standings:  # A verdict sees faults that the measure does not.
+        best = ranked[next(iter(standings))]
+        close = [n for n in close if _has_failed(ranked[n]) == _has_failed(best)]
+    return Ranking(
+        measure="mean log density" if why_not is None else "miscalibration",
+        standings=standings,
+        within_noise=tuple(close),
+        paired=paired,
+        notes=tuple(notes),
+    )
+
+
+def _has_failed(report: Report) -> bool:
+    return report.verdict == "fail"
+
+
+def _common_simulations(
+    reports: Mapping[str, Report], usable: Mapping[str, np.ndarray]
+) -> Int[np.ndarray, " common"] | None:
+    """The simulations that all reports used, if their truths and their data are the same."""
+    if not reports:
+        return None
+    common, count = np.unique(np.concatenate(list(usable.values())), return_counts=True)
+    common = common[count == len(reports)]
+    first, *others = (take_rows((own.run.truth, own.run.data), common) for own in reports.values())
+    same = all(
+        _agree(first[0], truth) and (first[1] is None or data is None or _agree(first[1], data))
+        for truth, data in others
+    )
+    return common if same and len(common) > 1 else None
+
+
+def _agree(first: object, second: object) -> bool:
+    """Whether all arrays that they share are equal in float32. A lone one needs no name."""
+    ours, theirs = named_leaves(first), named_leaves(second)
+    if len(ours) == len(theirs) == 1:
+        theirs = dict(zip(ours, theirs.values(), strict=True))
+    pairs = [(ours[name].ravel(), theirs[name].ravel()) for name in ours if name in theirs]
+    with np.errstate(over="ignore"):
+        rounded = [[np.asarray(x).astype(np.complex64) for x in pair] for pair in pairs]
+    return bool(pairs) and all(np.array_equal(pair[0], pair[1]) for pair in rounded)
+
+
+def _why_no_densities(reports: Mapping[str, Report], rows: Mapping[str, np.ndarray]) -> str | None:
+    """None if the densities can rank these reports; otherwise the reason, or "" if none has one."""
+    known = {n: own.log_densities for n, own in reports.items() if own.log_densities is not None}
+    if not known:
+        return ""
+    if lacking := [name for name in reports if name not in known]:
+        causes = {n: reports[n].run.facts.sampler.why_no_density for n in lacking}
+        told = "".join(f" {name} has none, as {why}." for name, why in causes.items() if why)
+        return (
+            f"The densities are unused, since there is no normalised one for {listed(lacking)}."
+            + told
+        )
+    sizes = {sum(x[0].size for x in jax.tree.leaves(own.run.truth)) for own in reports.values()}
+    if len(sizes) > 1:
+        return "The densities are unused, since they are of different parameters."
+    first, *others = (values[rows[name]] for name, values in known.items())
+    given = not any(own.run.facts.sampler.density_is_normalised for own in reports.values())
+    if given and others and all(np.array_equal(first, own) for own in others):
+        return "The densities are unused, since all reports have the same one."
+    return None
+
+
+@np.errstate(invalid="ignore")
+def _by_density(
+    reports: Mapping[str, Report], rows: Mapping[str, np.ndarray], paired: bool
+) -> dict[str, Standing]:
+    values = {n: np.asarray(own.log_densities, float)[rows[n]] for n, own in reports.items()}
+    means = {name: MeanLogDensity.of(own) for name, own in values.items()}
+    # A density of 0 at any truth makes the mean minus infinity; the fewer such truths, the better.
+    order = sorted(means, key=lambda n: (np.isneginf(values[n]).mean(), -means[n].estimate))
+    best, standings = means[order[0]], {}
+    for name in order[1:]:
+        error = math.hypot(best.standard_error, means[name].standard_error)
+        if paired:
+            error = MeanLogDensity.of(values[order[0]] - values[name]).standard_error
+        standings[name] = Standing(*means[name], best.estimate - means[name].estimate, error)
+    return {order[0]: Standing(*best, 0.0, 0.0)} | standings
+
+
+def _shared_quantities(reports: Mapping[str, Report]) -> list[str]:
+    """Those that every report has ranked in all its usable simulations."""
+    counts = [len(ranked_simulations(own)) for own in reports.values()]
+    whole = [
+        [name for name, ranks in own.ranks.items() if len(ranks) == count]
+        for own, count in zip(reports.values(), counts, strict=True)
+    ]
+    return [name for name in whole[0] if all(name in own for own in whole)] if whole else []
+
+
+def _by_calibration(
+    reports: Mapping[str, Report], rows: Mapping[str, np.ndarray], paired: bool
+) -> dict[str, Standing]:
+    """The errors come from a bootstrap, which resamples the same simulations if they are paired."""
+    if not (quantities := _shared_quantities(reports)):
+        return {}
+    gaps = {}
+    for number, (name, report) in enumerate(reports.items()):
+        random = np.random.default_rng(0 if paired else number)
+        gaps[name] = _resampled_gaps(report, quantities, rows[name], random)
+    order = sorted(gaps, key=lambda name: (_has_failed(reports[name]), gaps[name][0]))
+    behind = {name: gaps[name] - gaps[order[0]] for name in order}
+    return {name: Standing(*_with_error(gaps[name]), *_with_error(behind[name])) for name in order}
+
+
+def _with_error(resampled: Float[np.ndarray, " resamples"]) -> tuple[float, float]:
+    return float(resampled[0]), float(resampled.std())
+
+
+def _resampled_gaps(
+    report: Report, quantities: list[str], rows: Int[np.ndarray, " n"], random: np.random.Generator
+) -> Float[np.ndarray, " resamples"]:
+    """The miscalibration of these rows first, and then that of resampled groups of them."""
+    size, num_ranks = min(_GROUPS, len(rows)), report.num_draws + 1
+    group = random.permutation(len(rows)) % size
+    weights = np.vstack([np.ones(size), random.multinomial(size, [1 / size] * size, _RESAMPLES)])
+    worst = np.zeros(len(weights))
+    for name in quantities:
+        counts = np.bincount(group * num_ranks + report.ranks[name][rows], None, size * num_ranks)
+        held = share_held(weights @ counts.reshape(size, num_ranks), _LEVELS)
+        worst = np.maximum(worst, np.abs(held - _LEVELS).mean(1))
+    return worst

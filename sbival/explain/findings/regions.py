@@ -1,0 +1,297 @@
+"""Finding the data for which the inference is wrong.
+
+A region is a range of one coordinate, or of two, in which a quantity's ranks differ from its ranks
+elsewhere by more than the search would find by chance. An error that is everywhere has no region.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+from scipy import special
+
+from sbival.core.findings import Finding
+from sbival.core.records import Tolerance
+from sbival.diagnostics.data.binning import NUM_BINS, sum_by_bin
+from sbival.diagnostics.ranks.effects import measure_effects
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.scores.table import Coordinates, ScoreTable
+from sbival.explain.findings.ranges import Range
+from sbival.explain.findings.wording import bias_words, spread_words
+from sbival.stats.nulls.weighted_sums import unit_scores
+
+_FALSE_REGIONS = 0.005
+"""The chance of a region when the error is the same everywhere, at most."""
+_AFTER_LOCAL_REJECTION = 5.0
+"""The bound that is enough where a local test has already shown that the data matter."""
+_PLAINLY_SHOWN = 1e-5
+"""The p-value at which a factor shows an error well enough to stand in for a product."""
+_FALSE_REFINEMENTS = 0.05
+_FEWEST_SIMULATIONS = 10
+_WRONG, _RIGHT = 3.3, 2.5
+_DECISIVE = 6.0
+"""Larger z-values are scaled down to this to choose a split. Otherwise their noise would outweigh
+the preference for a plain rule: one bound, on the data themselves."""
+_MOST_SEARCHED = 12
+_ROWS_AT_ONCE = 2048
+_STEADY = 30
+_STARTS, _STOPS = np.triu_indices(NUM_BINS, 1)
+_RANGE_WEIGHTS = np.where(_STARTS == 0, 0.7 / (NUM_BINS - 1), 0.3 / len(_STARTS))
+"""A range that ends at the top is the outside of one that starts at the bottom."""
+
+
+class Found(NamedTuple):
+    """A region, with its rows among the ranks.
+
+    Attributes:
+        z: The z-value of the error inside it.
+        contrast: The z-value of the difference from elsewhere, corrected for the search.
+        confined: Whether the same error is absent elsewhere.
+        where: The rule in words.
+        over: The coordinates in the rule, with products taken apart.
+        finding: What is wrong there. For one quantity, the text follows its name.
+    """
+
+    z: float
+    contrast: float
+    confined: bool
+    where: str
+    over: tuple[str, ...]
+    rows: Bool[np.ndarray, " N"]
+    finding: Finding
+
+
+class _Split(NamedTuple):
+    """A range of bins along a coordinate, in which the scores' mean or their variance differs."""
+
+    p_value: float
+    of_spread: bool
+    coordinate: int
+    start: int
+    stop: int
+
+
+def find_regions(
+    scores: ScoreTable,
+    table: RankTable,
+    decisive: set[int],
+    tolerance: Tolerance | None,
+    time: float,
+) -> list[Found]:
+    """The regions, the worst first.
+
+    `decisive` are the features that a local test has rejected, and `time` is the draws'
+    autocorrelation time.
+    """
+    if scores.coordinates is None:
+        return []
+    weights = scores.coordinates.weights * _steady(scores.coordinates, table, time)
+    if not weights.any():
+        return []
+    is_given = scores.features.kinds[scores.features.local] == "given"
+    is_own = [
+        scores.features.columns[q].kind != "density"
+        for q in scores.features.owner[scores.features.local]
+    ]
+    # Any fault in a parameter moves the joint features too, so those come second.
+    for searched in (is_given & is_own, ~is_given):
+        places = np.flatnonzero(searched)
+        found: list[Found] = []
+        for place in places[np.argsort(scores.local[places], kind="stable")[:_MOST_SEARCHED]]:
+            x = unit_scores(scores.num_ranks, 1)[scores.ranks[:, place]]
+            split = _best_split(scores.coordinates.bins, x, weights, with_spread=is_given[place])
+            # Under a large bias all ranks lie at one end, which says nothing of the spread.
+            sides = [side.rows(scores.coordinates) for side in _sides(split)]
+            if split.of_spread and any(abs(x[rows].sum()) > rows.sum() for rows in sides):
+                split = _best_split(scores.coordinates.bins, x, weights, with_spread=False)
+            split = split._replace(p_value=split.p_value * len(places))
+            if split.p_value <= (_AFTER_LOCAL_REJECTION if place in decisive else _FALSE_REGIONS):
+                split = _without_product(scores.coordinates, x, split, weights)
+                found += _wrong_sides(scores, place, x, split, weights, tolerance)
+        if found or not decisive:
+            break
+    return sorted(found, key=lambda region: -abs(region.z))
+
+
+def _steady(coordinates: Coordinates, table: RankTable, time: float) -> Bool[np.ndarray, " P"]:
+    """Leave out a pool's mean or sd if noise sways it, as then it picks out large errors."""
+    swayed = []
+    if table.moments is not None:
+        truth, mean, sd, pooled = (part[:4096].astype(float) for part in table.moments)
+        with np.errstate(all="ignore"):
+            count, error = table.num_ranks, truth - mean
+            in_mean = (error**2).mean(0) / count**2 + (sd**2).mean(0) * time / count
+            in_sd = (np.log1p((error / sd) ** 2 / count) / 2).var(0) + time / count
+            steady = pooled.var(0) > _STEADY * in_mean, np.log(sd).var(0) > _STEADY * in_sd
+        for what, own in zip(("mean", "sd"), steady, strict=True):
+            swayed += [
+                f"the posterior {what} of {table.columns[q].name}" for q in np.flatnonzero(~own)
+            ]
+    return np.array([set(swayed).isdisjoint(coordinates.parts(name)) for name in coordinates.names])
+
+
+def _best_split(
+    bins: UInt8[np.ndarray, "N P"],
+    x: Float[np.ndarray, " N"],
+    weights: Float[np.ndarray, " P"],
+    *,
+    with_spread: bool,
+) -> _Split:
+    """The range whose scores differ most from the others, with a weighted Bonferroni p-value."""
+    x = (x - x.mean()) / max(x.std(), 1e-6)
+    powers = np.stack([np.ones_like(x), x, x**2], axis=1).astype(np.float32)
+    chunks = (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(x), _ROWS_AT_ONCE))
+    sums = sum(sum_by_bin(bins[rows], powers[rows]).astype(float) for rows in chunks)
+    below = np.pad(np.cumsum(sums, axis=1), ((0, 0), (1, 0), (0, 0)))
+    inside = below[:, _STOPS] - below[:, _STARTS]
+    sides = np.stack([inside, below[:, -1:] - inside])
+    count = sides[..., 0].clip(2)
+    mean = sides[..., 1] / count
+    variance = (sides[..., 2] - count * mean**2).clip(1e-6) / (count - 1)
+    # Each side is given at least the variance of the whole, or a quiet stretch would stand out.
+    z = [(mean[0] - mean[1]) / np.sqrt((variance.clip(1) / count).sum(0))]
+    if with_spread:  # The cube root of a variance is nearly normal.
+        error = np.sqrt(max((x**4).mean() - 1, 1.8) * (1 / count).sum(0)) / 3
+        z.append((np.cbrt(variance[0]) - np.cbrt(variance[1])) / error)
+    allowed = (count.min(0) >= _FEWEST_SIMULATIONS) * (weights / weights.sum())[:, None]
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(allowed * _RANGE_WEIGHTS / (2 * len(z)))
+    strength = np.abs(z) * (allowed > 0)
+    log_p = special.log_ndtr(-strength) - log_weights
+    tempered = special.log_ndtr(-strength / max(1, strength.max() / _DECISIVE)) - log_weights
+    kind, coordinate, span = np.unravel_index(tempered.argmin(), log_p.shape)
+    place = (int(each) for each in (coordinate, _STARTS[span], _STOPS[span]))
+    return _Split(float(np.exp(log_p.min())), bool(kind == 1), *place)
+
+
+def _without_product(
+    coordinates: Coordinates, x: Float[np.ndarray, " N"], split: _Split, weights: np.ndarray
+) -> _Split:
+    """A split of one of its factors in place of that of a product, if the factor shows it too.
+
+    A product of two related coordinates bends like a parabola, and so imitates a range of either.
+    """
+    factors = coordinates.factors.get(coordinates.names[split.coordinate], ())
+    if not (weights := weights * np.isin(coordinates.names, factors)).any():
+        return split
+    plainer = _best_split(coordinates.bins, x, weights, with_spread=split.of_spread)
+    is_enough = plainer.p_value < _PLAINLY_SHOWN and plainer.of_spread == split.of_spread
+    return plainer._replace(p_value=split.p_value) if is_enough else split
+
+
+def _error_z(x: Float[np.ndarray, " n"], of_spread: bool) -> float:
+    """How far these scores are from those of uniform ranks, in their mean or their variance."""
+    if len(x) < 2:
+        return 0.0
+    if of_spread:
+        return float((np.cbrt(x.var(ddof=1)) - 1) * 3 * np.sqrt(len(x) / 1.8))
+    return float(x.mean() * np.sqrt(len(x) / max(1, x.var())))
+
+
+def _sides(split: _Split) -> tuple[Range, Range]:
+    """The range and its outside."""
+    inside = np.isin(np.arange(NUM_BINS), range(split.start, split.stop))
+    return Range(split.coordinate, inside), Range(split.coordinate, ~inside)
+
+
+def _wrong_sides(
+    scores: ScoreTable,
+    place: int,
+    x: Float[np.ndarray, " N"],
+    split: _Split,
+    weights: Float[np.ndarray, " P"],
+    tolerance: Tolerance | None,
+) -> Iterator[Found]:
+    coordinates = scores.coordinates
+    assert coordinates is not None
+    contrast = float(-special.ndtri(np.clip(split.p_value, 1e-300, 1) / 2))
+    for side in _sides(split):
+        if abs(_error_z(x[side.rows(coordinates)], split.of_spread)) < _WRONG:
+            continue
+        ranges = [side := _trimmed(coordinates, x, side, split.of_spread)]
+        others = weights * (np.arange(len(weights)) != side.coordinate)
+        if second := _wrong_part(coordinates, x, side, others, split.of_spread):
+            ranges.append(second)
+        rows = np.all([own.rows(coordinates) for own in ranges], axis=0)
+        where = " and ".join(own.in_words(coordinates) for own in ranges)
+        names = (coordinates.parts(coordinates.names[own.coordinate]) for own in ranges)
+        over = tuple(dict.fromkeys(name for parts in names for name in parts))
+        z, elsewhere = (_error_z(x[own], split.of_spread) for own in (rows, ~rows))
+        if finding := _finding(scores, place, rows, split.of_spread, tolerance):
+            confined = elsewhere * np.sign(z) < _WRONG
+            yield Found(z, contrast, confined, where, over, rows, finding)
+
+
+def _trimmed(
+    coordinates: Coordinates, x: Float[np.ndarray, " N"], side: Range, of_spread: bool
+) -> Range:
+    """The side without the stretches of its own coordinate in which nothing is wrong.
+
+    A split has two sides, but an error can have three levels: large, small and none.
+    """
+    alone = 1.0 * (np.arange(len(coordinates.names)) == side.coordinate)
+    if part := _wrong_part(coordinates, x, side, alone, of_spread):
+        narrower = side._replace(chosen=side.chosen & part.chosen)
+        if len(narrower.stretches(coordinates)) <= len(side.stretches(coordinates)):
+            side = narrower
+    stretches = side.stretches(coordinates)
+    z = np.array([_error_z(x[own.rows(coordinates)], of_spread) for own in stretches])
+    wrong = z * np.sign(_error_z(x[side.rows(coordinates)], of_spread)) > _RIGHT
+    return stretches[wrong.argmax()] if wrong.sum() == 1 else side
+
+
+def _wrong_part(
+    coordinates: Coordinates,
+    x: Float[np.ndarray, " N"],
+    side: Range,
+    weights: Float[np.ndarray, " P"],
+    of_spread: bool,
+) -> Range | None:
+    """A second condition, if it cuts off a part of the side in which nothing is wrong."""
+    if not weights.any():
+        return None
+    rows = side.rows(coordinates)
+    split = _best_split(coordinates.bins[rows], x[rows], weights, with_spread=of_spread)
+    if split.p_value > _FALSE_REFINEMENTS or split.of_spread != of_spread:
+        return None
+    for part in _sides(split):
+        inside = part.rows(coordinates)
+        kept, cut = (abs(_error_z(x[rows & own], of_spread)) for own in (inside, ~inside))
+        if kept > _WRONG and cut < _RIGHT:
+            return part
+    return None
+
+
+def _finding(
+    scores: ScoreTable, place: int, rows: np.ndarray, of_spread: bool, tolerance: Tolerance | None
+) -> Finding | None:
+    """What is wrong in these rows, unless it is tolerated."""
+    feature = scores.features.local[place]
+    kind, names = scores.features.kinds[feature], scores.features.names(feature)
+    effects = measure_effects(
+        np.bincount(scores.ranks[rows, place], minlength=scores.num_ranks)[None]
+    )
+    bias, spread = float(effects.bias[0]), float(effects.spread[0])
+    if kind != "given":
+        return _joint_finding(kind, names, bias)
+    if tolerance and abs(bias) <= tolerance.bias and abs(spread - 1) <= tolerance.spread:
+        return None
+    if of_spread:
+        return Finding("data_dependent_spread", f"is {spread_words(spread)}", names, spread)
+    text = f"is {bias_words(bias, effects.bias_is_bound[0])}"
+    return Finding("data_dependent_bias", text, names, bias)
+
+
+def _joint_finding(kind: str, names: tuple[str, ...], bias: float) -> Finding:
+    both = " and ".join(names)
+    if kind == "product":
+        text = f"the correlation of {both} is too {'high' if bias > 0 else 'low'}"
+        return Finding("correlation", text, names)
+    if kind == "sum":
+        text = f"the parameters are biased {'high' if bias > 0 else 'low'}"
+        return Finding("data_dependent_bias", text)
+    if kind == "radius":
+        text = f"the posterior is too {'wide' if bias > 0 else 'narrow'}"
+        return Finding("data_dependent_spread", text)
+    return Finding("shape", f"the posterior{f' of {both}' * bool(both)} has the wrong shape", names)

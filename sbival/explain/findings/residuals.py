@@ -1,0 +1,294 @@
+"""Taking the faults of the parameters apart, from the errors of their posterior means.
+
+Ranks pile up at the ends under any large fault, and then every test on them fires. An error,
+(mean - truth) / sd, does not: the bias is taken out of it first, then the trend with the data,
+then the spread, so that each is measured without those before it. The yardstick is the error
+with a draw in place of the truth, which suits posteriors of any shape.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from sbival.diagnostics.candidates.dependence import Dependence, Draws, lag_one_time
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.explain.findings.trends import Trend, find_trend, standardised
+from sbival.stats.z_values import (
+    ZValues,
+    discounted,
+    hotelling_z,
+    mean_z,
+)
+
+Errors = Float[np.ndarray, "N D"]
+DrawErrors = Float[np.ndarray, "draws D"]
+ByParameter = Float[np.ndarray, " D"]
+
+_FEWEST_SIMULATIONS = 10
+_FEWEST_DRAWS = 5
+_MOST_NUMBERS = 2**19
+_MOST_PAIRED = 128
+_FARTHEST = 8.0
+"""Errors are clipped at this many robust sd, so that a few wild fits decide nothing."""
+
+
+class Residuals(NamedTuple):
+    """Sizes and evidence for each parameter.
+
+    `offset` is the bias and `trend` the sd of the bias over data sets, both in the draws' sd.
+    `spread` is the draws' sd over the true one; `overall_spread` counts the trend as scatter.
+    Where `spread_is_bound`, Monte Carlo error hides how much wider still the draws are.
+    """
+
+    offset: ByParameter
+    trend: ByParameter
+    spread: ByParameter
+    overall_spread: ByParameter
+    spread_is_bound: Bool[np.ndarray, " D"]
+    bias_z: ZValues
+    trend_z: ZValues
+    spread_z: ZValues
+    skew_z: ZValues
+    correlation_z: float
+    bend_z: float
+
+
+def _clipped(errors: Errors) -> Errors:
+    low, centre, high = np.quantile(errors[:: 1 + len(errors) // 2048], [0.05, 0.5, 0.95], axis=0)
+    reach = np.where(high > low, _FARTHEST * (high - low) / 3.3, np.inf)
+    return errors.clip(centre - reach, centre + reach)
+
+
+def _errors_of_draws(draws: Draws, usual_sd: ByParameter) -> DrawErrors:
+    """Each draw's error, as the truth of the other draws of its fit."""
+    count = draws.shape[1]
+    deviations = draws - draws[:, :1]
+    deviations -= deviations.mean(1, keepdims=True)
+    errors = -deviations * count / (count - 1)
+    squares = (deviations**2).sum(1, keepdims=True)
+    others = (squares + deviations * errors).clip(0)
+    errors /= np.where(others > 1e-12 * squares, np.sqrt(others / (count - 2)), usual_sd)
+    return _clipped(errors.reshape(-1, draws.shape[2]))
+
+
+def _without_bias(errors: Errors, sd: Errors) -> tuple[Errors, Bool[np.ndarray, " D"]]:
+    """Take out a constant number of sd, or a constant shift where that fits better."""
+    per_sd = 1 / sd
+    shift = (errors * per_sd).sum(0) / (per_sd**2).sum(0)
+    unshifted, centred = _clipped(errors - shift * per_sd), _clipped(errors)
+    is_shift = unshifted.var(0) < centred.var(0)
+    rest = np.where(is_shift, unshifted, centred)
+    return rest - rest.mean(0), is_shift
+
+
+def _spread_terms(errors: Errors) -> Errors:
+    """Terms whose mean is the log variance plus 1, and whose variance gives its error."""
+    return standardised(errors) ** 2 + np.log(errors.var(0).clip(1e-300))
+
+
+def _skew_terms(errors: Errors) -> Errors:
+    """Bounded terms that are odd in the error, less what a change of mean or sd would add."""
+    scaled = standardised(errors)
+    slope = np.cos(scaled)
+    return np.sin(scaled) - slope.mean(0) * scaled - (slope * scaled).mean(0) * (scaled**2 - 1) / 2
+
+
+def _correlation_terms(
+    errors: Errors, weights: Float[np.ndarray, "D D"]
+) -> Float[np.ndarray, " N"]:
+    """Terms whose mean is a weighted sum of correlations, less what a change of sd would add."""
+    scaled = standardised(errors)
+    by_column = (weights * (scaled.T @ scaled)).sum(1) / len(scaled)
+    return ((scaled @ weights) * scaled).sum(1) - (scaled**2 - 1) @ by_column
+
+
+def _correlations(errors: Errors) -> tuple[Float[np.ndarray, "D D"], Float[np.ndarray, "D D"]]:
+    """The matrix, and the variance of its Fisher transform."""
+    scaled, total = standardised(errors), len(errors)
+    matrix, squares = (scaled.T @ scaled / total).clip(-0.999, 0.999), scaled**2
+    # Parameters whose scales move together have noisier correlations than Gaussians.
+    return matrix, (squares.T @ squares / total / (1 + 2 * matrix**2)).clip(1) / (total - 3)
+
+
+def _correlation_z(errors: Errors, expected: DrawErrors, num_fits: int, time: float) -> float:
+    """Test that errors and draws have equal correlations: by pair, on average, and in strength."""
+    size = errors.shape[1]
+    if size < 2:
+        return 0.0
+    (actual, own_variance), (claimed, variance) = _correlations(errors), _correlations(expected)
+    error = np.sqrt(own_variance + time * variance)
+    gaps = (np.abs(np.arctanh(actual) - np.arctanh(claimed)) / error)[np.triu_indices(size, 1)]
+    apart, plain = 1 - np.eye(size), np.abs(claimed) > 5 * np.sqrt(time * variance)
+    own, other = (
+        np.stack([_correlation_terms(part, w) for w in (apart, apart * plain * claimed)], axis=1)
+        for part in (errors, expected)
+    )
+    pooled = mean_z(own, other.reshape(num_fits, -1, 2).mean(1)).each
+    return max(discounted(gaps.max(), len(gaps)), np.abs(pooled).max() if size > 2 else 0.0)
+
+
+def _bends(errors: Errors) -> tuple[Float[np.ndarray, "D D"], Float[np.ndarray, "D D"]]:
+    """The mean of one error times another's square, less what a correlation adds; its variance."""
+    scaled = standardised(standardised(errors).clip(-3, 3))
+    squares, total = scaled**2 - 1, len(errors)
+    correlation = scaled.T @ scaled / total
+    mean = scaled.T @ squares / total - correlation * (scaled * squares).mean(0)
+    size = (scaled**2).T @ squares**2 - 2 * correlation * (scaled.T @ (scaled * squares**2))
+    size += correlation**2 * ((scaled * squares) ** 2).sum(0)
+    return mean, (size / total - mean**2).clip(1e-9) / total
+
+
+def _bend_z(errors: Errors, expected: DrawErrors, time: float) -> float:
+    """Test that errors and draws bend alike, in the pair where they differ most."""
+    if (size := errors.shape[1]) < 2:
+        return 0.0
+    (actual, own_variance), (claimed, variance) = _bends(errors), _bends(expected)
+    gaps = np.abs(actual - claimed) / np.sqrt(own_variance + time * variance) * (1 - np.eye(size))
+    return discounted(gaps.max(), 2 * size * (size - 1))
+
+
+class _Errors(NamedTuple):
+    """The truths' errors as they are taken apart, and the draws' errors to compare them with."""
+
+    values: Errors
+    expected: DrawErrors
+    num_fits: int
+    num_draws: int
+    is_point: Bool[np.ndarray, " D"]
+    """The parameters whose draws never differ within a fit."""
+    time: ByParameter
+    patterned: bool
+
+    def by_fit(self, terms: DrawErrors) -> Float[np.ndarray, "fit D"]:
+        """Means of terms of `expected`, which are independent only between fits."""
+        return terms.reshape(self.num_fits, self.num_draws, -1).mean(1)
+
+    def noise_share(self) -> ByParameter:
+        """How much of the errors' variance may be the Monte Carlo error of the means."""
+        share = self.time / self.num_draws / self.values.var(0).clip(1e-12)
+        return np.where(self.hardly_moves(), 1, share.clip(0, 1)) * ~self.is_point
+
+    def hardly_moves(self) -> Bool[np.ndarray, " D"]:
+        """The parameters whose chains are too short to show how slow they are."""
+        return self.time > max(1, self.num_draws / 6)
+
+
+def _measure_bias(errors: _Errors) -> tuple[ByParameter, ZValues]:
+    clipped, centre = _clipped(errors.values), errors.expected.mean(0)
+    z = mean_z(clipped, errors.by_fit(errors.expected))
+    in_any_direction = hotelling_z((clipped - centre) / clipped.std(0).clip(1e-9))
+    # Dividing by a noisy sd makes an error this much too large, on average.
+    offset = (clipped.mean(0) - centre) * (1 - 0.75 / (errors.num_draws - 1))
+    return offset, ZValues(z.each, max(abs(z.pooled), in_any_direction))
+
+
+def _measure_trend(errors: _Errors, mean: Errors, sd: Errors, features: np.ndarray) -> Trend:
+    in_error, gap = errors.noise_share(), errors.values * sd
+    # An estimate less that share of its error is uncorrelated with the error, as a pooled mean is.
+    estimates = mean if errors.patterned else mean - in_error * gap
+    in_estimate = (in_error * gap.var(0) / estimates.var(0).clip(1e-300)).clip(0, 1)
+    doubt = np.where((errors.time > 1) | errors.patterned, 1, in_error.clip(0.25))
+    return find_trend(errors.values, estimates, features, doubt * np.sqrt(in_error * in_estimate))
+
+
+def _blur(errors: _Errors, squared_bias: ByParameter) -> ByParameter:
+    """The most variance that a bias gets from the noise of the sd that it is divided by."""
+    kurtosis = (standardised(errors.expected) ** 4).mean(0)
+    return squared_bias * (kurtosis - 1).clip(0) * errors.time / (4 * errors.num_draws)
+
+
+def _measure_skew(
+    errors: _Errors, sharp: Bool[np.ndarray, " D"], left_over: ByParameter
+) -> tuple[ByParameter, ZValues]:
+    terms = _skew_terms(errors.values) * sharp
+    expected = errors.by_fit(_skew_terms(errors.expected)) * sharp
+    diluted = 2 * np.abs(expected.mean(0)) * (errors.noise_share() + left_over)
+    return terms.mean(0) - expected.mean(0), mean_z(terms, expected, diluted, diluted)
+
+
+def _spread_z(errors: _Errors, left_over: ByParameter, skew: ByParameter) -> ZValues:
+    """Test the spread, beyond what the other faults could cause. Positive means too wide."""
+    # The tails that carry the sd of skewed draws are clipped, or missing from so few.
+    either_way = 20 * skew**2 + errors.patterned * 4 / errors.num_draws
+    chain = np.where(errors.hardly_moves(), np.inf, 3.5 * errors.time / errors.num_draws)
+    narrower = -np.log1p(-left_over) + np.where(errors.time > 1, chain, 0)
+    expected = errors.by_fit(_spread_terms(errors.expected))
+    return mean_z(-_spread_terms(errors.values), -expected, either_way + narrower, either_way)
+
+
+def _spread(
+    errors: _Errors, variance: ByParameter, at_most: ByParameter
+) -> tuple[ByParameter, Bool[np.ndarray, " D"]]:
+    """The spread, from the errors' relative variance, and whether it is only a lower bound."""
+    noise = 0.0 if errors.patterned else 1 / errors.num_draws
+    true_variance = variance * (1 + noise) - noise
+    least = 2 * noise * math.sqrt(2 / len(errors.values))
+    is_bound = true_variance < least
+    true_variance = np.where(is_bound, np.minimum(least, at_most), true_variance)
+    return ~errors.is_point / np.sqrt(true_variance.clip(1e-24)), is_bound
+
+
+def _take_apart(
+    errors: _Errors, truth: Errors, mean: Errors, sd: Errors, features: np.ndarray
+) -> Residuals:
+    offset, bias_z = _measure_bias(errors)
+    unbiased, is_shift = _without_bias(errors.values, sd)
+    trend = _measure_trend(errors._replace(values=unbiased), mean, sd, features)
+    errors, variance = errors._replace(values=trend.rest), trend.rest.var(0).clip(1e-300)
+    explained = (unbiased.var(0) - variance).clip(0)
+    # A shift was taken out with its noise.
+    blur = _blur(errors, explained + ~is_shift * offset**2)
+    left_over = ((blur + trend.missed_variance) / variance).clip(0, 0.999)
+
+    expected = np.where(errors.expected.any(0), errors.expected.var(0), 1)
+    ratio = expected.clip(variance - blur, variance) / expected
+    at_most = truth.var(0) / (sd**2).mean(0)  # No posterior is wider, on average, than the prior.
+    spread, is_bound = _spread(errors, ratio, at_most)
+
+    # Monte Carlo error and what is left of a bias change the errors' shape.
+    sharp = ~errors.is_point & (errors.noise_share() < 0.15) & (left_over < 0.15)
+    skew, skew_z = _measure_skew(errors, sharp, left_over)
+    skewed = np.abs(skew_z.each) > 3
+    paired = np.flatnonzero(sharp & ~skewed & (left_over < 0.02))[:_MOST_PAIRED]
+    bent = np.flatnonzero(sharp & (left_over < 0.02))[:_MOST_PAIRED]
+    return Residuals(
+        offset=offset,
+        trend=np.sqrt(explained),
+        spread=spread,
+        overall_spread=_spread(errors, ratio + explained / expected, at_most)[0],
+        spread_is_bound=is_bound,
+        bias_z=bias_z,
+        trend_z=trend.z,
+        spread_z=_spread_z(errors, left_over, skew * skewed),
+        skew_z=skew_z,
+        correlation_z=_correlation_z(
+            errors.values[:, paired], errors.expected[:, paired], errors.num_fits, errors.time.max()
+        ),
+        bend_z=_bend_z(errors.values[:, bent], errors.expected[:, bent], errors.time.max()),
+    )
+
+
+@np.errstate(all="ignore")
+def measure_residuals(table: RankTable, draws: Draws, dependence: Dependence) -> Residuals | None:
+    """Measure each fault. None means too few simulations or draws, or moments that overflowed."""
+    num_fits, num_draws, size = draws.shape
+    if table.moments is None or not size or num_fits < 2 or num_draws < _FEWEST_DRAWS:
+        return None
+    rows = slice(None, None, -(-len(table.ranks) // max(1024, _MOST_NUMBERS // size)))
+    truth, mean, sd = (part[rows].astype(float) for part in table.moments[:3])
+    gap = mean - truth
+    if len(gap) < _FEWEST_SIMULATIONS or not np.isfinite(gap**2 + sd**2 + truth**2).all():
+        return None
+    sd[sd < 1e-6 * np.abs(gap)] = 0  # Equal draws, but for the kernel's rounding.
+    is_point = np.asarray(~sd.any(0))
+    usual_sd = np.where(is_point, gap.std(0), np.sqrt((sd**2).mean(0)))
+    usual_sd[usual_sd == 0] = 1
+    sd = np.where(sd > 0, sd, usual_sd)
+    time = lag_one_time(draws) if dependence.time > 1 else np.ones(size)
+    time = np.where(time > 1, dependence.time, 1)
+    expected, patterned = _errors_of_draws(draws, usual_sd), dependence.pattern is not None
+    errors = _Errors(gap / sd, expected, num_fits, num_draws, is_point, time, patterned)
+    features = np.zeros((len(gap), 0)) if table.features is None else table.features[rows]
+    return _take_apart(errors, truth, mean, sd, features)

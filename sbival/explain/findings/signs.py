@@ -1,0 +1,171 @@
+"""The evidence for each kind of fault, from the ranks and from the residuals.
+
+Ranks are sharp for any posterior, but confuse one kind with another. Residuals tell the kinds
+apart, but rest on means and variances. So a kind needs both, except where ranks are blind to it.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from sbival.diagnostics.ranks.effects import Effects
+from sbival.diagnostics.ranks.table import RankTable
+from sbival.explain.findings.residuals import Residuals
+from sbival.stats.nulls.scores import normal_scores
+from sbival.stats.z_values import (
+    CONVINCING,
+    SUGGESTIVE,
+    ZValues,
+    agreed,
+    hotelling_z,
+    mean_z,
+    standard_errors,
+)
+
+_DISTORTING_BIAS = 0.4
+_SATURATING_BIAS = 1.5
+
+
+class Signs(NamedTuple):
+    """The z-values of each kind of fault.
+
+    Positive means biased high, too wide, and pulled too little to the prior's centre.
+    """
+
+    bias: ZValues
+    spread: ZValues
+    trend: ZValues
+    skew: ZValues
+    correlation: float
+
+    def strongest_marginal(self) -> float:
+        """The largest z-value of any kind but correlation."""
+        return max(z.strongest() for z in self[:4])
+
+
+def _joint_z(table: RankTable, effects: Effects, family: str) -> float:
+    """The z-value of a joint quantity's ranks, which is positive if the truth ranks high."""
+    for column, z in zip(table.columns, effects.bias_z, strict=True):
+        if (column.kind, column.family) == ("joint", family):
+            return -float(z)
+    return 0.0
+
+
+def _pooled_in_ranks(table: RankTable, effects: Effects) -> tuple[float, float, float]:
+    """The z-values of a bias, a spread and a trend that many parameters share."""
+    size = table.num_parameters
+    if size < 2 or len(table.ranks) < 4:
+        return 0.0, 0.0, 0.0
+    scores = normal_scores(table.num_ranks)
+    own = scores[table.ranks[: 2**17, :size]]
+    bias = max(
+        _joint_z(table, effects, "joint_bias"),
+        hotelling_z(own),
+        abs(mean_z(own).pooled),
+    )
+    squares = (own - own.mean(0)) ** 2 * len(own) / (len(own) - 1)
+    spread = mean_z(scores.var() - squares).pooled
+    # Correlated parameters repeat each other's z, which the Mahalanobis distance undoes.
+    if abs(spread) > 1.5 and _joint_z(table, effects, "correlation") < SUGGESTIVE:
+        backing = -_joint_z(table, effects, "mahalanobis") * np.sign(spread)
+        spread *= np.clip(backing / abs(spread), 1, 2)
+    # A plain bias moves every estimate off the prior's centre, which looks like shrinkage.
+    trend = -_joint_z(table, effects, "shrinkage")
+    return bias, spread, trend if bias < max(CONVINCING, abs(trend) / 2) else 0.0
+
+
+def signs_in_ranks(table: RankTable, p_values: Mapping[str, np.ndarray], effects: Effects) -> Signs:
+    """The signs in the ranks alone, less the side effects of any stronger fault."""
+    own = np.array([column.kind in ("parameter", "user") for column in table.columns])
+    own = own[: 1 + np.flatnonzero(own).max(initial=-1)]
+    bias, spread, size = (
+        part[: len(own)] * own for part in (effects.bias_z, effects.spread_z, effects.bias)
+    )
+    trend, skew = (
+        standard_errors(p_value[: len(own)]) * own
+        for p_value in (
+            2 * np.fmin(p_values["data"], p_values["estimate"]),
+            p_values["skew"],
+        )
+    )
+    # A bias that varies scatters the truth just as narrowness does.
+    scatter = 1 - effects.spread[: len(own)] ** 2 < 2 * trend**2 / len(table.ranks)
+    saturated = np.abs(size) > _SATURATING_BIAS
+    spread[saturated | ((trend > CONVINCING) & (spread < 0) & scatter)] = 0
+    pooled = _pooled_in_ranks(table, effects)
+    return Signs(
+        bias=ZValues(bias, pooled[0]),
+        spread=ZValues(spread, 0.0 if saturated.any() else pooled[1]),
+        trend=ZValues(trend, pooled[2]),
+        skew=ZValues(skew),
+        correlation=_joint_z(table, effects, "correlation"),
+    )
+
+
+def _other_faults(signs: Signs) -> Bool[np.ndarray, " own"]:
+    return np.abs([signs.bias.each, signs.spread.each, signs.trend.each]).max(0) > CONVINCING
+
+
+def unconfirmed(ranks: Signs, table: RankTable) -> Signs:
+    """The signs to use when there are no residuals.
+
+    Skew and correlation count for less, because any other fault bends the ranks as they do.
+    """
+    skew = ZValues((ranks.skew.each - 1).clip(0) * ~_other_faults(ranks))
+    backed = table.correlation_gap > 0 or ranks.correlation > ranks.strongest_marginal()
+    return ranks._replace(skew=skew, correlation=ranks.correlation * backed)
+
+
+def confirmed(
+    ranks: Signs, table: RankTable, effects: Effects, residuals: Residuals, independent: bool
+) -> Signs:
+    """The parameters' signs, as the residuals bear them out. Other quantities have only ranks."""
+    size, alone = len(residuals.offset), unconfirmed(ranks, table)
+
+    def merged(of_ranks: ZValues, each: np.ndarray, pooled: np.ndarray | float) -> ZValues:
+        return ZValues(np.concatenate([each, of_ranks.each[size:]]), float(pooled) * (size > 1))
+
+    def both(of_ranks: ZValues, other: ZValues, blind: np.ndarray) -> ZValues:
+        each = np.where(blind, other.each, agreed(of_ranks.each[:size], other.each))
+        pooled = other.pooled if blind.any() else agreed(of_ranks.pooled, other.pooled)
+        return merged(of_ranks, each, pooled)
+
+    trend = residuals.trend_z
+    distorted = (trend.each > CONVINCING) | (
+        (np.abs(effects.bias[:size]) > _DISTORTING_BIAS)
+        & (np.abs(ranks.bias.each[:size]) > CONVINCING)
+    )
+    signs = alone._replace(
+        bias=both(ranks.bias, residuals.bias_z, np.zeros(size, bool)),
+        spread=both(ranks.spread, residuals.spread_z, distorted),
+        trend=merged(ranks.trend, trend.each, trend.pooled),
+    )
+    skew = np.abs(residuals.skew_z.each)
+    skew = np.where(_other_faults(signs)[:size], skew, np.minimum(skew, ranks.skew.each[:size]))
+    signs = signs._replace(skew=merged(alone.skew, skew, residuals.skew_z.pooled))
+    # Any wrong marginal moves the ranks of the correlation quantity too, as do dependent draws.
+    in_ranks = ranks.correlation * (independent and signs.strongest_marginal() < CONVINCING)
+    return signs._replace(correlation=max(in_ranks, residuals.correlation_z))
+
+
+def with_shared_noise(signs: Signs, total: int, effective_draws: float) -> Signs:
+    """Weaken the signs for fits that share their random numbers.
+
+    Such fits share one Monte Carlo error, which no N averages out.
+    """
+    factor = 0.8 / math.sqrt(1 + total / effective_draws)
+    bias, spread, skew = (
+        ZValues(z.each * factor, z.pooled * factor) for z in (signs.bias, signs.spread, signs.skew)
+    )
+    return Signs(bias, spread, signs.trend, skew, signs.correlation * factor)
+
+
+def only_the_strongest(signs: Signs) -> Signs:
+    """Keep the kind of fault with the largest z-value, and set the others to 0."""
+    best = int(np.argmax([*(z.strongest() for z in signs[:4]), signs.correlation]))
+    nothing = ZValues(np.zeros_like(signs.bias.each))
+    bias, spread, trend, skew = (each if k == best else nothing for k, each in enumerate(signs[:4]))
+    return Signs(bias, spread, trend, skew, signs.correlation * (best == 4))

@@ -1,0 +1,1 @@
+"""The answer for observed data, from its three tests."""

@@ -1,0 +1,260 @@
+"""What to do about a finding. Each rule needs its own evidence, and gives nothing without it."""
+
+import string
+from collections.abc import Callable, Collection
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from sbival.core.findings import Cause, FaultKind, Finding
+from sbival.core.formatting import listed
+from sbival.core.types import Run
+from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
+from sbival.diagnostics.candidates.dependence import HARMFUL_TIME, Draws
+from sbival.explain.remedies import chain_clues, clues
+from sbival.explain.remedies.clues import Scene
+
+_ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
+_OF_THE_TARGET = _ANY - {"autocorrelation"}
+_SHORT_WARM_UP = 100
+_MANY_TROUBLED = 0.2
+"""A share of fits that diverge, stick or disagree. Well-tuned chains stay under it."""
+_TRAIN = "train it for longer and on more simulations, and enlarge it if that does not help."
+_UNEVEN = 0.9
+"""Weights matter if they leave less than this share of the draws as the effective size."""
+
+
+class Remedy(NamedTuple):
+    """A cause, the kinds of finding that it explains, and its cure in words."""
+
+    cause: Cause
+    kinds: Collection[str]
+    text: str
+
+
+def _declared_prior(scene: Scene) -> Remedy | None:
+    if sites := scene.sampler.other_priors:
+        text = f"The sampler's model has another prior than the simulator for {listed(sites, 4)}."
+        return Remedy("other_prior", _OF_THE_TARGET, f"{text} Give both the same prior.")
+    return None
+
+
+def _weights(scene: Scene) -> Remedy | None:
+    share = scene.of_fits(EFFECTIVE_SIZE) / scene.of_fits(GIVEN_DRAWS)
+    if (share < _UNEVEN).any() and scene.case.ignoring[: len(scene.names)].all():
+        sign = "The weights are uneven, but do not move the draws towards the data"
+    elif clues.errors_follow_weights(scene):
+        sign = "The more uneven a fit's weights are, the more it errs"
+    else:
+        return None
+    return Remedy(
+        "wrong_weights",
+        _OF_THE_TARGET,
+        f"{sign}. Check the weights: each log weight is the log posterior less the log proposal, "
+        "of the draw in the same place.",
+    )
+
+
+def _float64(scene: Scene) -> Remedy | None:
+    if sign := clues.lacks_precision(scene):
+        return Remedy(
+            "float32",
+            _ANY,
+            f"float32 is too coarse: {sign}. Use float64, with "
+            'jax.config.update("jax_enable_x64", True) at the top of the script.',
+        )
+    return None
+
+
+def _modes(scene: Scene) -> Remedy | None:
+    if (missed := chain_clues.isolated_misses(scene)) is None:
+        return None
+    share = f"{100 * missed.any(1).mean():.2g}% of the fits"
+    if sites := chain_clues.switched_labels(scene, missed):
+        values = f"p[{sites[0]!r}]" if len(sites) == 1 else f"jnp.stack([p[s] for s in {sites!r}])"
+        if hasattr(scene.run.truth, "shape"):
+            values = "p"
+        return Remedy(
+            "switched_labels",
+            _ANY,
+            f"Labels are switched in {listed(sites)}, in {share}. If the model treats the "
+            f"components alike, judge them in order: transform=lambda p: {{{sites[0]!r}: "
+            f"jnp.sort({values})}}. If not, order them in the prior, or start the sampler at the "
+            "prior's median (init_strategy=init_to_median).",
+        )
+    if chain_clues.funnel(scene) or not (modal := chain_clues.in_another_mode(scene, missed)):
+        return None
+    names = listed(modal, 3)
+    cure = (
+        "Run many chains from scattered starts (num_chains=), or use a tempered sampler."
+        if scene.is_mcmc
+        else "Use an approximation that can hold several modes, such as a mixture or a flow. "
+        "With MCMC, run many chains from scattered starts."
+    )
+    return Remedy(
+        "missed_mode",
+        _ANY,
+        f"A mode of {names} is missed in {share}, and the others are right. {cure}",
+    )
+
+
+def _non_centred_form(run: Run, funnel: chain_clues.Funnel) -> str:
+    scale, sites = funnel
+    cure = string.Template(run.facts.sampler.cures.get("funnel", ""))
+    how = cure.safe_substitute(site=sites[0], sites=repr(list(sites)), scale=scale)
+    return (
+        f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
+        f"more thinning will not help. Use the non-centred form. {how}"
+    ).strip()
+
+
+def funnel_remedy(run: Run, names: list[str], draws: Draws) -> str | None:
+    """The cure for a funnel that the draws of a few fits show, without any evidence from ranks.
+
+    `names` are those of the draws' columns. Right chains can show a funnel too, so this is for runs
+    whose divergences say that something is amiss.
+    """
+    funnel = chain_clues.funnel_in_draws(run, names, draws)
+    return None if funnel is None else _non_centred_form(run, funnel)
+
+
+def _reparameterise(scene: Scene) -> Remedy | None:
+    funnel = chain_clues.funnel(scene)
+    return None if funnel is None else Remedy("funnel", _ANY, _non_centred_form(scene.run, funnel))
+
+
+def _barrier(scene: Scene) -> Remedy | None:
+    missed = chain_clues.isolated_misses(scene)
+    if missed is None or (found := chain_clues.barrier(scene, missed)) is None:
+        return None
+    return Remedy(
+        "barrier",
+        _ANY,
+        f"The chains diverge at {found[0]} = {found[1]:.3g}, and never reach the truths beyond it. "
+        "Make the log density and its gradient finite there. A root or a log of a negative number "
+        "gives a NaN gradient even in the branch of a `where` that is not taken.",
+    )
+
+
+def _warm_up(scene: Scene) -> Remedy | None:
+    steps = scene.sampler.num_warmup
+    # Thinning hides slow mixing from the autocorrelation time, but not from the fits' diagnostics.
+    struggles = (
+        chain_clues.troubled_fits(scene).mean() > _MANY_TROUBLED
+        or scene.case.dependence.time > HARMFUL_TIME
+    )
+    if chain_clues.chains_drift(scene):
+        sign = "are still moving away from where they started"
+    elif steps is not None and steps < _SHORT_WARM_UP and struggles:
+        sign = f"mix badly after only {steps} steps of warm-up"
+    else:
+        return None
+    more = "Warm up for longer" if steps is None else f"Raise num_warmup to {max(500, 4 * steps)}"
+    return Remedy("short_warm_up", _ANY, f"The chains {sign}. {more}.")
+
+
+def _full_rank(scene: Scene) -> Remedy | None:
+    if scene.is_mcmc or (pair := clues.lacks_correlation(scene)) is None:
+        return None
+    return Remedy(
+        "mean_field",
+        ["too_narrow", "correlation", "shape"],
+        f"The draws have no correlations, as with a mean-field guide, but {pair[0]} and {pair[1]} "
+        "are correlated in the posterior. Use a full-rank family; in NumPyro, "
+        "AutoMultivariateNormal.",
+    )
+
+
+def _inferred_prior(scene: Scene) -> Remedy | None:
+    # The signs are those of an exact posterior. A network makes them on data in other units too.
+    if scene.sampler.is_network or scene.sampler.other_priors == ():
+        return None
+    if (found := clues.prior_mismatch(scene)) is None:
+        return None
+    return Remedy(
+        "other_prior",
+        ["bias", "too_narrow", "too_wide", "data_dependent_bias", "outside_prior"],
+        f"The errors are those of a sampler whose prior for {found[0]} is "
+        f"{'tighter' if found[1] else 'wider'} than the simulator's. Give both the same prior, "
+        "and check that no change of variables lacks its Jacobian, which acts as one.",
+    )
+
+
+def _support(scene: Scene) -> Remedy | None:
+    leaking = [q for q in scene.case.outside if q < len(scene.names)]
+    # Chains do not leak, and a sampler whose prior has other bounds also moves the estimates.
+    if scene.is_mcmc or not clues.centred_on_average(scene)[leaking].all():
+        return None
+    text = (
+        "Fit the parameter on an unbounded scale, such as its log or logit, and map the draws back."
+    )
+    return Remedy("leakage", ["outside_prior"], text)
+
+
+def _richer_summaries(scene: Scene) -> Remedy | None:
+    if scene.is_mcmc or scene.sampler.is_variational:
+        return None
+    is_network = scene.sampler.is_network
+    is_plain = is_network and clues.has_learned_little(scene)
+    if not is_plain and not clues.loses_information(scene):
+        return None
+    over = [
+        region.over[0] for region in scene.case.scores.regions if "posterior" not in region.over[0]
+    ]
+    lead = f", such as {over[0]}" if over else ""
+    text = (
+        f"The data hold information that the sampler leaves unused{lead}. Check that it gets all "
+        "the data, and that its summaries or embedding do not lose that."
+    )
+    kinds = ["data_dependent_bias", "data_dependent_spread", "ignores_data"]
+    return Remedy(
+        "unused_information",
+        _OF_THE_TARGET if is_plain else kinds,
+        f"{text} If nothing is lost there, {_TRAIN}" if is_network else text,
+    )
+
+
+def _more_training(scene: Scene) -> Remedy | None:
+    if not scene.sampler.is_network or not clues.centred_on_average(scene).all():
+        return None
+    kinds: Collection[str]
+    if clues.errs_in_detail(scene):
+        kinds = _OF_THE_TARGET
+    elif clues.has_right_width(scene):
+        kinds = ["shape", "skew", "data_dependent_spread"]
+    else:
+        return None
+    sign = "The estimates are right on average, but the network misses the detail"
+    return Remedy("undertraining", kinds, f"{sign}, as an undertrained one does: {_TRAIN}")
+
+
+REMEDIES: list[Callable[[Scene], Remedy | None]] = [
+    _support,
+    _declared_prior,
+    _float64,
+    _modes,
+    _reparameterise,
+    _barrier,
+    _warm_up,
+    _weights,
+    _full_rank,
+    _inferred_prior,
+    _richer_summaries,
+    _more_training,
+]
+"""A finding gets the first remedy whose cause explains its kind, so sure causes come first."""
+
+
+@np.errstate(all="ignore")
+def with_remedies(findings: tuple[Finding, ...], scene: Scene) -> tuple[Finding, ...]:
+    """The findings, each with a remedy if the evidence supports one."""
+    if not scene.names or not scene.draws.size:
+        return findings
+    cures: dict[str, Remedy] = {}
+    for rule in REMEDIES:
+        if any(finding.kind not in cures for finding in findings) and (remedy := rule(scene)):
+            cures = dict.fromkeys(remedy.kinds, remedy) | cures
+    return tuple(
+        finding.with_remedy(cure.text, cure.cause) if (cure := cures.get(finding.kind)) else finding
+        for finding in findings
+    )

@@ -1,0 +1,1 @@
+"""The results that users get, each of which says how it is shown."""

@@ -1,0 +1,232 @@
+"""The outcome of a check, as plain data. Text, plots and exports are functions of it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from sbival.core import inputs
+from sbival.core.coverage import Coverage, MeanLogDensity
+from sbival.core.findings import Finding, Region
+from sbival.core.records import (
+    Divergence,
+    ErrorMap,
+    Estimates,
+    QuantityResult,
+    Sensitivity,
+    Tolerance,
+)
+from sbival.core.types import Failure, Path, Run, Verdict
+from sbival.results.judged import Judged
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Report(Judged):
+    """One verdict, and the evidence behind it. Print it for a summary.
+
+    Attributes:
+        verdict: "fail" if `p_value` is at most `level`, and else "pass". But it is "inconclusive"
+            if a broken premise of the test could explain that rejection, or undo that pass.
+        reason: Why, in a sentence.
+        p_value: Adjusted for everything tested.
+        level: The chance that a right inference fails.
+        num_simulations: All that were run, failed and rejected ones too.
+        num_draws: The draws that each truth was ranked among, after any thinning.
+        ranks: Name to the ranks, 0 to `num_draws`, of the usable simulations.
+        quantities: Name to its tests and effect sizes, the worst first.
+        diagnosis: What is wrong and what to do, the likeliest cause first. For an inconclusive
+            run, the broken premises.
+        regions: For a failure that depends on the data, where it is, the worst first.
+        worst_simulations: The indices of up to 20 fits to look at with `replay`, the worst first.
+        error_map: What `plot_error_map` draws; None with fewer than 30 usable simulations.
+        sensitivity: The smallest faults that this run would have caught.
+        z_scores: Parameter to (posterior mean - truth) / posterior sd, by usable simulation.
+        contraction: Parameter to 1 - posterior variance / prior variance, likewise.
+        estimates: Parameter to its truth, posterior mean and posterior sd, likewise.
+        divergence: With `learn=True`, how far off the posterior is at least.
+        tolerance: The errors that were accepted, if any.
+        failures: Index to the reason, for each simulation without a usable fit.
+        fit_summary: Divergences, effective sample sizes, R-hat and the share of draws
+            `outside_prior`, over all fits.
+        notes: What was chosen, left out or worth knowing.
+        unchecked: What the verdict says nothing about.
+        settings: The seeds, options and versions that repeat it.
+        run: The truths, data, draws and per-fit info.
+        held_out: With `learn=True`, the simulations that the learned quantity has ranks for.
+        set_aside: The simulations that a repair left unranked, such as those that repeat a truth.
+        coverage: With a density, the expected coverage at every level, its band and its
+            `direction`, such as "overconfident".
+        log_densities: With a density, log q(truth | data) in each usable simulation.
+        mean_log_density: Their mean as `estimate`, and its `standard_error`. Higher is better.
+            It is None without a density, or if that is known not to be normalised.
+
+    Example:
+        >>> values = np.random.default_rng(0).normal(size=(200, 20))
+        >>> report = sbival.check(values[:, 1:] + 1, values[:, 0])
+        >>> report.verdict, report.diagnosis[0].kind
+        ('fail', 'bias')
+    """
+
+    verdict: Verdict
+    reason: str
+    p_value: float
+    level: float
+    num_simulations: int
+    num_draws: int
+    ranks: Mapping[str, Int[np.ndarray, " usable"]]
+    quantities: Mapping[str, QuantityResult]
+    diagnosis: tuple[Finding, ...]
+    sensitivity: Sensitivity
+    z_scores: Mapping[str, Float[np.ndarray, " usable"]]
+    contraction: Mapping[str, Float[np.ndarray, " usable"]]
+    estimates: Mapping[str, Estimates]
+    divergence: Divergence | None
+    tolerance: Tolerance | None
+    failures: Mapping[int, Failure]
+    fit_summary: Mapping[str, float]
+    notes: tuple[str, ...]
+    unchecked: tuple[str, ...]
+    settings: Mapping[str, Any]
+    run: Run
+    held_out: Int[np.ndarray, " held_out"] | None = None
+    set_aside: Int[np.ndarray, " set_aside"] = dataclasses.field(
+        default_factory=lambda: np.zeros(0, int)
+    )
+    regions: tuple[Region, ...] = ()
+    worst_simulations: Int[np.ndarray, " worst"] = dataclasses.field(
+        default_factory=lambda: np.zeros(0, int)
+    )
+    error_map: ErrorMap | None = None
+    coverage: Coverage | None = None
+    log_densities: Float[np.ndarray, " usable"] | None = None
+    mean_log_density: MeanLogDensity | None = None
+
+    @property
+    def failed(self) -> Int[np.ndarray, " failed"]:
+        """Indices of the simulations that gave no usable fit."""
+        return np.array(sorted(self.failures), int)
+
+    def expected_coverage(self, level: float) -> float:
+        """How often the sampler's highest-density region of this level held the truth.
+
+        Args:
+            level: The region's credibility, such as 0.9.
+
+        Returns:
+            A share of the simulations. Below `level` is overconfident, and above it conservative.
+
+        Raises:
+            ValueError: If the check had no density, or `level` is not from 0 to 1.
+        """
+        return known_coverage(self).at(inputs.fraction("level", level, closed=True))
+
+    def calibrated_level(self, coverage: float) -> float:
+        """The level whose highest-density region does hold the truth this often.
+
+        That holds on average over the prior, for data that the simulator makes.
+
+        Args:
+            coverage: The wanted share, such as 0.9.
+
+        Returns:
+            The credibility to ask of the sampler. If the draws or the simulations are too few to
+            resolve it, that is 1, and a warning says so.
+
+        Raises:
+            ValueError: If the check had no density, or `coverage` is not between 0 and 1.
+        """
+        curve = known_coverage(self)
+        if (level := curve.level_for(inputs.fraction("coverage", coverage))) == 1:
+            inputs.warn(
+                f"This run cannot resolve the level for a coverage of {coverage:g}, and gives 1: "
+                + curve.why_unresolved(coverage)
+            )
+        return level
+
+    def plot(self, quantities: list[str] | None = None) -> Any:
+        """Draw ECDF differences, rank histograms and coverage curves. `sbival.plots` has more.
+
+        Args:
+            quantities: The names to draw; by default the four with the least p-values.
+
+        Returns:
+            A matplotlib `Figure`.
+
+        Raises:
+            ValueError: If a name is unknown, or nothing was ranked.
+        """
+        from sbival.plots.sheet import plot_report
+
+        return plot_report(self, quantities)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Convert the report for `json.dump`.
+
+        Returns:
+            Every field but those with a value for each simulation, and a format version.
+        """
+        from sbival.reporting.exports import report_json
+
+        return report_json(self)
+
+    def to_html(self, path: Path) -> None:
+        """Write one page, with its plots inside it, that needs no other file and no network.
+
+        Args:
+            path: The file to write.
+        """
+        from sbival.reporting.pages import report_page
+
+        report_page(self).write(path)
+
+    def to_pandas(self) -> Any:
+        """Export the ranks to pandas.
+
+        Returns:
+            A DataFrame with a row for each usable simulation and a column for each quantity.
+
+        Raises:
+            ImportError: If pandas is not installed.
+        """
+        from sbival.reporting.exports import ranks_frame
+
+        return ranks_frame(self)
+
+    def to_datatree(self) -> Any:
+        """Export the ranks for ArviZ's `plot_ecdf_pit`.
+
+        ArviZ would guess S from whole ranks, so they are spread evenly over 0 to 1. The rank is
+        floor(value * (num_draws + 1)).
+
+        Returns:
+            An xarray DataTree with the group `prior_sbc`, and `held_out_sbc` with `learn=True`.
+
+        Raises:
+            ImportError: If xarray is not installed.
+        """
+        from sbival.reporting.exports import ranks_tree
+
+        return ranks_tree(self)
+
+    def _repr_html_(self) -> str:
+        from sbival.reporting.pages import report_page
+
+        return report_page(self).fragment()
+
+    def __repr__(self) -> str:
+        from sbival.reporting.text import summary
+
+        return summary(self)
+
+
+def known_coverage(report: Report) -> Coverage:
+    """The report's expected coverage, or an error that says how to get it."""
+    if report.coverage is None:
+        raise ValueError(
+            "This report has no expected coverage, which needs the sampler's density. Give "
+            "log_density=, or use a network's sampler such as sbi_sampler; with only=, name 'hpd' "
+            "too. report.quantities[name].coverage has that of a parameter's central intervals."
+        )
+    return report.coverage

@@ -1,0 +1,1 @@
+"""Resuming a run from a checkpoint, and making sure that the checkpoint is this run's."""

@@ -1,0 +1,121 @@
+"""Writing a run's finished fits to a checkpoint, and taking up a run from one."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator
+from typing import Any, Protocol, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from sbival.core.types import DrawStructure, FinishedFits
+from sbival.simulation.checkpoints import identity
+from sbival.simulation.checkpoints.traits import traits_of
+from sbival.simulation.execution.workers import FitStream
+from sbival.simulation.job import Job
+from sbival.simulation.pieces import only, raised
+from sbival.simulation.plan import Plan
+
+_WAY_ON = (
+    " If the edit changes no fit, pass trust_checkpoint=True (--trust-checkpoint) once, to go on."
+)
+
+
+class Checkpoint(Protocol):
+    """Where finished fits are kept. Entering it locks it and reads its `manifest`, if it has one.
+
+    `unused` names the stored files that were damaged or of another run.
+    """
+
+    path: Any
+    manifest: dict[str, Any] | None
+    unused: list[str]
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_: object) -> None: ...
+    def describe(self, manifest: dict[str, Any]) -> None: ...
+    def read(self, start: int = ..., stop: float = ...) -> Iterator[FinishedFits]: ...
+    def add(self, fits: FinishedFits) -> None: ...
+    def flush(self) -> None: ...
+
+
+class Keeper:
+    """One run's use of a checkpoint. Make it before any of the plan's functions is called."""
+
+    def __init__(self, checkpoint: Checkpoint, plan: Plan, *, trusted: bool) -> None:
+        self.checkpoint, self._trusted = checkpoint, trusted
+        self._traits = traits_of(plan)
+        self._is_ours = False
+        self._unseeded: Collection[str] = ()
+
+    @contextlib.contextmanager
+    def opened(self, job: Job) -> Iterator[None]:
+        """Lock the checkpoint. On leaving, record which of its own values the run has changed."""
+        with self.checkpoint:
+            try:
+                yield
+            finally:
+                if self._is_ours:
+                    with contextlib.suppress(OSError):  # A full disk has raised already.
+                        self._describe(job, {})
+
+    def _describe(self, job: Job, news: dict[str, Any]) -> None:
+        stored = self.checkpoint.manifest or {}
+        state = {"changing": identity.changing(job, self._traits, stored)}
+        self.checkpoint.describe(stored | news | state)
+        self._is_ours = True
+
+    def resumed(self, job: Job, fit: FitStream) -> Job:
+        """The job with the stored run's thinning and notes. Raises if that is another run."""
+        stored: Any = self.checkpoint.manifest
+        thinning, (num_chains, missing, extra) = stored["thinning"], stored["match"]
+        try:
+            found = identity.require_same_run(
+                stored,
+                job,
+                self._traits,
+                self.checkpoint.read,
+                lambda index: list(fit(index, thinning)),
+                trusted=self._trusted,
+            )
+        except identity.AnotherRun as difference:
+            way_on = _WAY_ON if isinstance(difference, identity.Edited) else ""
+            raise ValueError(
+                f"The checkpoint in {self.checkpoint.path} is of another run: {difference}. "
+                f"Repeat the first call, or choose a new directory.{way_on}"
+            ) from None
+        notes, self._unseeded = [*dict.fromkeys([*stored["notes"], *found.notes])], found.unseeded
+        self._describe(job, identity.identity_of(job, self._traits) | {"notes": notes})
+        structure = DrawStructure(num_chains, tuple(missing), tuple(extra))
+        return dataclasses.replace(job, thinning=thinning, structure=structure, notes=tuple(notes))
+
+    def stored(self, start: int, stop: int) -> Iterator[FinishedFits]:
+        """The stored simulations in this range. An answer replaces the errors of earlier tries."""
+        answered, errors = np.zeros(stop - start, bool), []
+        for piece in self.checkpoint.read(start, stop):
+            inside = piece.indices[(piece.indices >= start) & (piece.indices < stop)]
+            if len(own := np.intersect1d(inside, raised(piece))):
+                errors.append(only(piece, own))
+            answered[(own := np.setdiff1d(inside, own)) - start] = True
+            yield only(piece, own)
+        for piece in errors:
+            own = piece.indices[~answered[piece.indices - start]]
+            answered[own - start] = True
+            yield only(piece, own)
+
+    def to_retry(self, fits: FinishedFits) -> Int[np.ndarray, " n"]:
+        """Those of some stored simulations that deserve another try."""
+        # A simulator that ignores its seed would give another simulation, and hide the failure.
+        return fits.indices[:0] if "simulator" in self._unseeded else raised(fits)
+
+    def saved(self, stream: Iterator[FinishedFits], job: Job) -> Iterator[FinishedFits]:
+        """Pass the stream on, and store each item once its reader has accepted it."""
+        for fits in stream:
+            yield fits
+            structure = fits.structure or job.structure or job.fitter.structure
+            if self.checkpoint.manifest is None and structure:
+                chosen = {"thinning": job.thinning, "match": structure, "notes": job.notes}
+                self._describe(job, identity.identity_of(job, self._traits) | chosen)
+            if self.checkpoint.manifest is not None:
+                self.checkpoint.add(fits)
+        self.checkpoint.flush()

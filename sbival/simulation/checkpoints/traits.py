@@ -1,0 +1,167 @@
+"""Hashes of the user's code and of the values that it holds, to compare with another process's."""
+
+import contextlib
+import importlib.util
+import os
+import pathlib
+import sys
+import tempfile
+import time
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import psutil
+
+from sbival.core.compile import bytecode, closures
+from sbival.core.compile.closures import Owner, Reached
+from sbival.core.compile.jaxprs import array_digest, text_digest
+from sbival.core.environment import versions
+from sbival.core.inputs import numeric_array
+from sbival.core.protocols import details_of
+from sbival.simulation.fitting.samplers import MarkovChain
+from sbival.simulation.plan import Plan
+from sbival.simulation.sources.stored import StoredSimulations
+
+CLOCK = "a reading of the clock"
+_CLOCK_SLACK = 2.0
+"""Seconds by which the system's record of when this process began may be off."""
+_SOURCE_SUFFIXES = (".stan", ".jags", ".bug", ".R", ".r", ".jl", ".c", ".cpp", ".f90", ".sh")
+_READ_ALL_ATTRIBUTES = {"getattr", "vars", "asdict", "astuple", "__dict__"}
+_PYTHON = sys.implementation.cache_tag
+
+
+class Trait(NamedTuple):
+    """The hash of one function or value, and its name for a message.
+
+    A "setting" is a value that the user's own code holds. A "hint" lies inside a library's object,
+    where it may as well be a cache.
+    """
+
+    kind: Literal["code", "setting", "hint"]
+    name: str
+    digest: str
+
+
+Traits = dict[str, dict[str, Trait]]
+"""For the simulator and for the sampler, by the path that leads to each."""
+
+
+def traits_of(plan: Plan) -> Traits:
+    """Those that the plan's functions have at this moment."""
+    simulator, sampler = plan.simulator, plan.sampler
+    parts: dict[str, Any] = {"reject": plan.reject}
+    if not isinstance(simulator, StoredSimulations):  # Those have a checksum.
+        own = {"prior": simulator.prior, "likelihood": simulator.likelihood}
+        parts = own | parts | {"joint": details_of(simulator).joint}
+    fit = {"sampler.run": sampler.run} if isinstance(sampler, MarkovChain) else {"sampler": sampler}
+    return {"simulator": dict(_traits(parts)), "sampler": dict(_traits(fit))}
+
+
+def _traits(roots: Mapping[str, Any]) -> Iterator[tuple[str, Trait]]:
+    reached = list(closures.reachable(roots, _imported))
+    codes = [own.value.__code__ for own in reached if closures.is_users_function(own.value)]
+    read = {
+        step.argval
+        for code in codes
+        for step in bytecode.instructions(code)
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
+    }
+    for own in reached:
+        if closures.is_users_function(own.value):
+            yield from _code_traits(own.path, own.value)
+        elif isinstance(own.value, str | os.PathLike):
+            yield from _source_file(own.path, own.value)
+        # An object of options may also hold some that no fit reads, such as the run's length.
+        is_read = own.attribute is None or own.attribute in read or read & _READ_ALL_ATTRIBUTES
+        name = own.path.replace(".function.", ".", 1)
+        if own.owner > Owner.LIBRARY and is_read:
+            yield own.path, Trait("setting", name, _digest(own.value))
+        elif closures.holds_numbers(own.value):
+            yield own.path, Trait("hint", name, _digest(own.value))
+        yield from _version(own)
+
+
+def _code_traits(path: str, function: types.FunctionType) -> Iterator[tuple[str, Trait]]:
+    code, name = function.__code__, function.__qualname__.rpartition("<locals>.")[2]
+    yield f"{path} (outline)", Trait("code", name, text_digest(bytecode.outline(code)))
+    yield f"{path} ({_PYTHON})", Trait("code", name, text_digest(bytecode.operations(code)))
+    for constant in bytecode.constants_in(code):
+        if isinstance(constant, str):
+            yield from _source_file(f"{path} {constant}", constant)
+
+
+def _source_file(path: str, file: Any) -> Iterator[tuple[str, Trait]]:
+    """The text of a program in another language, if this names one."""
+    if str(file).endswith(_SOURCE_SUFFIXES) and os.path.isfile(file):
+        digest = text_digest([pathlib.Path(file).read_bytes()])
+        yield f"{path} (file)", Trait("code", os.path.basename(file), digest)
+
+
+def _version(reached: Reached) -> Iterator[tuple[str, Trait]]:
+    """That of the library which the user's code got this from."""
+    if reached.owner is Owner.USER:
+        value = reached.value
+        home = value if isinstance(value, type | types.FunctionType) else type(value)
+        module = value.__name__ if isinstance(value, types.ModuleType) else str(home.__module__)
+        package = sys.modules.get(name := module.partition(".")[0])
+        version = getattr(package, "__dict__", {}).get("__version__")
+        if isinstance(version, str) and name not in versions():  # Those are compared anyway.
+            yield f"the version of {name}", Trait("hint", f"the version of {name}", version)
+
+
+def _imported(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """The user's own modules that the function imports, as its first call would."""
+    for name, taken, level in bytecode.imports_in(function.__code__):
+        # The function may expect the import to fail, or never come to it.
+        with contextlib.suppress(Exception):
+            spec: Any = None if level else importlib.util.find_spec(name.partition(".")[0])
+            place = spec and (spec.origin or next(iter(spec.submodule_search_locations)))
+            if level or (os.path.exists(place) and not place.startswith(closures.LIBRARY_FOLDERS)):
+                yield name, __import__(name, function.__globals__, None, taken, level)
+
+
+def _digest(value: Any) -> str:
+    if _is_clock_reading(value):
+        return CLOCK
+    if closures.is_tensor(value):
+        return array_digest(numeric_array("A tensor", value, real=False))
+    if closures.holds_numbers(value):
+        return array_digest(value)
+    return text_digest([_described(value)])
+
+
+def _described(value: Any) -> Any:
+    """What a value is, apart from the children that `closures.reachable` finds in it."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isabs(value)):
+        # Folders differ by machine, and temporary files by process.
+        is_scratch = str(value).startswith(tempfile.gettempdir()) or os.path.isdir(value)
+        return "a path" if is_scratch else os.path.basename(value)
+    if isinstance(value, dict | set | frozenset):
+        return sorted(repr(key) for key in list(value) if closures.is_plain(key))
+    if isinstance(value, list | tuple):
+        return [_described(item) if closures.is_plain(item) else None for item in tuple(value)]
+    if closures.is_plain(value):
+        return repr(value)
+    if isinstance(value, type) and closures.is_users_own(value):
+        return sorted(name for name, member in vars(value).items() if callable(member))
+    if closures.is_users_function(value) or closures.is_users_own(type(value)):
+        return "the user's own"
+    if isinstance(value, types.ModuleType):
+        return closures.is_users_own(value) or value.__name__
+    return str(getattr(value if callable(value) else None, "__name__", type(value).__name__))
+
+
+def _is_clock_reading(value: Any) -> bool:
+    """Whether one of Python's clocks has shown this since the process began."""
+    if type(value) not in (float, int) or abs(value) > sys.maxsize:
+        return False
+    if isinstance(value, float) and round(value, 3) == value:  # Someone typed it.
+        return False
+    age = time.time() - psutil.Process().create_time() + _CLOCK_SLACK
+    clocks = (time.time(), time.monotonic(), time.perf_counter())
+    if isinstance(value, int):  # Nanoseconds, or whole seconds since 1970.
+        return value > 1e9 and (
+            0 <= clocks[0] - value <= age or any(0 <= now - value / 1e9 <= age for now in clocks)
+        )
+    return any(0 <= now - value <= age for now in clocks)

@@ -1,0 +1,1 @@
+"""Where and how widely fits run: threads, processes, vmap widths and progress."""

@@ -1,0 +1,1 @@
+"""Calling a sampler on simulated data."""

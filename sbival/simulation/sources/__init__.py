@@ -1,0 +1,1 @@
+"""Where truths and data come from."""

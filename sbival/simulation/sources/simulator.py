@@ -1,0 +1,100 @@
+"""`sbival.Simulator`: a generative model made of the user's own functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sbival.core import inputs
+from sbival.core.protocols import SimulatorDetails
+from sbival.core.types import PyTree, Quantity
+from sbival.simulation.sources import near
+
+
+class Simulator:
+    """A prior and a likelihood, each written for one simulation.
+
+    Parameters and data are arrays, or dicts or other pytrees of arrays, with the same shapes in
+    every simulation. Wrap any function that JAX cannot trace in `sbival.external`.
+
+    Args:
+        prior: prior(key) -> params.
+        likelihood: likelihood(key, params) -> data.
+        log_likelihood: log_likelihood(params, data) -> scalar, up to a term in the data alone. It
+            is optional, and makes the verdict sharper.
+
+    Raises:
+        TypeError: If an argument is not a function.
+
+    Example:
+        >>> simulator = sbival.Simulator(
+        ...     jax.random.normal, lambda key, theta: theta + jax.random.normal(key, (3,))
+        ... )
+        >>> simulator.likelihood(jax.random.key(0), 1.0).shape
+        (3,)
+    """
+
+    def __init__(
+        self,
+        prior: Callable[[Any], PyTree],
+        likelihood: Callable[[Any, PyTree], PyTree],
+        *,
+        log_likelihood: Quantity | None = None,
+    ) -> None:
+        inputs.function("prior", prior, "prior(key)")
+        inputs.function("likelihood", likelihood, "likelihood(key, params)")
+        if log_likelihood is not None:
+            inputs.function("log_likelihood", log_likelihood, "log_likelihood(params, data)")
+        self.prior, self.likelihood, self.log_likelihood = prior, likelihood, log_likelihood
+
+    def near(
+        self,
+        draws: PyTree,
+        *,
+        observed: PyTree = None,
+        combine: Callable[[PyTree, PyTree], PyTree] | None = None,
+    ) -> "Simulator":
+        """Make a simulator for posterior SBC, which validates a sampler near the observed data.
+
+        Args:
+            draws: Your fit to the real data, with leaves [S, ...]. If they are autocorrelated they
+                are thinned, and as many simulations can be run as draws remain.
+            observed: The real data.
+            combine: combine(observed, new) -> the data that the sampler and the log-likelihood
+                get, such as their concatenation. By default it is the pair (observed, new).
+
+        Returns:
+            A simulator whose truths are `draws`, each used once. Its data are the observed data
+            together with a new set simulated from the truth, and the sampler must fit both.
+
+        Raises:
+            TypeError: If `observed` is missing.
+            ValueError: If the draws are too few or not finite, or `combine` drops either argument.
+
+        Example:
+            >>> simulator = sbival.Simulator(
+            ...     jax.random.normal, lambda key, theta: theta + jax.random.normal(key)
+            ... )
+            >>> draws = np.random.default_rng(0).normal(1.5 / 2, 0.5**0.5, 200)
+            >>> nearby = simulator.near(draws, observed=1.5)
+            >>> observed, new = nearby.likelihood(jax.random.key(0), 0.7)
+            >>> observed
+            1.5
+        """
+        if observed is None:
+            raise TypeError("near needs the real data too: near(draws, observed=data).")
+        if combine is not None:
+            inputs.function("combine", combine, "combine(observed, new)")
+        return _NearSimulator(self, draws, observed, combine)
+
+
+class _NearSimulator(Simulator):
+    def __init__(
+        self, base: Simulator, draws: PyTree, observed: PyTree, combine: near.Combine | None
+    ) -> None:
+        truths, note = near.independent_truths(draws)
+        super().__init__(
+            near.prior_of(truths),
+            near.joined_likelihood(base, observed, combine),
+            log_likelihood=near.joined_log_likelihood(base.log_likelihood, combine),
+        )
+        notes = (note, *near.check_data(base, truths, observed, combine))
+        self.details = SimulatorDetails(notes=notes, truths=truths)

@@ -1,0 +1,85 @@
+"""Simulations that were made beforehand, used in place of a simulator."""
+
+import dataclasses
+import functools
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from jaxtyping import Int
+from scipy import special
+
+from sbival.core.columns import as_columns, take_rows
+from sbival.core.compile.programs import Program
+from sbival.core.types import PyTree, Quantity
+from sbival.simulation.sources import screening
+from sbival.simulation.sources.contract import Simulated, shapes_of
+from sbival.simulation.sources.screening import Rule, is_skipped
+
+_MOST_COMPARED = 2**22
+_ORDER_LEVEL = 1e-6
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class StoredSimulations:
+    """Pairs of parameters and data, with leaves [N, ...]. Simulation i is row i."""
+
+    truth: PyTree
+    data: PyTree
+    log_likelihood: Quantity | None = None
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.truth)[0])
+
+    def __repr__(self) -> str:
+        return f"StoredSimulations({len(self):,} pairs)"
+
+    def prior(self, *_: Any) -> NoReturn:
+        """Raise, since there is no code to call."""
+        raise TypeError(
+            "Stored simulations cannot make new ones. Pass sbival.Simulator(prior, likelihood)."
+        )
+
+    likelihood = prior
+
+    @functools.cached_property
+    def look_sorted(self) -> bool:
+        """Whether neighbouring rows have like parameters, so that the first are no fair sample."""
+        size = sum(leaf[0].size for leaf in jax.tree.leaves(self.truth))
+        step = -(-len(self) * size // _MOST_COMPARED)
+        values = np.nan_to_num(as_columns(take_rows(self.truth, slice(None, None, step)), 1, float))
+        ordered = np.sort(values, axis=0)
+        # Halves by value, and by the distance from the median.
+        gaps = np.abs(values - ordered[len(values) // 2])
+        upper = np.hstack([values > ordered[len(values) // 2], values > ordered[0]])
+        signs = np.hstack([upper, gaps > np.median(gaps, 0)]).astype(float)
+        signs = (signs - signs.mean(0))[:, signs.std(0) > 0]
+        if not signs.size:
+            return False
+        is_common = signs.std(0) > 0.3  # Two rare values side by side prove nothing.
+        signs /= np.linalg.norm(signs, axis=0)
+        alike = is_common * (signs[1:] * signs[:-1]).sum(0) * len(signs) ** 0.5
+        drift = np.abs(signs.cumsum(0)).max(0)
+        p_value = min(special.ndtr(-alike.max()), special.kolmogorov(drift.max()))
+        return bool(p_value * signs.shape[1] < _ORDER_LEVEL)
+
+
+class StoredSource:
+    """Hands out stored simulations. A pilot's indices are far above N, and wrap round."""
+
+    program: Program | None = None
+
+    def __init__(self, stored: StoredSimulations, rule: Rule | None) -> None:
+        self._stored, self._rule = stored, rule
+        self.shapes = shapes_of(
+            jax.tree.map(lambda leaf: leaf[0, ...], (stored.truth, stored.data))
+        )
+
+    def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
+        """The simulations with these increasing indices."""
+        truth, data = take_rows((self._stored.truth, self._stored.data), index % len(self._stored))
+        skipped = np.zeros(len(index), bool)
+        if self._rule is not None:
+            skipped[:] = [is_skipped(self._rule, take_rows(data, row)) for row in range(len(index))]
+        failures = screening.non_finite(index, truth, data, skipped)
+        return Simulated(index, truth, data, skipped, failures)
