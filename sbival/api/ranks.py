@@ -1,7 +1,6 @@
 """Public building blocks: ranks, their histogram, and the chi-square test."""
 
 import dataclasses
-import warnings
 from typing import Any, TypedDict
 
 import jax
@@ -183,10 +182,9 @@ def sbc_uniformity_pvalue(
     histogram = sbc_rank_histogram(ranks, n_bins=n_bins, num_draws=num_draws)
     counts, expected = histogram["counts"], histogram["expected"]
     if expected.min() < chi_square.LEAST_EXPECTED:
-        warnings.warn(
+        inputs.warn(
             f"A bin expects only {expected.min():.2g} ranks, so the chi-square p-value is rough. "
-            "Use fewer bins or more simulations.",
-            stacklevel=2,
+            "Use fewer bins or more simulations."
         )
     chi2, p_values = on_host(
         lambda observed: chi_square.chi_square_test(observed, expected), (2, len(counts)), counts

@@ -3,7 +3,6 @@
 import functools
 from typing import Any, TypedDict
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
@@ -14,6 +13,7 @@ from sbival.core.types import Seed
 from sbival.stats.blocks import map_blocks, on_host
 from sbival.stats.nulls import ecdf
 from sbival.stats.ranks import break_ties
+from sbival.stats.rows import namespace
 from sbival.stats.tarp import Metric, locate_truth, locate_truth_by_name, pooled_moments
 
 
@@ -93,14 +93,8 @@ def tarp_coverage(
 
     cuts = ecdf.cut_points(num_draws + 1)
     ranks = break_ties(inputs.as_key(key), below, tied)
-    results = on_host(
-        functools.partial(_curves, num_ranks=num_draws + 1),
-        (1 + len(cuts) + len(alpha),),
-        ranks,
-        below,
-        between,
-        alpha,
-    )
+    curves = functools.partial(_curves, num_ranks=num_draws + 1)
+    results = on_host(curves, (1 + len(cuts) + len(alpha),), ranks, below, between, alpha)
     coverage = results[1 + len(cuts) :]
     lower, upper = ecdf.simultaneous_band(total, num_draws + 1, level)
     return TarpCoverage(
@@ -123,10 +117,11 @@ def _curves(
     *,
     num_ranks: int,
 ) -> np.ndarray:
-    """The p-value, the rank curve and the textbook curve, end to end."""
-    # The true distance's place among the sorted draws, 0 to S - 1; beyond the last it has none.
+    """The p-value, the rank curve and the textbook curve, joined into one array for `on_host`."""
+    # The true distance's place among the sorted draws' distances, from 0 to S - 1. A truth beyond
+    # the farthest draw is covered at no level, and is left out.
     places = np.sort((below - 1 + between.astype(float))[below < num_ranks - 1])
-    # A position that is whole but for rounding must count as whole, for it decides ties.
+    # The small factor lets a quantile that falls exactly on a draw cover it in spite of rounding.
     covered = places.searchsorted(alpha.astype(float) * (num_ranks - 2) * (1 + 1e-7), "right")
     counts = ecdf.rank_counts(ranks.clip(0)[:, None], num_ranks)
     curves = np.concatenate([ecdf.counts_below(counts)[0], covered]) / len(ranks)
@@ -135,7 +130,7 @@ def _curves(
 
 def _pooled_sd(draws: Any, truth: Any) -> Any:
     means, variances = map_blocks(pooled_moments, draws, truth)
-    xp = jnp if inputs.is_traced(means) else np
+    xp = namespace(means)
     sd = xp.sqrt(xp.nanvar(means, axis=0) + xp.nanmean(variances, axis=0))
     return xp.where(sd > 0, sd, 1)
 
@@ -155,7 +150,7 @@ def _checked_alphas(alphas: Any) -> Any:
 
 
 def _checked_arrays(draws: Any, truth: Any, references: Any) -> tuple[Any, Any, Any]:
-    """Arrays [N, S, D], [N, D] and [N, D]."""
+    """Return the checked draws as [N, S, D], and the truth and the references as [N, D]."""
     draws, truth = inputs.numeric_array("draws", draws), inputs.numeric_array("truth", truth)
     references = inputs.numeric_array("reference_points", references)
     inputs.match_draws_to_truth(draws.shape, truth.shape)

@@ -60,33 +60,34 @@ def by_label(function: Callable[P, R]) -> Callable[P, R]:
 def aligned(arguments: Sequence[tuple[str, Any]]) -> list[Any]:
     """Return the named arguments' values, with labelled ones as arrays in the targets' order."""
     arguments = [(name, _split_by_level(name, value)) for name, value in arguments]
-    leaves = list(_leaves(arguments))
+    leaves = [leaf for name, value in arguments for leaf in _leaves(name, name, value)]
     labelled = [_Labelled(*leaf, axes) for leaf in leaves if (axes := _axes(leaf[2]))]
     if not labelled:
         return [value for _, value in arguments]
+    # The targets set the order. Without them, a prediction with the fewest axes does.
     reference = min(
         labelled, key=lambda x: (x.argument not in _TARGETS, x.argument in _GROUPS, len(x.axes))
     )
     plain = [
         title for name, title, value in leaves if name not in _SEEDS and _is_plain_array(value)
     ]
-    arrays = iter([np.ascontiguousarray(_as_array(each, reference, plain)) for each in labelled])
+    arrays = iter([np.ascontiguousarray(_as_array(leaf, reference, plain)) for leaf in labelled])
 
     def replaced(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: replaced(each) for key, each in value.items()}
+            return {key: replaced(entry) for key, entry in value.items()}
         return next(arrays) if _axes(value) else value
 
     return [replaced(value) for _, value in arguments]
 
 
-def _leaves(arguments: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, str, Any]]:
-    for name, value in arguments:
-        if isinstance(value, Mapping):
-            for key, each in value.items():
-                yield from ((name, f"{name}[{key!r}]", x) for *_, x in _leaves([(name, each)]))
-        else:
-            yield name, name, value
+def _leaves(name: str, title: str, value: Any) -> Iterator[tuple[str, str, Any]]:
+    """Yield the argument's name, a title for messages and the value, for all that a dict holds."""
+    if isinstance(value, Mapping):
+        for key, entry in value.items():
+            yield from _leaves(name, f"{title}[{key!r}]", entry)
+    else:
+        yield name, title, value
 
 
 def _is(value: Any, library: str, *classes: str) -> bool:
@@ -100,15 +101,11 @@ def _axes(value: Any) -> list[_Axis]:
         return [_Axis(index.name, len(index), index, {}) for index in value.axes]
     if not _is(value, "xarray", "DataArray"):
         return []
-    return [
-        _Axis(
-            name,
-            size,
-            value.indexes.get(name),
-            {key: each for key, each in value.coords.items() if each.dims == (name,)},
-        )
-        for name, size in value.sizes.items()
-    ]
+    axes = []
+    for name, size in value.sizes.items():
+        along = {key: array for key, array in value.coords.items() if array.dims == (name,)}
+        axes.append(_Axis(name, size, value.indexes.get(name), along))
+    return axes
 
 
 def _is_plain_array(value: Any) -> bool:
@@ -118,7 +115,7 @@ def _is_plain_array(value: Any) -> bool:
 def _split_by_level(name: str, value: Any) -> Any:
     """Turn a table or an array of quantiles into a dict by level, so that none pass as samples."""
     if name in _QUANTILES and _is(value, "xarray", "DataArray") and "quantile" in value.dims:
-        return {float(each["quantile"]): each for each in value.transpose("quantile", ...)}
+        return {float(part["quantile"]): part for part in value.transpose("quantile", ...)}
     if name in _QUANTILES and _is(value, "pandas", "Series", "DataFrame"):
         levels = value.axes[-1]
         if name == "quantiles" or (levels.dtype.kind == "f" and all(0 <= x <= 1 for x in levels)):
@@ -127,7 +124,10 @@ def _split_by_level(name: str, value: Any) -> Any:
 
 
 def _as_array(given: _Labelled, reference: _Labelled, plain: list[str]) -> np.ndarray:
-    """Put the shared axes and their labels in the order of `reference`."""
+    """Convert `given` to an array whose shared axes and labels are in the order of `reference`.
+
+    `plain` names the arguments without labels. If there are any, nothing may be reordered.
+    """
     array, axes = np.asarray(given.value), given.axes
     if given is reference:
         pairs = list(enumerate(axes))
@@ -165,28 +165,28 @@ def _places(smaller: _Labelled, larger: _Labelled) -> list[int]:
     """Find each axis of `smaller` in `larger`: by its name, its length, its labels or its place."""
     names = [axis.name for axis in smaller.axes if axis.name is not None]
     offset = len(larger.axes) - len(smaller.axes) if larger.argument in _SAMPLES else 0
-    all_named = all(_is(each.value, "xarray", "DataArray") for each in (smaller, larger))
+    all_named = all(_is(side.value, "xarray", "DataArray") for side in (smaller, larger))
     places: list[int] = []
     for place, axis in enumerate(smaller.axes):
         free = {i: other for i, other in enumerate(larger.axes) if i not in places}
-        found = [i for i, other in free.items() if other.name == axis.name and other.name in names]
-        found = found or [i for i, x in free.items() if x.size == axis.size and x.name not in names]
-        if len(found) > 1:
-            found = [i for i in found if _same_labels(free[i], axis)] or found
-        if len(found) > 1 and not all_named and place + offset in found:
-            found = [place + offset]
-        if len(found) != 1:
+        fits = [i for i, other in free.items() if other.name == axis.name and other.name in names]
+        fits = fits or [i for i, x in free.items() if x.size == axis.size and x.name not in names]
+        if len(fits) > 1:
+            fits = [i for i in fits if _same_labels(free[i], axis)] or fits
+        if len(fits) > 1 and not all_named and place + offset in fits:
+            fits = [place + offset]
+        if len(fits) != 1:
             raise ValueError(
                 f"{larger.title} has the axes {_described(larger)} and {smaller.title} has "
                 f"{_described(smaller)}, which cannot be paired. Give the axes that they share "
                 "the same names and lengths."
             )
-        places += found
+        places += fits
     return places
 
 
-def _described(each: _Labelled) -> str:
-    sizes = (f"{x.size}" if x.name is None else f"{x.name}: {x.size}" for x in each.axes)
+def _described(given: _Labelled) -> str:
+    sizes = (f"{x.size}" if x.name is None else f"{x.name}: {x.size}" for x in given.axes)
     return f"({listed(sizes)})"
 
 
@@ -197,31 +197,33 @@ def _same_labels(first: _Axis, second: _Axis) -> bool:
 
 def _label_order(axis: _Axis, wanted: _Axis, title: str, other: str) -> np.ndarray | None:
     """Where each of the wanted labels is on `axis`, or None if they are in order already."""
-    order, own, labels = None, axis.labels, wanted.labels
-    if getattr(own, "nlevels", 1) > 1 and labels is not None:
+    order, index, labels = None, axis.labels, wanted.labels
+    if getattr(index, "nlevels", 1) > 1 and labels is not None:
         names = list(labels.names)
-        is_named = None not in names and set(own.names) == set(names)
-        own = own.reorder_levels(names) if is_named else own
-    if own is not None and labels is not None and not own.equals(labels):
-        if not (own.is_unique and labels.is_unique):
+        is_named = None not in names and set(index.names) == set(names)
+        index = index.reorder_levels(names) if is_named else index
+    if index is not None and labels is not None and not index.equals(labels):
+        if not (index.is_unique and labels.is_unique):
             raise ValueError(
                 f"{title} and {other} have different labels, and some repeat, so they cannot be "
                 f"matched. Make the labels unique. {_BY_POSITION}"
             )
-        order = own.get_indexer(labels) if own.nlevels == labels.nlevels else np.full(1, -1)
-        if len(own) != len(labels) or (order < 0).any():
-            unmatched = [x for a, b in ((own, labels), (labels, own)) for x in _lacking(a, b)]
+        order = index.get_indexer(labels) if index.nlevels == labels.nlevels else np.full(1, -1)
+        if len(index) != len(labels) or (order < 0).any():
+            in_only_one = set(index) ^ set(labels)
+            unmatched = [label for label in [*index, *labels] if label in in_only_one]
             raise ValueError(
                 f"{title} and {other} are matched by label, but only one of them has "
                 f"{listed(map(repr, unmatched), 4)}. Select the same rows of both. {_BY_POSITION}"
             )
-        if _is(own, "pandas", "RangeIndex") and (own.start, own.step, own.name) == (0, 1, None):
+        is_range = _is(index, "pandas", "RangeIndex")
+        if is_range and (index.start, index.step, index.name) == (0, 1, None):
             raise ValueError(
                 f"{title} has pandas' default index and {other} has those numbers in another "
                 f"order, so either could be meant. To match by label, reindex {title} by the "
                 f"index of {other}. {_BY_POSITION}"
             )
-    if order is None and (own is None or labels is None) and axis.size == wanted.size:
+    if order is None and (index is None or labels is None) and axis.size == wanted.size:
         for name in axis.coordinates.keys() & wanted.coordinates.keys():
             if not axis.coordinates[name].variable.equals(wanted.coordinates[name].variable):
                 raise ValueError(
@@ -231,17 +233,13 @@ def _label_order(axis: _Axis, wanted: _Axis, title: str, other: str) -> np.ndarr
     return order
 
 
-def _lacking(labels: Any, among: Any) -> list[Any]:
-    present = set(among)
-    return [label for label in labels if label not in present]
-
-
 def _class_order(axis: _Axis) -> np.ndarray | slice:
-    """Sort classes that are labelled with their numbers, as 1, 0 or p_1, p_0. Leave any others."""
-    found = []
+    """The order that sorts classes labelled by number, as 1, 0 or p_1, p_0. Others stay put."""
+    class_numbers = []
     for label in () if axis.labels is None else axis.labels:
         if isinstance(label, numbers.Real):
-            found.append(float(label))
+            class_numbers.append(float(label))
         elif digits := re.search(r"\d+$", str(label)):
-            found.append(float(digits[0]))
-    return np.argsort(found) if sorted(found) == list(range(axis.size)) else slice(None)
+            class_numbers.append(float(digits[0]))
+    are_numbered = sorted(class_numbers) == list(range(axis.size))
+    return np.argsort(class_numbers) if are_numbered else slice(None)

@@ -60,8 +60,8 @@ def _require_range(name: str, array: Any, most: int, expected: str) -> Any:
     """
     if not inputs.is_traced(array):
         # Signed integers need only the maximum: viewed as unsigned, a negative one is huge.
-        seen = array.view(array.dtype.str.replace("i", "u")) if array.dtype.kind == "i" else array
-        if seen.max() <= most and (seen.dtype.kind in "bu" or seen.min() >= 0):
+        viewed = array.view(array.dtype.str.replace("i", "u")) if array.dtype.kind == "i" else array
+        if viewed.max() <= most and (viewed.dtype.kind in "bu" or viewed.min() >= 0):
             return array
     array = checked_array(name, array)
     return require(name, array, (array >= 0) & (array <= most), expected)
@@ -120,7 +120,7 @@ def samples_per_target(samples: Any, y: Any) -> Any:
 
 
 def is_distribution(prediction: Any) -> bool:
-    """Whether it has the interface of NumPyro's distributions."""
+    """Whether the prediction has the interface of NumPyro's distributions."""
     return all(hasattr(prediction, name) for name in ("log_prob", "batch_shape", "event_shape"))
 
 
@@ -145,17 +145,17 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
             "with a column for each class."
         )
     if logits:
-        if not inputs.is_traced(scores):
-            warn_if_probabilities(np.asarray(scores))
+        warn_if_probabilities(scores)
         return scores
     scores = _require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:
         sums = scores.sum(1, keepdims=True)
-        whole = abs(sums - 1) <= HALF_PRECISION_ERROR
-        if not inputs.is_traced(whole) and not whole.all():
-            whole = abs(sums - 1) <= row_sum_error(scores)
-        require("The row sums of probs", sums, whole, "be 1 (normalise the rows)")
-        scores = jnp.where(whole, scores, jnp.nan) if inputs.is_traced(whole) else scores
+        sum_to_one = abs(sums - 1) <= HALF_PRECISION_ERROR
+        if inputs.is_traced(sum_to_one):
+            return jnp.where(sum_to_one, scores, jnp.nan)
+        if not sum_to_one.all():  # Only then is the slower search for coarse rounding needed.
+            sum_to_one = abs(sums - 1) <= row_sum_error(scores)
+            require("The row sums of probs", sums, sum_to_one, "be 1 (normalise the rows)")
     return scores
 
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -15,14 +16,11 @@ from sbival.stats import prediction
 from sbival.stats.rows import namespace, sum_rows
 
 Binning = Literal["mass", "width"]
-_FINE_CELLS = 512
+_FINE_CELLS = 512  # The noise floor treats confidences within 1 / 512 of each other as equal.
 
 
 class ReliabilityCurve(TypedDict):
-    """The edges of B bins, and each bin's number of rows, mean confidence and accuracy.
-
-    A bin includes its left edge, and the last bin its right edge too. An empty bin's means are NaN.
-    """
+    """The edges of B bins, and each bin's number of rows, mean confidence and accuracy."""
 
     bin_edges: Float[Array, "*C B+1"]
     bin_counts: Float[Array, "*C B"]
@@ -31,11 +29,7 @@ class ReliabilityCurve(TypedDict):
 
 
 class ClassificationCalibration(ReliabilityCurve):
-    """The bins, and three summaries of the gaps between their confidence and their accuracy.
-
-    `ece` is the mean gap, weighted by the bins' counts, and `mce` is the largest gap.
-    `debiased_squared_ece` is an unbiased estimate of the mean squared gap.
-    """
+    """The bins, and three summaries of the gaps between their confidence and their accuracy."""
 
     ece: Scalar
     mce: Scalar
@@ -64,10 +58,9 @@ def confidence_and_hits(probs: Any, labels: Any, *, logits: bool) -> tuple[Any, 
 
 
 def _hits(labels: Any, predicted: Any) -> Any:
-    xp = namespace(labels, predicted)
-    return (
-        labels == predicted if xp is np else xp.where(xp.isnan(labels), np.nan, labels == predicted)
-    )
+    """Whether each label is the predicted class. Under `jit`, a bad label's NaN is passed on."""
+    hits = labels == predicted
+    return jnp.where(jnp.isnan(labels), np.nan, hits) if inputs.is_traced(hits) else hits
 
 
 def bin_edges(confidence: Any, n_bins: int, binning: Binning) -> Any:
@@ -89,7 +82,6 @@ def bin_edges(confidence: Any, n_bins: int, binning: Binning) -> Any:
 
 def calibration_errors(sums: Float[Array | np.ndarray, "... B 3"]) -> dict[str, Any]:
     """Compute the three errors from each bin's count, total confidence and number of hits."""
-    xp = namespace(sums)
     counts, confidence, hits = (sums[..., column] for column in range(3))
     gaps, accuracy = abs(hits - confidence) / counts.clip(1), hits / counts.clip(1)
     # A bin with one row adds nothing, since its variance cannot be estimated.
@@ -97,16 +89,15 @@ def calibration_errors(sums: Float[Array | np.ndarray, "... B 3"]) -> dict[str, 
     shares = counts / counts.sum(-1, keepdims=True)
     return {
         "ece": (shares * gaps).sum(-1),
-        "mce": xp.max(gaps, axis=-1),
+        "mce": gaps.max(-1),
         "debiased_squared_ece": (shares * squares).sum(-1),
     }
 
 
 def _edges_and_sums(confidence: Any, hits: Any, n_bins: int, binning: Binning) -> tuple[Any, Any]:
     edges = bin_edges(confidence, n_bins, binning)
-    return edges, sum_rows(
-        prediction.calibration_terms, (confidence, hits), edges[1:-1], n_bins=n_bins
-    )
+    rows = (confidence, hits)
+    return edges, sum_rows(prediction.calibration_terms, rows, edges[1:-1], n_bins=n_bins)
 
 
 @by_label
@@ -156,10 +147,9 @@ def classification_calibration_error(
         table, labels = arrays.scores_and_labels(probs, labels, logits=logits)
         if table.ndim == 1:
             raise ValueError("classwise=True needs a column for each class, [N, C], but got [N].")
-        parts = [
-            _edges_and_sums(p, _hits(labels, c), n_bins, binning) for c, p in enumerate(table.T)
-        ]
-        edges, sums = (namespace(parts).stack(each) for each in zip(*parts, strict=True))
+        by_class = enumerate(table.T)
+        bins = [_edges_and_sums(p, _hits(labels, c), n_bins, binning) for c, p in by_class]
+        edges, sums = map(namespace(bins).stack, zip(*bins, strict=True))
     else:
         confidence, hits = confidence_and_hits(probs, labels, logits=logits)
         edges, sums = _edges_and_sums(confidence, hits, n_bins, binning)

@@ -19,7 +19,7 @@ from sbival.stats.rows import namespace
 Sides = Float[Array | np.ndarray, "2 ..."]
 _RELATIVE_ERROR = 2 * float(np.finfo(np.float32).eps)
 """How far float32 arithmetic can move a value off the point mass that it came from."""
-_NEGLIGIBLE_MASS = 1e-6
+_NEGLIGIBLE_MASS = 1e-6  # So little mass below 0 does not disturb the PIT of a power.
 _MOST_TERMS = 10**9
 """The most probabilities that are added up for a CDF, which takes about a minute."""
 
@@ -42,12 +42,12 @@ def _refusal(reason: str) -> NotImplementedError:
 
 
 def _is(thing: Any, *names: str) -> bool:
-    """Whether it is of one of NumPyro's classes. They go by name, so that NumPyro is not loaded."""
-    return any(each.__name__ in names for each in type(thing).__mro__)
+    """Whether `thing` is of one of these NumPyro classes. Names avoid importing NumPyro."""
+    return any(base.__name__ in names for base in type(thing).__mro__)
 
 
 def _is_pytree(law: Any) -> bool:
-    """Whether it surely survives flattening. A user's subclass may hold fields that would not."""
+    """Whether JAX can flatten and rebuild `law`. A user's subclass might lose fields that way."""
     return type(law).__module__.startswith("numpyro.")
 
 
@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
 
 
 def _sides(distribution: Any, y: Any, error: Any) -> Sides:
-    """A point mass within `error` of `y` counts as being at `y`."""
+    """P(X < y) and P(X <= y), where a point mass within `error` of `y` counts as being at `y`."""
     # NumPyro caches what it derives, and the user's object must not be left with 64-bit values.
     law = copy.copy(distribution)
     if _is(law, "ExpandedDistribution", "Independent"):
@@ -73,8 +73,8 @@ def _sides(distribution: Any, y: Any, error: Any) -> Sides:
             wide = (namespace(x).broadcast_to(x[..., None], shape) for x in (y, error))
             parts = _sides(law.component_distribution, *wide)
         else:
-            each = [_sides(component, y, error) for component in law.component_distributions]
-            parts = namespace(each).stack(each, -1)
+            components = [_sides(component, y, error) for component in law.component_distributions]
+            parts = namespace(components).stack(components, -1)
         return (parts * _plain(copy.copy(law.mixing_distribution).probs)).sum(-1)
     if _is(law, "ZeroInflatedProbs", "HurdleProbs"):
         zero, rest = _point_mass(0, y, error), _sides(law.base_dist, y, error)
@@ -116,7 +116,7 @@ def _within(constraint: Any, y: Any, cdf: Callable[[Any], Any]) -> Any:
 
 
 def _transformed(base: Any, transforms: Sequence[Any], y: Any, error: Any) -> Sides:
-    """Undo the last transform, and ask the same of what it was applied to."""
+    """`_sides` of a transformed distribution, found by undoing its transforms from the last."""
     if not transforms:
         return _sides(base, y, error)
     *earlier, last = transforms

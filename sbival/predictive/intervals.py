@@ -37,12 +37,13 @@ def crossing_note(crossed: int, count: int) -> str:
 
 
 def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
+    """Check the intervals, and return the sums of their `interval_terms` and their number."""
     y = arrays.checked_array("y_true", y_true)
     low = arrays.per_target("lower", lower, y, infinite=True)
     high = arrays.per_target("upper", upper, y, infinite=True)
     low = arrays.require("lower", low, low < np.inf, "be below infinity")
     high = arrays.require("upper", high, high > -np.inf, "be above minus infinity")
-    # Ends that are fitted apart cross now and then. If most do, the arguments were swapped.
+    # Separately fitted ends cross now and then. If most do, the arguments were swapped.
     crossed = low > high
     usable = ~crossed | (crossed.mean() <= 0.5)
     low = arrays.require("lower", low, usable, "not lie above upper (are they swapped?)")

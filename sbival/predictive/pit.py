@@ -18,10 +18,10 @@ from sbival.stats.nulls import ecdf
 from sbival.stats.prediction import below_and_tied
 from sbival.stats.rows import map_rows, namespace
 
-NUM_RANKS = 100
-_ROUNDING_ERROR = 1e-4
+NUM_RANKS = 100  # PIT values are binned into ranks, so that the exact test of ranks applies.
+_ROUNDING_ERROR = 1e-4  # A CDF in float32 may stray this far outside 0 to 1.
 _COHERENCE_LEVEL = 0.01
-"""The chance, for each of two features, that independent outputs are needlessly tested apart."""
+"""The level of each test in `_rows_cohere`. A false alarm there only costs some power."""
 
 
 def _uniform_noise(key: Seed, position: Any, width: Any) -> Any:
@@ -30,14 +30,14 @@ def _uniform_noise(key: Seed, position: Any, width: Any) -> Any:
     The numbers are assigned to the rows sorted by `position` and `width`. Shuffling the rows then
     only shuffles the PIT values, and changes no test or histogram.
     """
-    xp = namespace(position, width)
+    numbers: Any
     if inputs.is_traced(key):
         numbers = jax.random.uniform(key, position.shape)  # type: ignore[arg-type]
     else:
-        numbers = np.random.default_rng(inputs.seed_words(key)).random(position.shape)  # type: ignore[assignment]
-    return namespace(numbers, position, width).asarray(numbers)[
-        xp.argsort(xp.lexsort((width, position)))
-    ]
+        numbers = np.random.default_rng(inputs.seed_words(key)).random(position.shape)
+    xp = namespace(position, width)
+    order = xp.argsort(xp.lexsort((width, position)))
+    return namespace(numbers, order).asarray(numbers)[order]
 
 
 @by_label
@@ -97,7 +97,7 @@ def pit_values(
 
 
 def _checked_cdf(values: Any, y: Any) -> Any:
-    return _in_unit_interval(arrays.per_target("The CDF", values, y))
+    return _in_unit_interval("The CDF", arrays.per_target("The CDF", values, y))
 
 
 def _is_flat_between_integers(cdf: Any, y: Any, at_targets: Any) -> bool:
@@ -106,14 +106,14 @@ def _is_flat_between_integers(cdf: Any, y: Any, at_targets: Any) -> bool:
     return bool((_checked_cdf(cdf(y + 0.5), y) == at_targets).all())
 
 
-def _in_unit_interval(values: Any, name: str = "The CDF") -> Any:
+def _in_unit_interval(name: str, values: Any) -> Any:
     inside = (values >= -_ROUNDING_ERROR) & (values <= 1 + _ROUNDING_ERROR)
     return arrays.require(name, values, inside, "lie from 0 to 1").clip(0, 1)
 
 
 def pit_ranks(pit: Any) -> Int[np.ndarray, " N"]:
     """Convert PIT values to ranks from 0 to 99."""
-    values = _in_unit_interval(arrays.checked_array("pit", pit), "pit").reshape(-1)
+    values = _in_unit_interval("pit", arrays.checked_array("pit", pit)).reshape(-1)
     return np.minimum(values * float(NUM_RANKS), NUM_RANKS - 1).astype(int)
 
 
@@ -140,7 +140,7 @@ def pit_uniformity_pvalue(pit: Float[ArrayLike, "N ..."]) -> Scalar:
         >>> print(sbival.predictive.pit_uniformity_pvalue(even**3) < 0.001)
         True
     """
-    values = _in_unit_interval(arrays.checked_array("pit", pit), "pit")
+    values = _in_unit_interval("pit", arrays.checked_array("pit", pit))
 
     def p_value(values: np.ndarray) -> np.ndarray:
         if np.isnan(values).any():
@@ -149,8 +149,8 @@ def pit_uniformity_pvalue(pit: Float[ArrayLike, "N ..."]) -> Scalar:
         if not _rows_cohere(ranks):
             return _p_values(ranks.reshape(-1, 1))[0]
         rows, outputs = np.arange(len(ranks)), ranks.shape[1]
-        in_turn = _p_values(ranks[rows, rows % outputs, None])[0]
-        return np.minimum(1.0, 2 * min(in_turn, outputs * _p_values(ranks).min()))
+        one_per_row = _p_values(ranks[rows, rows % outputs, None])[0]
+        return np.minimum(1.0, 2 * min(one_per_row, outputs * _p_values(ranks).min()))
 
     return on_host(p_value, (), values)
 

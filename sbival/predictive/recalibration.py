@@ -18,7 +18,7 @@ from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets, 
 from sbival.stats import prediction
 from sbival.stats.rows import map_rows, mean_rows, namespace
 
-_LARGEST_LOG_TEMPERATURE = 12.0
+_LARGEST_LOG_TEMPERATURE = 12.0  # The search ends here, since the best temperature may not exist.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -231,7 +231,7 @@ def fit_isotonic(probs: Probabilities, labels: Labels) -> IsotonicCalibrator:
     """
     probs, labels = arrays.scores_and_labels(probs, labels, logits=False)
     knots, values, _ = isotonic_fit(_require_binary(probs), np.asarray(labels, float))
-    steps = np.diff(values) > 0
+    steps = np.diff(values) > 0  # Only the ends of each flat stretch are needed as knots.
     corners = np.append(steps, True) | np.append(True, steps)
     return IsotonicCalibrator(tuple(knots[corners].tolist()), tuple(values[corners].tolist()))
 
@@ -335,8 +335,5 @@ def fit_quantile_isotonic(quantiles: Quantiles, y_true: Targets) -> QuantileCali
         return expected_calibration_error(candidate, y)["mean_absolute_calibration_error"]
 
     # With ties or few rows the fit can make calibration worse. Then the quantiles stay unchanged.
-    return (
-        fitted
-        if loss(fitted(quantiles)) < loss(quantiles)
-        else QuantileCalibrator(fitted.levels, None)
-    )
+    is_better = loss(fitted(quantiles)) < loss(quantiles)
+    return fitted if is_better else QuantileCalibrator(fitted.levels, None)

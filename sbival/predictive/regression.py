@@ -61,9 +61,7 @@ def count_covered(quantiles: Quantiles, y_true: Targets) -> tuple[np.ndarray, An
     """Return the levels, the counts that `quantile_calibration` takes, and the total count."""
     y = arrays.checked_array("y_true", y_true)
     levels, predictions = arrays.quantiles_per_target(quantiles, y)
-    covered = [
-        sum_rows(prediction.below_and_at_most, (each, y.reshape(-1))) for each in predictions
-    ]
+    covered = [sum_rows(prediction.below_and_at_most, (q, y.reshape(-1))) for q in predictions]
     return levels, namespace(covered).stack(covered, 1), y.size
 
 
@@ -144,9 +142,8 @@ def marginal_values(samples: Samples, y_true: Targets) -> tuple[Any, Any]:
 
 def count_in_bins(values: tuple[Any, Any], edges: Any) -> Float[Array, "2 B"]:
     """Count the targets (row 0) and the samples (row 1) in each bin."""
-    counts = [
-        sum_rows(prediction.in_bins, (x,), edges[1:-1], n_bins=len(edges) - 1) for x in values
-    ]
+    inner_edges, n_bins = edges[1:-1], len(edges) - 1
+    counts = [sum_rows(prediction.in_bins, (x,), inner_edges, n_bins=n_bins) for x in values]
     return namespace(counts).stack(counts)
 
 

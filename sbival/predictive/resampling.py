@@ -20,7 +20,8 @@ from sbival.stats.rows import map_rows
 
 Metric = Callable[..., Any]
 Weights = Int[np.ndarray, "resamples groups"]
-_WEIGHTS_AT_ONCE = 2**20
+"""How often each group is drawn in each resample."""
+_WEIGHTS_AT_ONCE = 2**20  # This limits the memory of a block of resamples.
 
 
 class Bootstrap(TypedDict):
@@ -42,53 +43,41 @@ class ByFold(TypedDict):
     overall: float
 
 
-class _BoundMetric:
-    """A metric with its arguments, which can be computed as one number on any choice of rows."""
+def _row_picker(arg: Any, count: int) -> Callable[[np.ndarray], Any]:
+    """A function from row indices to those rows of `arg`, found on its axis of length `count`."""
+    if isinstance(arg, Mapping):
+        pickers = {key: _row_picker(value, count) for key, value in arg.items()}
+        return lambda rows: {key: pick(rows) for key, pick in pickers.items()}
+    if is_distribution(arg):
+        raise TypeError(
+            "A distribution's rows cannot be picked out. Pass its parameters, and a metric "
+            "that builds it: lambda loc, scale, y: metric(Normal(loc, scale), y)."
+        )
+    array = np.asarray(arg)
+    axes = [axis for axis, size in enumerate(array.shape[:2]) if size == count]
+    if array.ndim and len(axes) != 1:
+        fault = "could lie on either axis; drop a sample" if axes else "are not on axis 0 or 1"
+        raise ValueError(f"An argument has shape {array.shape}: its {count} rows {fault}.")
+    return lambda rows: array.take(rows, axes[0]) if axes else arg
 
-    def __init__(self, metric: Metric, args: tuple, count: int, field: str | None) -> None:
-        inputs.function("metric", metric, "of the arrays, such as brier_score")
-        self._metric, self._count, self._field = metric, count, field
-        self._args = [self._with_row_axis(arg) for arg in args]
-        self.result = metric(*args)
-        self.overall = self._to_float(self.result)
 
-    def _with_row_axis(self, arg: Any) -> Any:
-        """Pair each array with the axis of its rows: 0, 1 for samples, or None for a scalar."""
-        if isinstance(arg, Mapping):
-            return {key: self._with_row_axis(value) for key, value in arg.items()}
-        if is_distribution(arg):
-            raise TypeError(
-                "A distribution's rows cannot be picked out. Pass its parameters, and a metric "
-                "that builds it: lambda loc, scale, y: metric(Normal(loc, scale), y)."
-            )
-        array = np.asarray(arg)
-        axes = [axis for axis, size in enumerate(array.shape[:2]) if size == self._count]
-        if array.ndim and len(axes) != 1:
-            fault = "could lie on either axis; drop a sample" if axes else "are not on axis 0 or 1"
-            raise ValueError(
-                f"An argument has shape {array.shape}: its {self._count} rows {fault}."
-            )
-        return (array, axes[0]) if axes else (arg, None)
+def _as_number(result: Any, field: str | None) -> float:
+    """A metric's result as one number: this field of a dict, or else the mean."""
+    if isinstance(result, Mapping):
+        if field not in result or np.ndim(result[field]):
+            scalars = (key for key, value in result.items() if not np.ndim(value))
+            raise ValueError(f"Choose the metric's field=, from {listed(scalars, 20)}.")
+        return float(result[field])
+    if field is not None:
+        raise ValueError(f"field is {field!r}, but the metric returns no dict.")
+    return float(np.mean(np.asarray(result), dtype=float))
 
-    def _to_float(self, result: Any) -> float:
-        if isinstance(result, Mapping):
-            if self._field not in result or np.ndim(result[self._field]):
-                scalars = (key for key, value in result.items() if not np.ndim(value))
-                raise ValueError(f"Choose the metric's field=, from {listed(scalars, 20)}.")
-            return float(result[self._field])
-        if self._field is not None:
-            raise ValueError(f"field is {self._field!r}, but the metric returns no dict.")
-        return float(np.mean(np.asarray(result), dtype=float))
 
-    def on_rows(self, rows: Int[np.ndarray, " n"]) -> float:
-        """Compute the metric on the rows with these indices."""
-
-        def picked(arg: Any) -> Any:
-            if isinstance(arg, dict):
-                return {key: picked(value) for key, value in arg.items()}
-            return arg[0] if arg[1] is None else arg[0].take(rows, arg[1])
-
-        return self._to_float(self._metric(*map(picked, self._args)))
+def _on_rows(metric: Metric, args: tuple, count: int, field: str | None) -> Callable[..., float]:
+    """A function from indices among the `count` rows to the metric on those rows."""
+    inputs.function("metric", metric, "of the arrays, such as brier_score")
+    pickers = [_row_picker(arg, count) for arg in args]
+    return lambda rows: _as_number(metric(*(pick(rows) for pick in pickers)), field)
 
 
 def _matched(metric: Metric, args: tuple, name: str, rows: Any) -> tuple[tuple, Any]:
@@ -97,7 +86,7 @@ def _matched(metric: Metric, args: tuple, name: str, rows: Any) -> tuple[tuple, 
         parameters = list(inspect.signature(metric).parameters.values())
     except (TypeError, ValueError):  # It is built in, or is no function, which is refused later.
         parameters = []
-    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names += [f"argument {place + 1}" for place in range(len(names), len(args))]
     *matched, rows = aligned([*zip(names, args, strict=False), (name, rows)])
     return tuple(matched), rows
@@ -217,18 +206,19 @@ def group_bootstrap(
         raise ValueError("All rows are in one group, so there is nothing to resample.")
     resamples = inputs.whole_number("num_resamples", num_resamples, least=2)
     tail = (1 - inputs.fraction("confidence", confidence)) / 2
-    bound, rows = _BoundMetric(metric, args, len(group), field), np.arange(len(group))
+    metric_on, rows = _on_rows(metric, args, len(group), field), np.arange(len(group))
+    result = metric(*args)
+    estimate = _as_number(result, field)
 
     def one_by_one(weights: Weights) -> np.ndarray:
-        return np.array([bound.on_rows(rows.repeat(each[group])) for each in weights])
+        return np.array([metric_on(rows.repeat(counts[group])) for counts in weights])
 
-    values_of = _from_group_sums(metric, args, bound.result, group, field) or one_by_one
-    values = np.concatenate(
-        [values_of(each) for each in _resampled_counts(len(distinct), resamples, seed)]
-    )
+    values_of = _from_group_sums(metric, args, result, group, field) or one_by_one
+    blocks = _resampled_counts(len(distinct), resamples, seed)
+    values = np.concatenate([values_of(weights) for weights in blocks])
     lower, upper = _widened_percentiles(values, tail, len(distinct))
     return Bootstrap(
-        estimate=bound.overall,
+        estimate=estimate,
         lower=float(lower),
         upper=float(upper),
         standard_error=float(values.std(ddof=1)),
@@ -266,7 +256,8 @@ def metric_by_fold(metric: Metric, *args: Any, folds: Any, field: str | None = N
     """
     args, folds = _matched(metric, args, "folds", folds)
     distinct, index = factorize("folds", folds)
-    bound, counts = _BoundMetric(metric, args, len(index), field), np.bincount(index)
+    metric_on, counts = _on_rows(metric, args, len(index), field), np.bincount(index)
+    overall = _as_number(metric(*args), field)
     parts = np.split(np.argsort(index, kind="stable"), counts.cumsum()[:-1])
-    values = np.array([bound.on_rows(rows) for rows in parts])
-    return ByFold(folds=distinct, counts=counts, values=values, overall=bound.overall)
+    values = np.array([metric_on(rows) for rows in parts])
+    return ByFold(folds=distinct, counts=counts, values=values, overall=overall)

@@ -7,13 +7,13 @@ from jaxtyping import Float, Real
 
 HALF_PRECISION_ERROR = 2**-7
 """How far from 1 a row's sum may always be. A softmax in bfloat16 rounds twice, by up to 2^-8."""
-_MOST_DECIMALS = 6
-_COARSEST_STEP = 0.1
+_MOST_DECIMALS = 6  # Finer rounding cannot be told from the error of float32.
+_COARSEST_STEP = 0.1  # Values that lie further apart are taken to be chosen, and not rounded.
 _FEWEST_TENTHS = 6
 """With fewer distinct values, whole tenths were more likely chosen than left by rounding."""
-_PARSING_ERROR = 1e-7
+_PARSING_ERROR = 1e-7  # A decimal moves by less than this when it is stored in float32.
 _CROWDING = 0.4
-"""Rounding biases p by this times (step / 2)^2 / p at most. The density 1 / p gives about 0.35."""
+"""Rounding biases p by at most this times (step / 2)^2 / p. Under the density 1 / p it is 0.35."""
 
 
 class Unrounded(NamedTuple):
@@ -51,7 +51,8 @@ def unrounded(given: Float[np.ndarray, "N *C"]) -> Unrounded:
         probs, slack = np.stack([1 - given, given], 1), np.stack([slack, slack], 1)
     else:
         zeros, sums = (given == 0).sum(1, keepdims=True), given.sum(1, keepdims=True)
-        # A row's zeros can hide only what its other classes leave, so such a row is not normalised.
+        # The zeros of a row can stand only for the probability that its other classes leave over.
+        # Normalising would take that away, so rows with zeros keep their sums.
         room = 1 - sums + (half * (given > 0)).sum(1, keepdims=True)
         slack = np.where(given == 0, (room / zeros.clip(1)).clip(0, low), slack)
         probs = given / np.where(zeros, 1, sums)
@@ -60,6 +61,6 @@ def unrounded(given: Float[np.ndarray, "N *C"]) -> Unrounded:
 
 
 def _smallest_step(ordered: Float[np.ndarray, " n"]) -> float:
-    """The least gap between values, which shows the rounding in any format; 0 if it shows none."""
+    """The step of rounding, taken as the least gap between the values; 0 if that is too wide."""
     step = np.diff(ordered).min(initial=1)
     return float(step) if step <= _COARSEST_STEP + _PARSING_ERROR else 0.0

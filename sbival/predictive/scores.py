@@ -27,7 +27,7 @@ RowTerms = tuple[Callable[..., Any], tuple]
 
 def _bias_terms(y_pred: Any, y_true: Any) -> RowTerms:
     y = arrays.checked_array("y_true", y_true)
-    return prediction.error, (arrays.per_target("y_pred", y_pred, y), y.reshape(-1))
+    return operator.sub, (arrays.per_target("y_pred", y_pred, y), y.reshape(-1))
 
 
 def _brier_terms(probs: Any, labels: Any, *, logits: bool = False) -> RowTerms:
@@ -237,7 +237,7 @@ def negative_log_likelihood(distribution: Any, y_true: Targets) -> Scalar:
     terms = distribution.log_prob(y).reshape(-1)
     terms = namespace(terms).asarray(terms)
     terms = arrays.require("The log density", terms, terms == terms, "not be NaN (check its scale)")
-    return -mean_rows(prediction.identity, (terms,))
+    return mean_rows(operator.neg, (terms,))
 
 
 class BrierDecomposition(TypedDict):

@@ -122,9 +122,9 @@ class MarginalCalibrationError:
         if self._edges is None:
             self._batches.append((np.array(y), np.array(pooled)))
             return
-        for name, each in zip(("y_true", "samples"), values, strict=True):
-            inside = (each >= self._edges[0]) & (each <= self._edges[-1])
-            arrays.require(name, each, inside, "lie within value_range (widen it)")
+        for name, array in zip(("y_true", "samples"), values, strict=True):
+            inside = (array >= self._edges[0]) & (array <= self._edges[-1])
+            arrays.require(name, array, inside, "lie within value_range (widen it)")
         self._counts += np.asarray(regression.count_in_bins(values, self._edges))
 
     def compute(self) -> regression.MarginalCalibration:

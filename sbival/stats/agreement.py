@@ -15,22 +15,21 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 LogDensity = Callable[[Array], Array]
-"""Of draws [M, ...], for each of their entries or events."""
-_FOR_SCALES = 200
-_SURE = 7.0
-"""Standard errors. Chance reaches this once in 1e11 tests."""
-_SLIGHT = 0.002
-"""A mean of the terms, which lie within 2 of 0, that rounding could explain."""
+"""A function from draws [M, ...] to the log density of each of their entries or events."""
+_DRAWS_FOR_SCALES = 200  # These set the size and range of the steps, and are not tested.
+_STANDARD_ERRORS = 7.0  # Chance reaches this many in fewer than one of 1e11 tests.
+_ROUNDING_BIAS = 0.002  # Rounding could give this mean to the terms, which lie from -2 to 2.
 
 
 def balance(
-    draws: Shaped[Array, "M ..."],
-    others: Shaped[Array, "M ..."],
-    own: LogDensity,
-    other: LogDensity,
+    p_draws: Shaped[Array, "M ..."],
+    q_draws: Shaped[Array, "M ..."],
+    log_p: LogDensity,
+    log_q: LogDensity,
 ) -> Float[Array, "M ..."]:
-    """The terms of the second identity."""
-    return jax.nn.sigmoid(other(draws) - own(draws)) - jax.nn.sigmoid(own(others) - other(others))
+    """Terms with mean 0 if the two sets of draws follow p and q, normalised by one constant."""
+    under_p = jax.nn.sigmoid(log_q(p_draws) - log_p(p_draws))
+    return under_p - jax.nn.sigmoid(log_p(q_draws) - log_q(q_draws))
 
 
 def drifts(
@@ -38,10 +37,10 @@ def drifts(
 ) -> list[Float[Array, "..."]]:
     """The expected change in a few bounded functions, over one Metropolis step from each draw.
 
-    The first draws set the scales, and a range that no step leaves, as the density may not know
-    its own support.
+    Each change has mean 0 if the draws follow the density. No step may leave the range of the
+    first draws, because a density's formula can give finite values outside its support.
     """
-    first, draws = draws[:_FOR_SCALES].astype(float), draws[_FOR_SCALES:]
+    first, draws = draws[:_DRAWS_FOR_SCALES].astype(float), draws[_DRAWS_FOR_SCALES:]
     least, low, centre, high, most = jnp.nanquantile(first, jnp.array([0, 0.16, 0.5, 0.84, 1]), 0)
     spread, before = jnp.where(high > low, (high - low) / 2, 1.0), density(draws)
     event = draws.shape[before.ndim :]
@@ -61,8 +60,8 @@ def drifts(
 
 
 def is_off(terms: Float[np.ndarray, "M ..."]) -> bool:
-    """Whether the mean is surely not 0, in one entry or over all."""
+    """Whether the terms' mean is surely not 0, in any one entry or averaged over the entries."""
     terms = np.nan_to_num(terms.reshape(len(terms), -1).astype(float))
     terms = np.column_stack([terms, terms.mean(1)])
     error = terms.std(0) / len(terms) ** 0.5
-    return bool((abs(terms.mean(0)) > _SURE * error + _SLIGHT).any())
+    return bool((abs(terms.mean(0)) > _STANDARD_ERRORS * error + _ROUNDING_BIAS).any())

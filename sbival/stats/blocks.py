@@ -16,9 +16,10 @@ from sbival.core.compile.contexts import JaxContext, lenient
 from sbival.core.inputs import is_traced
 from sbival.core.types import PyTree
 
-_BLOCK_BYTES = 4 * 2**20
-_ALIGNMENT = 64
-_MOST_THREADS = 8
+_BLOCK_BYTES = 4 * 2**20  # Larger blocks need fewer calls, and smaller ones stay in the cache.
+_ALIGNMENT = 64  # XLA reads an array in place only if its address is a multiple of this.
+_MOST_THREADS = 8  # Each thread holds a block in memory.
+_num_cores = functools.cache(joblib.cpu_count)
 
 
 def own_precision(tree: PyTree) -> contextlib.AbstractContextManager:
@@ -51,10 +52,10 @@ def stream_blocks(
     *,
     threaded: bool = False,
 ) -> list[PyTree]:
-    """The results of call(real, block) for each block of `size` rows, as NumPy arrays.
+    """The results of call(num_real, block) for each block of `size` rows, as NumPy arrays.
 
-    The last block is padded with zeros, so that one shape is compiled; `real` rows are not padding.
-    `threaded` suits a call that does much of its work in NumPy.
+    The last block is padded with zeros, so that only one shape is compiled. `num_real` counts the
+    rows before the padding. `threaded` suits a call that does much of its work in NumPy.
     """
     count, context = len(arrays[0]), JaxContext.current()
 
@@ -62,10 +63,10 @@ def stream_blocks(
         return [_aligned_empty(array, size) for array in arrays]
 
     def launch(start: int, block: list[np.ndarray]) -> PyTree:
-        real = min(size, count - start)
+        num_real = min(size, count - start)
         for buffer, array in zip(block, arrays, strict=True):
-            buffer[:real], buffer[real:] = array[start : start + real], 0
-        return call(real, block)
+            buffer[:num_real], buffer[num_real:] = array[start : start + num_real], 0
+        return call(num_real, block)
 
     def in_thread(start: int) -> PyTree:
         with context.entered():
@@ -75,17 +76,15 @@ def stream_blocks(
     if threaded and len(starts) > 1:
         with ThreadPoolExecutor(min(_MOST_THREADS, _num_cores())) as pool:
             return list(pool.map(in_thread, starts))
-    # Two sets of buffers take turns: a result is fetched after the next block is launched.
+    # Each result is fetched only after the next block is launched, so that copying and computing
+    # overlap. Two sets of buffers take turns, so that a block in use is never overwritten.
     turns = itertools.cycle(buffers() for _ in range(2))
     launched = itertools.chain(map(launch, starts, turns), [None])
     return [jax.device_get(result) for result, _ in itertools.pairwise(launched)]
 
 
-_num_cores = functools.cache(joblib.cpu_count)
-
-
 def _aligned_empty(array: np.ndarray, size: int) -> np.ndarray:
-    """Room for `size` of these rows, at an address from which XLA reads without another copy."""
+    """An empty block of `size` rows like those of `array`, which XLA can read without a copy."""
     length = size * array[0].nbytes
     space = np.empty(length + _ALIGNMENT, np.uint8)
     start = -space.ctypes.data % _ALIGNMENT

@@ -6,19 +6,17 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 Weights = dict[str, Array]
-_WIDTH = 48
-_BATCH = 32
-_ROUNDS = 40
-_STEPS_PER_ROUND = 15
+# The network is small and its training is short, since it is trained anew in every check.
+_WIDTH, _BATCH, _ROUNDS, _STEPS_PER_ROUND = 48, 32, 40, 15
 
 
 def _initial(key: PRNGKeyArray, size: int, shared: int) -> Weights:
-    """The outputs start at zero, which is the right answer for a right posterior."""
-    shapes = {"own": (2 * size, _WIDTH), "shared": (shared, _WIDTH), "middle": (_WIDTH, _WIDTH)}
+    """Starting weights that score all candidates alike, as is best if the posterior is right."""
+    shapes = {"params": (2 * size, _WIDTH), "shared": (shared, _WIDTH), "middle": (_WIDTH, _WIDTH)}
     keys = jax.random.split(key, len(shapes))
     weights = {
-        name: jax.random.normal(own_key, shape, jnp.float32) / (2 * shape[0]) ** 0.5
-        for own_key, (name, shape) in zip(keys, shapes.items(), strict=True)
+        name: jax.random.normal(layer_key, shape, jnp.float32) / (2 * shape[0]) ** 0.5
+        for layer_key, (name, shape) in zip(keys, shapes.items(), strict=True)
     }
     sizes = {"bias": _WIDTH, "middle_bias": _WIDTH, "out": _WIDTH, "direct": 2 * size}
     return weights | {name: jnp.zeros(length, jnp.float32) for name, length in sizes.items()}
@@ -28,12 +26,16 @@ def _initial(key: PRNGKeyArray, size: int, shared: int) -> Weights:
 def scores_of(
     weights: Weights, within: Float[Array, "N K D"], shared: Float[Array, "N F"]
 ) -> Float[Array, "N K"]:
-    """Log chances of being the truth, from standardised candidates and what they share."""
-    own = jnp.concatenate([within, jnp.hypot(within, 2.0) * 2 - 4.5], axis=-1)
+    """Each candidate's log probability of being the truth.
+
+    `within` holds the standardised candidates, and `shared` the features of their simulation.
+    """
+    # The second input grows like a square near 0 and linearly in the tails, and is about centred.
+    inputs = jnp.concatenate([within, jnp.hypot(within, 2.0) * 2 - 4.5], axis=-1)
     context = shared @ weights["shared"] + weights["bias"]
-    hidden = jax.nn.silu(own @ weights["own"] + context[:, None])
+    hidden = jax.nn.silu(inputs @ weights["params"] + context[:, None])
     hidden = jax.nn.silu(hidden @ weights["middle"] + weights["middle_bias"])
-    return jax.nn.log_softmax(hidden @ weights["out"] + own @ weights["direct"])
+    return jax.nn.log_softmax(hidden @ weights["out"] + inputs @ weights["direct"])
 
 
 @jax.jit
@@ -44,7 +46,7 @@ def train(
     position: Int[Array, " N"],
 ) -> Weights:
     """Fit on four fifths of the rows, and keep the weights that did best on the rest."""
-    spared = len(position) // 5
+    num_held_out = len(position) // 5
     optimiser = optax.adamw(5e-3, weight_decay=0.05)
 
     def loss(weights: Weights, rows: Int[Array, " B"]) -> Float[Array, ""]:
@@ -53,13 +55,13 @@ def train(
 
     def step(state: tuple, key: PRNGKeyArray) -> tuple[tuple, None]:
         weights, moments = state
-        rows = jax.random.randint(key, (_BATCH,), spared, len(position))
+        rows = jax.random.randint(key, (_BATCH,), num_held_out, len(position))
         updates, moments = optimiser.update(jax.grad(loss)(weights, rows), moments, weights)
         return (optax.apply_updates(weights, updates), moments), None
 
     def round_of_steps(state: tuple, keys: PRNGKeyArray) -> tuple[tuple, tuple]:
         state, _ = jax.lax.scan(step, state, keys)
-        return state, (state[0], loss(state[0], jnp.arange(spared)))
+        return state, (state[0], loss(state[0], jnp.arange(num_held_out)))
 
     start_key, batch_key = jax.random.split(key)
     first = _initial(start_key, within.shape[-1], shared.shape[-1])

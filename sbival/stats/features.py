@@ -5,7 +5,6 @@ posterior is right, whatever the data and the pool are. With z a candidate in th
 sd, the features are low powers and products of z, and the closeness of the other candidates.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -15,18 +14,18 @@ from jaxtyping import Array, Float, Int
 from sbival.stats.ranks import differ, row_sums
 
 POOL_FEATURES = ("sum", "radius", "neighbours", "own skew", "own bend", "own correlation")
-"""Of all parameters together. The last three ask if the truth has the shape that its draws have."""
+"""Features of all parameters at once. The last three ask if the truth has its draws' shape."""
 PAIR_FEATURES = ("product", "ring", "bend", "reverse bend", "funnel", "reverse funnel")
 _EXACT = jax.lax.Precision.HIGHEST
-_SAME_POINT = 1e-5
-_BANDWIDTH = 0.004
-_TIE_MARGIN = 0.003
-_MANY_PAIRS = 150
-MOST_CANDIDATES = 128
+_SAME_POINT = 1e-5  # A smaller mean squared distance may be float32's rounding of 0.
+_BANDWIDTH = 0.004  # In mean squared distance. It is narrow, so that thin shapes show.
+_TIE_MARGIN = 0.003  # Features of z that lie closer are ordered partly by the random priority.
+_MANY_PAIRS = 150  # With this many, only a few simulations at a time fit in the processor's cache.
+MOST_CANDIDATES = 128  # A count of candidates must fit in a byte, for `_count_packed`.
 
 
 class FeatureRanks(NamedTuple):
-    """The least and the greatest rank that tolerated errors allow; one rank without a tolerance.
+    """The truth's ranks, and with a tolerance the least and greatest that tolerated errors allow.
 
     The features are: the D parameters, the E quantities, `POOL_FEATURES`, each parameter times the
     others' radius, and each of `PAIR_FEATURES` for every pair.
@@ -40,7 +39,8 @@ class FeatureRanks(NamedTuple):
 
 
 def _standardised(values: Float[Array, "C K"]) -> tuple[Array, Array, Array]:
-    """z, and the mean and sd. A first, rough scaling keeps squares finite and offsets out."""
+    """Each row's z-scores, mean and sd."""
+    # Shifting and scaling roughly first keeps squares finite, and loses no digits to an offset.
     count, origin, largest = values.shape[1], values[:, 0], jnp.finfo(values.dtype).max
     steps = (values - origin[:, None]).clip(-largest, largest) / count
     span = row_sums(jnp.abs(steps))
@@ -52,26 +52,30 @@ def _standardised(values: Float[Array, "C K"]) -> tuple[Array, Array, Array]:
 
 
 def _pair_features(a: Array, b: Array, correlation: Array) -> list[Array]:
+    """`PAIR_FEATURES` of two z-scores. `rest_a` is the standardised residual of a given b."""
     scale = jax.lax.rsqrt(1.0001 - jnp.square(correlation).clip(max=1))
-    own_a, own_b = (a - correlation * b) * scale, (b - correlation * a) * scale
+    rest_a, rest_b = (a - correlation * b) * scale, (b - correlation * a) * scale
     return [
         a * b,
-        b * b + own_a * own_a,
-        own_a * (b * b - 1),
-        own_b * (a * a - 1),
-        b * (own_a * own_a - 1),
-        a * (own_b * own_b - 1),
+        b * b + rest_a * rest_a,
+        rest_a * (b * b - 1),
+        rest_b * (a * a - 1),
+        b * (rest_a * rest_a - 1),
+        a * (rest_b * rest_b - 1),
     ]
 
 
 def _isolation(z: Float[Array, "D K"], radius: Float[Array, " K"]) -> Float[Array, " K"]:
-    """Minus a kernel density. Repeated draws, as after resampling, are not their own neighbours."""
+    """Minus a kernel density at each candidate, to which its own copies do not add."""
     distance = (radius + radius[:, None] - 2 * jnp.matmul(z.T, z, precision=_EXACT)) / len(z)
     return -row_sums(jnp.where(distance > _SAME_POINT, 1 / jnp.square(distance + _BANDWIDTH), 0))
 
 
-def _own_shapes(z: Float[Array, "D K"], correlation: Float[Array, "D D"]) -> list[Array]:
-    """Each candidate's share of the pool's skew, bends and correlations, the largest first."""
+def _shape_features(z: Float[Array, "D K"], correlation: Float[Array, "D D"]) -> list[Array]:
+    """How much each candidate adds to the pool's skews, bends and correlations.
+
+    The pool's moments are cubed as weights, so that the strongest few outweigh the noisy rest.
+    """
     squares, apart = z * z - 1, 1 - jnp.eye(len(z), dtype=z.dtype)
     third = z @ squares.T / z.shape[1]
     skew, bend = jnp.diagonal(third)[:, None], apart * third**3
@@ -88,22 +92,26 @@ def _count_below(values: Array, true: Array, wins_ties: Array) -> Int[Array, " F
 
 
 def _count_packed(features: list[Array], true: list[Array], margin: Array) -> list[Array]:
-    """The same for many features of z, whose ties `margin` breaks, with three counts in a float.
+    """Count the candidates below the truth in each feature, with ties broken by `margin`.
 
-    The truth's values are computed apart, which spares storing the features. They may then round
-    differently, but by far less than the margin.
+    Three counts share the bytes of one float32, so that one sum gives all three. The truth's values
+    are computed separately, so that the features need not be stored. They may then round
+    differently from the other candidates', but by far less than the margin.
     """
     counts = []
     for first in range(0, len(features), 3):
-        some = zip(features[first : first + 3], true[first : first + 3], strict=True)
-        packed = sum(jnp.where(own + margin < at, 256.0**k, 0) for k, (own, at) in enumerate(some))
+        three = enumerate(zip(features[first : first + 3], true[first : first + 3], strict=True))
+        packed = sum(jnp.where(x + margin < at_truth, 256.0**k, 0) for k, (x, at_truth) in three)
         total = row_sums(jnp.asarray(packed, jnp.float32)).astype(jnp.int32)
         counts += [total >> 8 * k & 255 for k in range(3)]
     return counts[: len(features)]
 
 
 def _tolerated(true: Float[Array, " C"], tolerance: Float[Array, "2"]) -> Float[Array, "C 5"]:
-    """Points across the range of z that the truth would have in draws with tolerated errors."""
+    """Five z-scores that the truth could have if the draws had a tolerated bias and spread.
+
+    Four are evenly spaced over the range. The fifth is the nearest to 0, where squares are least.
+    """
     bias, spread = tolerance
     reach = spread * jnp.abs(true) + bias / (1 - spread)
     steps = true[:, None] + reach[:, None] * jnp.linspace(-1, 1, 4, dtype=true.dtype)
@@ -124,31 +132,31 @@ def _rank_one(
     low, high = given.min(1), given.max(1)
     given = jnp.where(differ(low, high, resolution)[:, None], given, low[:, None])
     z, centre, sd = _standardised(given[:size])
-    some = z if len(paired) == size else z[paired]
-    correlation = some @ some.T / count
+    paired_z = z if len(paired) == size else z[paired]
+    correlation = paired_z @ paired_z.T / count
     of_pairs = correlation[pairs[0], pairs[1]][:, None]
     radius = (z * z).sum(0)
-    pooled = jnp.stack([z.sum(0), radius, _isolation(z, radius), *_own_shapes(some, correlation)])
-    # The barrier makes the truth's value and its rivals' come from one computation.
+    shapes = _shape_features(paired_z, correlation)
+    pooled = jnp.stack([z.sum(0), radius, _isolation(z, radius), *shapes])
+    # Without the barrier, XLA might compute the truth's value again and round it differently.
     features, wins = jax.lax.optimization_barrier([given, pooled]), priority < priority[position]
-    counts = [_count_below(own, own[:, position], wins) for own in features]
-    is_truth, true = jnp.arange(count) == position, some[:, position, None]
+    counts = [_count_below(values, values[:, position], wins) for values in features]
+    is_truth, true = jnp.arange(count) == position, paired_z[:, position, None]
     margin = jnp.where(is_truth, jnp.inf, _TIE_MARGIN * (priority - priority[position]))
-    of_draws, of_truth = (_pair_features(x[pairs[0]], x[pairs[1]], of_pairs) for x in (some, true))
-    of_truth, margin = jax.lax.optimization_barrier((of_truth, margin))  # Not once per candidate.
+    of_draws = _pair_features(paired_z[pairs[0]], paired_z[pairs[1]], of_pairs)
+    of_truth = _pair_features(true[pairs[0]], true[pairs[1]], of_pairs)
+    # This barrier stops XLA from computing the truth's features anew for every candidate.
+    of_truth, margin = jax.lax.optimization_barrier((of_truth, margin))
     radial = z * (radius - z * z - (size - 1))
     counts += _count_packed([radial], [radial[:, position, None]], margin)
     ranks = jnp.concatenate([*counts, *_count_packed(of_draws, of_truth, margin)])
     if tolerance is None:
         return FeatureRanks(ranks, None, None, centre, sd)
 
-    features = [
-        jnp.concatenate([z, _standardised(given[size:])[0]]),
-        features[1],
-        radial,
-        *of_draws,
-    ]
-    points = _tolerated(features[0][:, position], tolerance)
+    # Bound each feature over the tolerated points. One with no simple bound may take any rank.
+    all_z = jnp.concatenate([z, _standardised(given[size:])[0]])
+    features = [all_z, features[1], radial, *of_draws]
+    points = _tolerated(all_z[:, position], tolerance)
     a, b = (points[paired][side] for side in pairs)
     on_grid = _pair_features(jnp.repeat(a, 5, axis=1), jnp.tile(b, 5), of_pairs)
     bounds = []
@@ -158,14 +166,13 @@ def _rank_one(
             extreme(points, 1),
             jnp.array(sums + [unbounded] * (len(POOL_FEATURES) - 2)),
             jnp.full(size, unbounded),
-            *(extreme(own, 1) for own in on_grid),
+            *(extreme(values, 1) for values in on_grid),
         ]
-        rivals = (jnp.where(is_truth, jnp.nan, own) for own in features)
-        counts = [_count_below(*each, wins) for each in zip(rivals, limits, strict=True)]
+        rivals = (jnp.where(is_truth, jnp.nan, values) for values in features)
+        counts = [_count_below(*pair, wins) for pair in zip(rivals, limits, strict=True)]
         bounds.append(jnp.concatenate(counts))
-    return FeatureRanks(
-        ranks, jnp.minimum(bounds[0], ranks), jnp.maximum(bounds[1], ranks), centre, sd
-    )
+    least, greatest = jnp.minimum(bounds[0], ranks), jnp.maximum(bounds[1], ranks)
+    return FeatureRanks(ranks, least, greatest, centre, sd)
 
 
 @jax.jit
@@ -185,9 +192,6 @@ def rank_features(
     `resolution` is each column's relative rounding error, and `tolerance` a bias and a spread.
     """
     rows = (params.mT, quantities.mT, position, priority)
-    # With many pairs, a few simulations at a time stay in the processor's cache.
+    shared = (pairs, paired, resolution, tolerance)
     width = len(position) if pairs.shape[1] < _MANY_PAIRS else min(8, len(position))
-    rank = functools.partial(
-        _rank_one, pairs=pairs, paired=paired, resolution=resolution, tolerance=tolerance
-    )
-    return jax.lax.map(lambda row: rank(*row), rows, batch_size=width)
+    return jax.lax.map(lambda row: _rank_one(*(row + shared)), rows, batch_size=width)

@@ -5,7 +5,6 @@ Everything up to the ranking treats the candidates alike, so a right posterior g
 whatever the settings are, and even rounding errors cannot favour the truth.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -28,7 +27,7 @@ class JointSettings(NamedTuple):
         centre: The prior's median.
         scale: The prior's spread.
         bias: The truths' mean z-score.
-        correlation: Points from the draws' correlation matrix to the truths'.
+        correlation: The direction from the draws' correlation matrix to the truths'.
         paired: The parameters that `correlation` is about.
     """
 
@@ -55,8 +54,9 @@ class BlockSummary(NamedTuple):
 def _squared_mahalanobis(
     z: Float[Array, "D K"], products: Float[Array, "paired paired"]
 ) -> Float[Array, " K"]:
-    """Under the candidates' own correlation matrix, shrunk more the fewer of them there are."""
+    """Each candidate's distance from the pool's mean, under the pool's correlation matrix."""
     size, count = z.shape
+    # With fewer candidates for each parameter the matrix is noisier, so it is shrunk more.
     shrink = (size / (size + count)) ** 2 + 1e-4
     if size < count:
         matrix = products if len(products) == size else jnp.matmul(z, z.T, precision=_EXACT) / count
@@ -64,8 +64,8 @@ def _squared_mahalanobis(
         # Inverting the small factor is quicker than solving for every candidate.
         inverse = solve_triangular(factor, jnp.eye(size, dtype=z.dtype), lower=True)
         return jnp.square(jnp.matmul(inverse, z, precision=_EXACT)).sum(0)
-    # With more parameters than candidates every leverage nears 1, and a K by K form is cheaper:
-    # this is the distance up to an increasing map. The constant lifts the centring's null vector.
+    # With more parameters than candidates, the K by K Gram matrix is cheaper to invert. The result
+    # orders the candidates as the distance does. Centring made the matrix singular; 1 / K mends it.
     identity = jnp.eye(count, dtype=z.dtype)
     gram = (1 - shrink) * jnp.matmul(z.T, z, precision=_EXACT) / count + 1 / count
     factor = jnp.linalg.cholesky(gram + shrink * identity)
@@ -104,7 +104,7 @@ def _summarise(
     products = jnp.matmul(paired, paired.T, precision=_EXACT) / count
     joint = jnp.stack(
         [
-            # Squared distances, less the part that all candidates share.
+            # TARP's squared distances to the references, less a term that all candidates share.
             (step * (step + 2 * (offset - random_reference)[:, None])).sum(0),
             (step * (step + 2 * (offset - data_reference)[:, None])).sum(0),
             _squared_mahalanobis(z, products),
@@ -115,10 +115,10 @@ def _summarise(
     )
 
     values = jnp.concatenate([given, joint])
-    below, level = count_below_and_tied(values, values[:, position])
-    varies = jnp.concatenate([varies, (below >= 0)[len(given) :] & (level < count)[len(given) :]])
-    below, level = jnp.where(varies, below, 0), jnp.where(varies, level, count)
-    ranks = below + jnp.minimum((tie_breakers * level).astype(below.dtype), level - 1)
+    below, tied = count_below_and_tied(values, values[:, position])
+    varies = jnp.concatenate([varies, (below >= 0)[len(given) :] & (tied < count)[len(given) :]])
+    below, tied = jnp.where(varies, below, 0), jnp.where(varies, tied, count)
+    ranks = below + jnp.minimum((tie_breakers * tied).astype(below.dtype), tied - 1)
 
     is_draw = jnp.arange(count) != position
     draw_mean = row_sums(unit * is_draw) / (count - 1)
@@ -152,16 +152,7 @@ def summarise_block(
     relative rounding error.
     """
     # With the candidates last, a CPU reduces over them about twice as fast.
-    rows = (
-        params.mT,
-        quantities.mT,
-        position,
-        tie_breakers,
-        random_reference,
-        data_reference,
-        usable,
-    )
-    summary = jax.vmap(functools.partial(_summarise, resolution=resolution, settings=settings))(
-        *rows
-    )
+    candidates, references = (params.mT, quantities.mT), (random_reference, data_reference)
+    rows = (*candidates, position, tie_breakers, *references, usable)
+    summary = jax.vmap(_summarise, (0,) * len(rows) + (None, None))(*rows, resolution, settings)
     return summary._replace(correlation_sum=summary.correlation_sum.sum(0))

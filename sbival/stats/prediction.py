@@ -20,11 +20,6 @@ def errors(predicted: Vector, y: Vector) -> Float[Array, "N 3"]:
     return jnp.stack([error, jnp.abs(error), error**2], axis=1)
 
 
-def error(predicted: Vector, y: Vector) -> Vector:
-    """Prediction minus target."""
-    return predicted - y
-
-
 def below_and_at_most(predicted: Vector | Table, y: Vector | Table) -> Float[Array, "N 2 ..."]:
     """Whether the target is below the prediction, and whether it is at most the prediction."""
     return jnp.stack([_indicator(x, y, predicted) for x in (y < predicted, y <= predicted)], axis=1)
@@ -33,7 +28,7 @@ def below_and_at_most(predicted: Vector | Table, y: Vector | Table) -> Float[Arr
 def below_and_at_most_gaussian(
     y: Vector, mean: Vector, sd: Vector, z: Float[Array, " L"]
 ) -> Float[Array, "N 2 L"]:
-    """The same for the quantiles `mean + z * sd`, with a column for each `z`."""
+    """`below_and_at_most` for the quantiles `mean + z * sd`, with a column for each `z`."""
     predicted = mean[:, None] + sd[:, None] * z
     return below_and_at_most(predicted, jnp.broadcast_to(y[:, None], predicted.shape))
 
@@ -85,11 +80,6 @@ def pinball(predicted: Vector, y: Vector, level: Float[Array, ""]) -> Vector:
     return (predicted - y) * ((y < predicted) - level)
 
 
-def identity(values: Vector) -> Vector:
-    """Return `values` unchanged, so that terms computed elsewhere can be summed like the others."""
-    return values
-
-
 def squared_z(y: Vector, mean: Vector, sd: Vector) -> Vector:
     """The squared standardised error."""
     return ((y - mean) / sd) ** 2
@@ -106,7 +96,7 @@ def probabilities(logits: Vector | Table) -> Vector | Table:
     return jax.nn.sigmoid(logits) if logits.ndim == 1 else jax.nn.softmax(logits)
 
 
-def _outcomes(scores: Vector | Table, labels: Vector) -> Vector | Table:
+def _one_hot(scores: Vector | Table, labels: Vector) -> Vector | Table:
     if scores.ndim == 1:
         return labels
     return _indicator(labels[:, None] == jnp.arange(scores.shape[1]), labels[:, None])
@@ -119,7 +109,7 @@ def _at_label(scores: Table, labels: Vector) -> Vector:
 
 def brier(probs: Vector | Table, labels: Vector) -> Vector:
     """The squared error, summed over classes."""
-    return ((probs - _outcomes(probs, labels)) ** 2).reshape(len(probs), -1).sum(1)
+    return ((probs - _one_hot(probs, labels)) ** 2).reshape(len(probs), -1).sum(1)
 
 
 def log_loss(probs: Vector | Table, labels: Vector) -> Vector:
@@ -138,5 +128,5 @@ def log_loss_of_logits(logits: Vector | Table, labels: Vector) -> Vector:
 
 def log_loss_slope(logits: Vector | Table, labels: Vector, factor: Float[Array, ""]) -> Vector:
     """The derivative of the log loss of `factor * logits` with respect to `factor`."""
-    excess = probabilities(factor * logits) - _outcomes(logits, labels)
+    excess = probabilities(factor * logits) - _one_hot(logits, labels)
     return (excess * logits).reshape(len(logits), -1).sum(1)

@@ -18,22 +18,21 @@ Labels = Int[np.ndarray, "B N"]
 Kind = Literal["log_score", "frequency", "slope", "weight", "rare", "confidence"]
 
 RARE = (3e-2, 3e-3, 3e-4, 3e-5, 3e-7)
-"""Labels with a probability below each of these are counted, so that other rows hide none."""
+"""Labels with a probability below each limit are counted apart, or other rows would drown them."""
 _LEAST_WEIGHED = 1e-4
-"""Logarithms stop here, so that no one row rules a sum. `RARE` covers what lies beyond."""
+"""Probabilities are clipped here before logs, so that no row rules a sum. `RARE` tests the rest."""
 _WAVES = 10
-"""Cosines in the rank of the confidence. Ten follow a curve about as closely as 15 bins do."""
+"""How many cosines of the confidence's rank are summed. Ten resolve about as much as 15 bins."""
 _SHARES = {"log_score": 0.3, "classes": 0.2, "accuracy": 0.15, "curve": 0.25, "rare": 0.1}
-"""Parts of the level. The log score is the best test of the commonest fault, overconfidence."""
+"""Each family's part of the level. The log score best finds overconfidence, the commonest fault."""
 _EXCEEDANCES = 40
 """Redrawing stops after so many redraws as surprising as the labels (Besag and Clifford 1991)."""
-_FEWEST_REDRAWS = 2000
-_REDRAWS_IN_TAIL = 10
-"""A test at a small level has enough redraws for this many to lie beyond its threshold."""
+_FEWEST_REDRAWS = 2000  # More would resolve smaller p-values, and take longer.
+_REDRAWS_IN_TAIL = 10  # A small level gets enough redraws for this many to lie beyond it.
 _MOST_REDRAWN_LABELS = 4e8
-"""Beyond this, which takes about half a minute at worst, the bound on the p-value serves alone."""
-_LABELS_AT_ONCE = 2**17
-_SUMMING_ERROR = 1e-7
+"""Redrawing more labels could take over half a minute, so the p-value's upper bound is used."""
+_LABELS_AT_ONCE = 2**17  # This limits the memory of a block of redraws.
+_SUMMING_ERROR = 1e-7  # Sums that lie closer may differ only by rounding, and count as equal.
 
 
 class Departure(NamedTuple):
@@ -75,7 +74,8 @@ class _Null(NamedTuple):
 class _Family(NamedTuple):
     """J sums that share a part of the level.
 
-    `null` is for the redrawn labels. For the real ones the mean is within `slack` of `expected`.
+    `null` describes the sums of redrawn labels. If the probabilities were right before rounding,
+    the sums of the real labels have means within `slack` of `expected`.
     """
 
     kind: Kind
@@ -116,7 +116,8 @@ def probability_test(
         slack: How far each probability may be from the one that is meant, as after rounding.
     """
     slack = np.zeros_like(probs) if slack is None else slack
-    # The upper ends give a rare label the most variance that it can have.
+    # Labels are redrawn from the largest probabilities that the slack allows. That is the cautious
+    # choice, as it gives the count of a rare label its largest variance.
     redrawn = (probs + slack) / (probs + slack).sum(1, keepdims=True)
     families = list(_families(_Chances(probs, redrawn, slack), weights))
     surprises, departures = zip(*(_most_surprising(f, labels) for f in families), strict=True)
@@ -160,7 +161,8 @@ def _families(chances: _Chances, weights: Float[np.ndarray, "N W"] | None) -> It
     is_focus = focus[:, None] == np.arange(probs.shape[1])
     ranks = (stats.rankdata(probs[is_focus]) - 0.5) / len(probs)
     waves = np.cos(np.pi * ranks[:, None] * np.arange(_WAVES))
-    # The flat wave has a part of its own: it finds overconfidence where rounding blunts the logs.
+    # The constant wave compares accuracy with mean confidence. It has a separate part of the level,
+    # since it still finds overconfidence when rounding has spoilt the log score.
     yield _event("confidence", 0, _SHARES["accuracy"], is_focus, waves[:, :1], chances)
     yield _event("confidence", 1, _SHARES["curve"], is_focus, waves[:, 1:], chances)
 
@@ -179,7 +181,7 @@ def _log_score(logs: Table, chances: _Chances) -> _Family:
         "log_score",
         0,
         _SHARES["log_score"],
-        lambda labels: _at(logs, labels).sum(1, keepdims=True),
+        lambda labels: _pick(logs, labels).sum(1, keepdims=True),
         _null(means.sum(0), outcomes),
         (logs * chances.stated).sum().reshape(1),
         (abs(logs) * chances.slack).sum().reshape(1),
@@ -194,7 +196,7 @@ def _each_class(
 
     def sums(labels: Labels) -> Float[np.ndarray, "B C"]:
         cells = labels + classes * np.arange(len(labels))[:, None]
-        totals = np.bincount(cells.ravel(), _at(table, labels).ravel(), len(labels) * classes)
+        totals = np.bincount(cells.ravel(), _pick(table, labels).ravel(), len(labels) * classes)
         return totals.reshape(-1, classes)
 
     return _Family(kind, column, share, sums, *_weighted_events(table, chances))
@@ -209,25 +211,27 @@ def _event(
     chances: _Chances,
 ) -> _Family:
     """The sums of `weights` over the rows whose label is among that row's `members`."""
-    of_event = _Chances(*((each * members).sum(1, keepdims=True) for each in chances))
+    of_event = _Chances(*((table * members).sum(1, keepdims=True) for table in chances))
     moments = _weighted_events(weights, of_event)
-    return _Family(kind, column, share, lambda labels: _at(members, labels) @ weights, *moments)
+    return _Family(kind, column, share, lambda labels: _pick(members, labels) @ weights, *moments)
 
 
-def _at(table: np.ndarray, labels: Labels) -> np.ndarray:
+def _pick(table: np.ndarray, labels: Labels) -> np.ndarray:
+    """Each row's entry in the column of its label."""
     return table.take(labels + table.shape[1] * np.arange(len(table)))
 
 
 def _weighted_events(
     weights: Float[np.ndarray, "N J"], chances: _Chances
 ) -> tuple[_Null, Float[np.ndarray, " J"], Float[np.ndarray, " J"]]:
+    """The `null`, `expected` and `slack` of sums to which a row adds its weight by chance."""
     p = chances.redrawn.clip(0, 1)
     null = _null((weights * p).sum(0), [(weights * (1 - p), p), (-weights * p, 1 - p)])
     return null, (weights * chances.stated).sum(0), (abs(weights) * chances.slack).sum(0)
 
 
 def _null(mean: Float[np.ndarray, " J"], outcomes: list[tuple[np.ndarray, np.ndarray]]) -> _Null:
-    """Gather moments from pairs of how far an outcome moves a row from its mean, and its chance."""
+    """The sums' moments. Each outcome is a row's jump away from its mean, and the jump's chance."""
     variance, cubes = np.zeros(len(mean)), np.zeros((2, len(mean)))
     largest = np.zeros_like(cubes)
     for jumps, chance in outcomes:
@@ -245,8 +249,9 @@ def _surprise(
 ) -> np.ndarray:
     """Minus the log of Bennett's tail bound for each sum, divided by its part of the level.
 
-    It is z^2 / 2 for a sum of many small jumps, and a Poisson tail for a few large ones. With the
-    largest jump it is a true bound. With the usual jump it is closer, and needs the redrawn null.
+    The exponent is z^2 / 2 for a sum of many small jumps, and that of a Poisson tail for a few
+    large ones. `bound` uses the largest jump, which gives a true bound. Otherwise the usual jump is
+    used, which is closer to the real tail but gives a p-value only by comparison with redraws.
     """
     null, distance = family.null, np.maximum(abs(excess) - slack - _SUMMING_ERROR, 0)
     below, above = null.largest_jump if bound else null.usual_jump
@@ -259,13 +264,13 @@ def _surprise(
 def _most_surprising(family: _Family, labels: Int[np.ndarray, " N"]) -> tuple[float, Departure]:
     observed = family.sums(labels[None])[0]
     surprises = _surprise(family, observed - family.expected, family.slack)
-    certain = _surprise(family, observed - family.expected, family.slack, bound=True).max()
+    bounded = _surprise(family, observed - family.expected, family.slack, bound=True).max()
     # Of two classes that depart alike, the one that came true too often is named.
     worst = int((surprises + _SUMMING_ERROR * (observed > family.expected)).argmax())
     label, column = worst, family.column
     if family.kind == "confidence":
         label, column = 0, family.column + worst
-    numbers = float(observed[worst]), float(family.expected[worst]), math.exp(-max(certain, 0))
+    numbers = float(observed[worst]), float(family.expected[worst]), math.exp(-max(bounded, 0))
     return float(surprises.max()), Departure(family.kind, label, column, *numbers)
 
 
@@ -277,5 +282,5 @@ def _redraw(probs: Table, count: int, random: np.random.Generator) -> Iterator[L
     step = min(max(1, _LABELS_AT_ONCE // size), 2 * _EXCEEDANCES)
     for start in range(0, count, step):
         points = random.random((min(step, count - start), size)) + rows
-        found = np.searchsorted(edges, points, side="right") - (classes - 1) * rows
-        yield found.clip(0, classes - 1)
+        labels = np.searchsorted(edges, points, side="right") - (classes - 1) * rows
+        yield labels.clip(0, classes - 1)

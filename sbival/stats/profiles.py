@@ -7,8 +7,7 @@ from jaxtyping import Float, Int
 
 from sbival.stats.nulls.weighted_sums import unit_scores
 
-_MOST_GROUPS = 12
-_GROUP_SIZE = 40
+_MOST_GROUPS, _GROUP_SIZE = 12, 40  # Smaller groups would show more detail, and more noise.
 
 
 class Profile(NamedTuple):
@@ -26,9 +25,10 @@ def rank_errors(ranks: Int[np.ndarray, " N"], num_draws: int) -> Float[np.ndarra
 
 
 def profile(values: Float[np.ndarray, " N"], errors: Float[np.ndarray, " N"]) -> Profile:
-    """Equal values stay in one group."""
+    """Summarise the errors in about equal groups along `values`. Equal values share a group."""
     count = int(np.clip(len(values) // _GROUP_SIZE, 2, _MOST_GROUPS))
     edges = np.unique(np.quantile(values, np.arange(1, count) / count, method="lower"))
-    groups = [own for k in range(len(edges) + 1) if (own := edges.searchsorted(values) == k).any()]
+    index = edges.searchsorted(values)
+    groups = [index == k for k in np.unique(index)]
     rows = [(np.median(values[g]), g.sum(), errors[g].mean(), errors[g].std()) for g in groups]
     return Profile(*map(np.array, zip(*rows, strict=True)))

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
-_FOLDS = 8
+_FOLDS = 8  # The number of slices that `_count_folded` adds up before it reduces.
 _WORTH_FOLDING = ((256, 8), (64, 16))
-"""Pairs of the fewest draws and the fewest columns."""
+"""Folding is the faster way from either of these numbers of (draws, columns) on."""
 
 
 def row_sums(values: Float[Array, "C K"]) -> Float[Array, " C"]:
-    """A product with ones, which XLA does about twice as fast as a sum on a CPU."""
+    """Each row's sum, as a product with ones, which XLA does about twice as fast on a CPU."""
     ones = jnp.ones(values.shape[1], values.dtype)
     return jnp.matmul(values, ones, precision=lax.Precision.HIGHEST)
 
@@ -21,7 +21,7 @@ def row_sums(values: Float[Array, "C K"]) -> Float[Array, " C"]:
 def differ(
     low: Float[Array, " C"], high: Float[Array, " C"], resolution: Float[Array, " C"]
 ) -> Bool[Array, " C"]:
-    """Whether candidates differ by more than rounding, unlike a correlation matrix's diagonal."""
+    """Whether each range is wider than rounding explains. A constant can vary in its last bits."""
     return (high > low) & ~(high - low < resolution * jnp.minimum(jnp.abs(low), jnp.abs(high)))
 
 
@@ -53,10 +53,11 @@ def _count_folded(
 def in_common_precision(
     draws: Shaped[Array, "N S *D"], truth: Shaped[Array, "N *D"]
 ) -> tuple[Shaped[Array, "N S *D"], Shaped[Array, "N *D"]]:
-    """Round the finer of two floats as the coarser was. XLA might optimise a cast away."""
+    """Round the more precise array to the other's precision, so that equal values stay tied."""
     if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in (draws, truth)):
         return draws, truth
     coarse = min((jnp.finfo(x.dtype) for x in (draws, truth)), key=lambda info: info.nmant)
+    # A cast there and back would be simpler, but XLA may optimise it away.
     draws, truth = (
         x
         if x.dtype == coarse.dtype

@@ -4,9 +4,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 Weights = Float[np.ndarray, " n"]
-"""Not negative, and with a sum of 1."""
-_USEFUL_SIZE = 9
-_MOST_REPEATS = 2**20
+"""Weights that are not negative and sum to 1."""
+_USEFUL_SIZE = 9  # A fit that offers fewer draws, and far fewer than most, does not limit the rest.
+_MOST_REPEATS = 2**20  # Larger weights are not taken for counts, as any looks whole when rounded.
 
 
 def normalised(log_weights: Float[np.ndarray, " n"]) -> Weights:
@@ -16,17 +16,17 @@ def normalised(log_weights: Float[np.ndarray, " n"]) -> Weights:
 
 
 def effective_size(weights: Weights) -> float:
-    """Kish's: how many equally weighted draws would be as precise."""
+    """Kish's effective size: how many equally weighted draws would be as precise."""
     return float(1 / (weights**2).sum())
 
 
 def distinct_size(weights: Weights) -> float:
-    """How many draws can be chosen with no repeat, and well under the effective size.
+    """How many draws can be chosen without a repeat, up to half the effective size.
 
-    A repeated draw has a twin, which the truth never has, and the tests would see that.
+    The truth is never a copy of a draw, so the tests could tell it from draws that repeat.
     """
     positive = weights[weights > 0]
-    if np.ptp(positive) <= 1e-6 * positive.max():  # Any subset of these is exact.
+    if np.ptp(positive) <= 1e-6 * positive.max():  # With equal weights, every draw can be kept.
         return len(positive)
     return min(1 / float(positive.max()), effective_size(weights) / 2)
 
@@ -37,24 +37,23 @@ def total_repeats(log_weights: Float[np.ndarray, " n"]) -> int | None:
     if logs.min() < -1e-4 or logs.max() > np.log(_MOST_REPEATS):
         return None
     counts = np.exp(logs)
-    return (
-        int(counts.round().sum()) if (abs(counts - counts.round()) < 1e-5 * counts).all() else None
-    )
+    are_whole = (abs(counts - counts.round()) < 1e-5 * counts).all()  # Logs in float32 are inexact.
+    return int(counts.round().sum()) if are_whole else None
 
 
 def common_size(sizes: Float[np.ndarray, " N"]) -> int:
-    """The least of the sizes, but for a few that lie far below the rest."""
+    """The least size, ignoring outliers, so that a few poor fits do not cost all fits draws."""
     useful = sizes[sizes >= min(_USEFUL_SIZE, np.median(sizes) / 4)]
     return max(1, int(useful[useful >= np.quantile(useful, 0.05) / 2].min()))
 
 
 def at_random(weights: Weights, size: int, random: np.random.Generator) -> Int[np.ndarray, " size"]:
-    """Systematic resampling in a random order. It repeats only a weight above 1 / size."""
+    """Pick draws by systematic resampling in random order. Only weights above 1 / size repeat."""
     order = random.permutation(len(weights))
     return order[evenly(weights[order], size, random.uniform(0.001, 0.999))]
 
 
 def evenly(weights: Weights, size: int, offset: float = 0.5) -> Int[np.ndarray, " size"]:
-    """Draws at equal steps of the cumulative weight, in their order."""
+    """Pick draws at equal steps of the cumulative weight, keeping their order."""
     cumulative = np.cumsum(weights)
     return cumulative.searchsorted((np.arange(size) + offset) / size * cumulative[-1], "right")

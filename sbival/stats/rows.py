@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from sbival.core.columns import power_of_two_below
 from sbival.core.compile.contexts import lenient
@@ -19,9 +19,9 @@ from sbival.core.inputs import is_traced
 from sbival.stats.blocks import stream_blocks
 
 RowFunction = Callable[..., Any]
-_NUMBERS_IN_BLOCK = 2**18
-_SMALLEST_BLOCK = 256
-_SUMMED_AT_ONCE = 128
+_NUMBERS_IN_BLOCK = 2**18  # Larger blocks need fewer calls, and smaller ones stay in the cache.
+_SMALLEST_BLOCK = 256  # All small inputs are padded to this, and so share one compiled program.
+_SUMMED_AT_ONCE = 128  # Rounding errors grow with the length of a plain sum, so it is kept short.
 
 
 def _floats(arrays: tuple) -> list[Array]:
@@ -33,9 +33,8 @@ def _by_block(
 ) -> list[np.ndarray]:
     """Stream the rows in float64, in blocks whose size is a power of two."""
     arrays, count = [np.asarray(array) for array in rows], len(rows[0])
-    longest = power_of_two_below(
-        _NUMBERS_IN_BLOCK / max(x[0].size for x in arrays), _NUMBERS_IN_BLOCK
-    )
+    row_size = max(array[0].size for array in arrays)
+    longest = power_of_two_below(_NUMBERS_IN_BLOCK / row_size, _NUMBERS_IN_BLOCK)
     size = power_of_two_below(max(2 * count - 1, _SMALLEST_BLOCK), longest)
     with jax.core.eval_context(), jax.enable_x64(True), lenient():
         return stream_blocks(call, arrays, size, threaded=threaded)
@@ -47,7 +46,7 @@ def _apply(function: RowFunction, rows: tuple, shared: tuple) -> Array:
 
 
 def map_rows(function: RowFunction, rows: tuple, *shared: Any, presort: bool = False) -> Any:
-    """function(*rows, *shared), which gives a result for each row.
+    """Return function(*rows, *shared), which must give a result for each row on its own.
 
     `presort` sorts the last axis of the first array, with NumPy where it can: XLA sorts over ten
     times slower on a CPU.
@@ -65,6 +64,7 @@ def map_rows(function: RowFunction, rows: tuple, *shared: Any, presort: bool = F
 def _sum(
     function: RowFunction, n_bins: int | None, real: Int[Array, ""], rows: tuple, shared: tuple
 ) -> Array:
+    """Sum the terms of the first `real` rows: in short runs first, and then pairwise."""
     count = len(rows[0])
     stage = min(count, _SUMMED_AT_ONCE)
 
@@ -77,23 +77,17 @@ def _sum(
     terms = function(*_floats((*rows, *shared)))
     if n_bins is not None:
         bins, values = map(staged, terms)
-        partial = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=n_bins))(
-            values, bins
-        )
+        sums = jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=n_bins))(values, bins)
     else:
-        partial = staged(terms).sum(1)
-    return _pairwise_sum(partial)
-
-
-def _pairwise_sum(values: Float[Array, "n ..."]) -> Float[Array, "..."]:
-    while len(values) > 1:
-        half = len(values) // 2
-        values = jnp.concatenate([values[:half] + values[half : 2 * half], values[2 * half :]])
-    return values[0]
+        sums = staged(terms).sum(1)
+    while len(sums) > 1:
+        half = len(sums) // 2
+        sums = jnp.concatenate([sums[:half] + sums[half : 2 * half], sums[2 * half :]])
+    return sums[0]
 
 
 def sum_rows(function: RowFunction, rows: tuple, *shared: Any, n_bins: int | None = None) -> Any:
-    """The sum over rows of function(*rows, *shared). With `n_bins`, it returns (bin, values)."""
+    """Sum function(*rows, *shared) over rows, or by bin if it gives each row's (bin, terms)."""
     if is_traced((rows, shared)):
         return _sum(function, n_bins, len(rows[0]), rows, shared)
     sums = _by_block(lambda real, block: _sum(function, n_bins, real, tuple(block), shared), rows)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, Real
 from sbival.stats.ranks import in_common_precision
 
 Metric = str | Callable[[Array, Array], Array]
-_MOST_UNROLLED = 48
+_MOST_UNROLLED = 48  # Adding the dimensions one by one runs faster, but more compile too slowly.
 
 
 def _distances(
@@ -20,7 +20,7 @@ def _distances(
     weights: Float[Array, " D"] | None,
     metric: Metric,
 ) -> Float[Array, "N S"]:
-    """Distances; for the Euclidean metric, their squares."""
+    """Each point's distance from its reference. The Euclidean distance is left squared."""
 
     def weighted(values: Array, d: int | slice = slice(None)) -> Array:
         return values if weights is None else values * weights[d].astype(values.dtype)
@@ -39,7 +39,7 @@ def _distances(
 
 
 def _flip_negative(bits: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """Between a float's bits and an integer that sorts as the float does; its own inverse."""
+    """Turn a float's bits into an integer that sorts as the float does, or turn them back."""
     return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
 
@@ -62,30 +62,22 @@ def locate_truth(
     draws, truth, references = (x.astype(dtype) for x in given)
     distance = _distances(draws, references, weights, metric)
     true = _distances(truth[:, None], references, weights, metric)
-    # The two distances are compiled apart and may round differently, so equal points are ties.
+    # Equal points must tie, but the truth's distance is compiled apart and may round differently.
     rounding = 4 * jnp.finfo(dtype).eps * jnp.abs(true)
     closer, within = distance < true - rounding, distance <= true + rounding
-    # XLA vectorises the maximum of integers, but not of floats.
+    # The neighbours are found as integers, whose maximum XLA vectorises, unlike that of floats.
     whole = jnp.dtype(f"int{8 * dtype.itemsize}")
     order = _flip_negative(distance.view(whole))
     least, most = _flip_negative(jnp.array([-jnp.inf, jnp.inf], dtype).view(whole))
+    flags = [flag.astype(jnp.int32) for flag in (closer, within, jnp.isfinite(distance))]
+    reducers = (jnp.add, jnp.add, jnp.add, jnp.maximum, jnp.minimum)
     below, reached, finite, lower, upper = lax.reduce(
-        (
-            *(flag.astype(jnp.int32) for flag in (closer, within, jnp.isfinite(distance))),
-            jnp.where(closer, order, least),
-            jnp.where(closer, most, order),
-        ),
+        (*flags, jnp.where(closer, order, least), jnp.where(closer, most, order)),
         (*(jnp.int32(0),) * 3, least, most),
-        lambda a, b: (
-            a[0] + b[0],
-            a[1] + b[1],
-            a[2] + b[2],
-            jnp.maximum(a[3], b[3]),
-            jnp.minimum(a[4], b[4]),
-        ),
+        lambda left, right: tuple(f(a, b) for f, a, b in zip(reducers, left, right, strict=True)),
         (1,),
     )
-    lower, upper = (_flip_negative(each).view(dtype) for each in (lower, upper))
+    lower, upper = (_flip_negative(bits).view(dtype) for bits in (lower, upper))
     tied, finite = reached - below, finite == draws.shape[1]
     true = true[:, 0]
     if metric == "euclidean":

@@ -10,8 +10,9 @@ from scipy import special
 from sbival.core.findings import Finding
 
 SUGGESTIVE = 2.6
-"""Standard errors that name the cause of a failure; a second cause needs `CONVINCING`."""
+"""The z-value from which a fault is named as the cause, once a run is known to have failed."""
 CONVINCING = 4.0
+"""The z-value that a further fault needs, since the failure already has an explanation."""
 Proposal = tuple[float, Finding]
 """A z-value and the finding that it supports."""
 
@@ -23,7 +24,7 @@ class ZValues(NamedTuple):
     pooled: float = 0.0
 
     def strongest(self) -> float:
-        """The largest of them, corrected for how many there are."""
+        """The larger of the pooled |z| and the quantities' largest, corrected for their number."""
         best = discounted(np.abs(self.each).max(initial=0), max(1, len(self.each)))
         return max(best, abs(self.pooled))
 
@@ -34,7 +35,7 @@ def standard_errors(p_value: np.ndarray) -> np.ndarray:
 
 
 def discounted(z: float, count: int) -> float:
-    """The largest of `count` z-values, with Bonferroni's correction."""
+    """Lower `z` by Bonferroni's correction, as the largest of `count`, but not below about 0."""
     return float(-special.ndtri_exp(min(special.log_ndtr(-z) + math.log(count), -0.7)))
 
 
@@ -59,11 +60,11 @@ def mean_z(
     def with_pooled(values: np.ndarray) -> np.ndarray:
         return np.concatenate([values, values.mean(-1, keepdims=True)], axis=-1)
 
-    own = with_pooled(terms)
-    other = np.zeros((1, size + 1)) if expected is None else with_pooled(expected)
-    gap = own.mean(0) - other.mean(0)
+    observed = with_pooled(terms)
+    reference = np.zeros((1, size + 1)) if expected is None else with_pooled(expected)
+    gap = observed.mean(0) - reference.mean(0)
     low, high = (with_pooled(np.broadcast_to(limit, size)) for limit in (below, above))
-    error = np.sqrt(own.var(0) / max(1, len(own) - 1) + other.var(0) / max(1, len(other) - 1))
+    error = np.sqrt(sum(x.var(0) / max(1, len(x) - 1) for x in (observed, reference)))
     z = (gap - gap.clip(-low, high)) / error.clip(1e-6)
     return ZValues(z[:-1], float(z[-1]))
 

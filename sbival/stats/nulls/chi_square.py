@@ -4,11 +4,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-LEAST_EXPECTED = 5
+LEAST_EXPECTED = 5  # The usual rule for how full a bin must be for the chi-square law to hold.
 
 
 def bin_edges(total: int, num_ranks: int, n_bins: int | None = None) -> Int[np.ndarray, " B+1"]:
-    """Edges floor(i K / B). By default the most bins that each expect 5, and at least two."""
+    """Edges floor(i K / B). By default B is the most bins that each expect 5, and at least 2."""
     if n_bins is None:
         narrowest = -(-LEAST_EXPECTED * num_ranks // total)
         n_bins = max(2, num_ranks // narrowest)

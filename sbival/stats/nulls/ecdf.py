@@ -13,16 +13,18 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import fft, special
 
-_MOST_CUTS = 1024
-_LEAST_EXACT = 1e-10
-"""Below this gamma the FFT's rounding would show, and the union bound takes over."""
-_TIE = 1 + 1e-9
-_STATES_AT_ONCE = 2**18
-_CUTS_AT_ONCE = 64
+_MOST_CUTS = 1024  # Each cut point costs a convolution, and close ones add little power.
+_LEAST_EXACT = 1e-10  # Below this gamma the FFT's rounding would show, so the union bound is used.
+_TIE = 1 + 1e-9  # Tails within this ratio differ only by rounding, and count as equal.
+_STATES_AT_ONCE, _CUTS_AT_ONCE = 2**18, 64  # These limit the size of temporary arrays.
 
 
 class _Tables(NamedTuple):
-    """For each cut point, a window of counts around the expected one."""
+    """For each cut point, a window of counts that starts at `first`, around the expected count.
+
+    `tails` holds t_k at each count. `chance_to_end` weighs a count by the chance that the process
+    ends at N from there. `steps` is the Fourier transform of the Poisson step to this cut point.
+    """
 
     first: Int[np.ndarray, " cuts"]
     tails: Float[np.ndarray, "cuts window"]
@@ -50,7 +52,7 @@ def counts_below(counts: Int[np.ndarray, "Q K"]) -> Int[np.ndarray, "Q cuts"]:
 def _tables(total: int, num_ranks: int) -> _Tables:
     share = cut_points(num_ranks)[:, None] / num_ranks
     rate = total * np.diff(share, axis=0, prepend=0)
-    # Wide enough for the widest band plus one Poisson step, so that nothing wraps round.
+    # The window holds the widest band plus one Poisson step, so that the FFT wraps nothing round.
     reach = 3.3 * math.sqrt(total) + 8.5 * math.sqrt(rate.max()) + 25
     window = fft.next_fast_len(2 * math.ceil(reach), real=True)
     first = np.round(total * share[:, 0]).astype(int) - window // 2

@@ -12,10 +12,9 @@ from scipy import special
 
 from sbival.stats.nulls.scores import normal_scores
 
-LARGEST_BIAS = 5.0
-LARGEST_SPREAD = 10.0
-_POSITIONS = np.linspace(-7, 7, 561)
-_NODES = np.linspace(-5, 5, 81)
+LARGEST_BIAS, LARGEST_SPREAD = 5.0, 10.0  # Ranks can hardly tell larger faults apart.
+_POSITIONS = np.linspace(-7, 7, 561)  # A grid for the truth's place, in sds of the draws.
+_NODES = np.linspace(-5, 5, 81)  # With the weights, a quadrature rule for the true posterior.
 _WEIGHTS = special.softmax(-(_NODES**2) / 2)
 
 
@@ -64,9 +63,9 @@ def matching_fault(
         before = np.array([bias, spread])
         fitted = score_moment(num_ranks, 1, bias, spread)
         fitted_variance = np.maximum(score_moment(num_ranks, 2, bias, spread) - fitted**2, 1e-6)
-        bias = (bias + (fitted - mean) / np.sqrt(fitted_variance).clip(0.2)).clip(
-            -LARGEST_BIAS, LARGEST_BIAS
-        )
+        # Both steps are limited, so that the iteration does not overshoot far from the answer.
+        step = (fitted - mean) / np.sqrt(fitted_variance).clip(0.2)
+        bias = (bias + step).clip(-LARGEST_BIAS, LARGEST_BIAS)
         if num_ranks > 2:  # One draw says nothing of spread.
             spread *= np.sqrt(fitted_variance / np.maximum(variance, 1e-6)).clip(0.7, 1.4)
         spread = spread.clip(1 / LARGEST_SPREAD, LARGEST_SPREAD)

@@ -1,7 +1,7 @@
 """Exact tests on sums of normal scores: their powers see bias, spread and skew.
 
 Scores are rounded to whole numbers, so the distribution of a sum of N is one FFT power. A normal
-approximation would raise false alarms in just the far tails that many quantities call on.
+approximation would raise false alarms far in the tails, where tests of many quantities are read.
 """
 
 import functools
@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import fft, special
 
-_STEPS_PER_UNIT = 16
-_LEAST_EXACT = 1e-9
-_NEGLIGIBLE = 1e-20
+_STEPS_PER_UNIT = 16  # A finer grid would round the scores less, and need a longer FFT.
+_LEAST_EXACT = 1e-9  # The FFT's rounding hides smaller tails, so a bound is used for them.
+_NEGLIGIBLE = 1e-20  # Smaller terms of the spectrum are lost in the FFT's rounding anyway.
 
 
 @functools.lru_cache(maxsize=8)
@@ -23,7 +23,7 @@ def normal_scores(num_ranks: int) -> Float[np.ndarray, " K"]:
 
 
 def whole_scores(num_ranks: int, power: int) -> Int[np.ndarray, " K"]:
-    """z to the given power, on a grid of whole numbers. The cube is made blind to a bias."""
+    """z to a power, scaled to whole numbers. A part of z is taken off the cube, to ignore bias."""
     z = normal_scores(num_ranks)
     scores = z**power if power < 3 else z**3 - z * (z**4).sum() / (z**2).sum()
     return np.round(_STEPS_PER_UNIT * scores).astype(int)
@@ -31,11 +31,9 @@ def whole_scores(num_ranks: int, power: int) -> Int[np.ndarray, " K"]:
 
 @functools.lru_cache(maxsize=16)
 def _tails(
-    total: int, scores: tuple[int, ...], chances: tuple[float, ...]
+    total: int, scores: tuple[int, ...], chances: tuple[float, ...], mean: float, sd: float
 ) -> tuple[int, np.ndarray]:
-    """The first sum of a window around the mean, and the upper tail at each sum in it."""
-    mean = np.dot(chances, scores)
-    sd = math.sqrt(np.dot(chances, (np.array(scores) - mean) ** 2))
+    """The first sum of a window around the expected sum, and the upper tail at each sum in it."""
     window = fft.next_fast_len(int(18 * sd * math.sqrt(total) + 24 * np.ptp(scores)), real=True)
     first = round(total * mean) - window // 2
     spectrum = fft.rfft(np.bincount(np.array(scores) % window, chances, window))
@@ -57,11 +55,11 @@ def upper_tail(
     sd = math.sqrt(chances @ (scores - mean) ** 2)
     if sd == 0:
         return np.ones(len(sums))
-    first, tails = _tails(total, tuple(scores.tolist()), tuple(chances.tolist()))
+    first, tails = _tails(total, tuple(scores.tolist()), tuple(chances.tolist()), mean, sd)
     tail = tails[(sums - first).clip(0, len(tails) - 1)]
     far = tail < _LEAST_EXACT
     if far.any():
-        # Rounding hides so small a tail. Chernoff's bound holds at every tilt.
+        # Chernoff's bound holds at every tilt, so the least over a grid of tilts is valid too.
         tilt = np.geomspace(1e-3, 50, 120)[:, None] / sd
         log_moment = special.logsumexp(tilt * scores, b=chances, axis=1, keepdims=True)
         log_bound = (total * log_moment - tilt * sums[far]).min(0)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-_SEED = 0
+_SEED = 0  # The seed is fixed, so that the same tests always give the same share.
 
 
 def used_share(
@@ -29,6 +29,7 @@ def used_share(
     evenly = (np.arange(repeats) + 0.5) / repeats
     chosen = (chances.cumsum() / chances.sum()).searchsorted(evenly)
     terms = terms_of(chosen)
+    # Each repeat draws normal multipliers, given that its chosen test rejects with this statistic.
     beyond = -special.ndtri(chances[chosen] / 2 * random.permutation(evenly))
     noise = random.standard_normal(terms.shape, np.float32)
     noise += terms * (beyond - (noise * terms).sum(1))[:, None].astype(np.float32)

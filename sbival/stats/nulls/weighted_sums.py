@@ -11,8 +11,8 @@ from scipy import special
 
 from sbival.stats.nulls.scores import normal_scores
 
-_TILTS = np.sinh(np.linspace(-4.4, 4.4, 1201))
-_HALVINGS = 10
+_TILTS = np.sinh(np.linspace(-4.4, 4.4, 1201))  # The grid is finest near 0, where most tilts lie.
+_HALVINGS = 10  # Steps of bisection for the saddlepoint, each of which doubles its precision.
 
 
 @functools.lru_cache(maxsize=8)
@@ -24,7 +24,7 @@ def unit_scores(num_ranks: int, power: int) -> Float[np.ndarray, " K"]:
 
 @functools.lru_cache(maxsize=8)
 def _cumulants(num_ranks: int, power: int) -> Float[np.ndarray, "3 tilts"]:
-    """One score's cumulant generating function over the tilt squared, and two derivatives."""
+    """K(t) / t^2, K'(t) and K''(t) at each tilt t; K is a score's cumulant generating function."""
     scores = unit_scores(num_ranks, power)
     exponents = _TILTS[:, None] * scores
     chances = special.softmax(exponents, axis=1)
@@ -48,8 +48,8 @@ def upper_tail(
     tables = _cumulants(num_ranks, power)
 
     def total(order: int, tilt: np.ndarray) -> np.ndarray:
-        each = np.interp(tilt[:, None] * weights, _TILTS, tables[order])
-        return (counts * each * (weights if order == 1 else weights**2)).sum(1)
+        per_bin = np.interp(tilt[:, None] * weights, _TILTS, tables[order])
+        return (counts * per_bin * (weights if order == 1 else weights**2)).sum(1)
 
     largest = _TILTS[-1] / np.abs(weights * (counts > 0)).max(1).clip(1e-9)
     low, high = np.log(np.full(len(sums), 0.05)), np.log(largest)
@@ -62,4 +62,4 @@ def upper_tail(
     # Near the largest possible sum the correction breaks down, and Chernoff's bound takes over.
     ratio = (tilt * np.sqrt(total(2, tilt).clip(0)) / root).clip(1e-9)
     tail = np.minimum(special.ndtr(-root - np.log(ratio) / root), np.exp(-(root**2) / 2))
-    return np.where(sums > 0.5, tail, 0.5)
+    return np.where(sums > 0.5, tail, 0.5)  # The formula fails near the mean, far from rejection.
