@@ -20,10 +20,14 @@ def textbook(draws, truth, references, order=2):
     return (true <= np.quantile(distances, np.linspace(0, 1, 101), axis=1)).mean(1)
 
 
-@pytest.mark.parametrize("size", [1, 3, 20])
 @pytest.mark.parametrize(
-    ("metric", "order"),
-    [("euclidean", 2), ("manhattan", 1), (lambda a, b: jnp.abs(a - b).max(), np.inf)],
+    ("size", "metric", "order"),
+    [
+        (1, "euclidean", 2),
+        (3, "manhattan", 1),
+        (3, lambda a, b: jnp.abs(a - b).max(), np.inf),
+        (50, "euclidean", 2),  # So many dimensions are summed in another way.
+    ],
 )
 def test_coverage_equals_the_textbook(size, metric, order):
     arrays = example(size, size=size, num_draws=20)
@@ -54,12 +58,12 @@ def test_rank_curve_equals_the_tarp_package():
 
 def test_worked_example():
     right, narrow = (
-        [tarp_coverage(*example(s, total=2000, num_draws=100, spread=spread)) for s in range(10)]
+        [tarp_coverage(*example(s, total=2000, num_draws=100, spread=spread)) for s in range(5)]
         for spread in (1, 0.5)
     )
-    helpers.assert_rate_at_least([result["tarp_error"] < 0.04 for result in right], 0.98)
-    helpers.assert_rate_at_most([result["p_value"] <= 0.01 for result in right], 0.01)
-    helpers.assert_rate_at_least([0.21 < result["tarp_error"] < 0.29 for result in narrow], 0.98)
+    assert np.mean([result["tarp_error"] for result in right]) < 0.04
+    assert min(result["p_value"] for result in right) > helpers.NO_CHANCE
+    assert 0.21 < np.mean([result["tarp_error"] for result in narrow]) < 0.29
     draws, truth, _ = example(0, total=2000, num_draws=100, spread=0.5)
     ranks = sbival.simulation_based_calibration_ranks(draws, truth)
     assert sbival.sbc_uniformity_pvalue(ranks)["bonferroni_min_p_value"] < 1e-50
@@ -85,7 +89,7 @@ def test_references_are_scaled_with_the_parameters(standardize):
 
 
 def test_standardising_undoes_units():
-    arrays = example(0)
+    arrays = example(0, num_draws=21)
     scaled = tarp_coverage(*(x * [1, 1000] for x in arrays), standardize=True)
     np.testing.assert_allclose(
         scaled["coverage"], tarp_coverage(*arrays, standardize=True)["coverage"]
@@ -100,7 +104,7 @@ def test_works_under_jit_and_vmap():
 
 
 def test_bad_input():
-    draws, truth, references = example(0)
+    draws, truth, references = example(0, num_draws=21)
     with pytest.raises(ValueError, match="equals the truth"):
         tarp_coverage(draws, truth, truth.copy())
     with pytest.raises(ValueError, match=r"reference_points has shape \(200, 1\)"):

@@ -30,9 +30,9 @@ def plotted(plot, *arguments):
     return plot(*arguments, ax=Figure().subplots()).get_title()
 
 
-def calls(own, other):
-    """Every public function of two arrays or more. `own` wraps the targets, `other` the rest."""
-    y, labels, mean, sd, probs = own(Y), own(LABELS), other(MEAN), other(SD), other(PROBS)
+def calls(target, other):
+    """Every public function of two arrays or more. `target` wraps targets, `other` the rest."""
+    y, labels, mean, sd, probs = target(Y), target(LABELS), other(MEAN), other(SD), other(PROBS)
     samples, quantiles = other(SAMPLES), {q: other(x) for q, x in QUANTILES.items()}
     arguments = {
         "bias": (mean, y),
@@ -57,13 +57,13 @@ def calls(own, other):
             pred.crps_ensemble, samples, y, groups=other(GROUPS), num_resamples=20
         ),
         "metric_by_fold": pred.metric_by_fold(
-            lambda a, b: abs(a - b), own(MEAN), other(Y), folds=other(GROUPS % 3)
+            lambda a, b: abs(a - b), target(MEAN), other(Y), folds=other(GROUPS % 3)
         ),
-        "split_by_time": pred.split_by_time(own(np.arange(N)), groups=other(GROUPS)),
+        "split_by_time": pred.split_by_time(target(np.arange(N)), groups=other(GROUPS)),
         "plot_reliability_diagram": plotted(pred.plot_reliability_diagram, probs, labels),
         "plot_quantile_calibration": plotted(pred.plot_quantile_calibration, quantiles, y),
         "a calibrator": pred.fit_quantile_isotonic(QUANTILES, Y)(
-            {0.2: own(MEAN), 0.8: other(MEAN + 1)}
+            {0.2: target(MEAN), 0.8: other(MEAN + 1)}
         ),
     }
 

@@ -12,8 +12,9 @@ from sbival import predictive as pred
 from tests import helpers
 
 random = np.random.default_rng(0)
-MEAN = random.normal(size=2000)
-Y, SAMPLES = random.normal(MEAN), random.normal(MEAN, 0.7, (40, 2000))
+N = 1000
+MEAN = random.normal(size=N)
+Y, SAMPLES = random.normal(MEAN), random.normal(MEAN, 0.7, (30, N))
 PROBS = random.uniform(size=3000)
 LABELS = random.random(3000) < PROBS**1.3
 
@@ -53,13 +54,11 @@ def test_marginal_calibration_matches_numpy(transform):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_batching_gives_the_one_call_result(seed):
+def test_any_batching_gives_the_one_call_result():
     ends = min(SAMPLES.min(), Y.min()), max(SAMPLES.max(), Y.max())
     quantile = pred.ExpectedCalibrationError()
     marginals = [pred.MarginalCalibrationError(), pred.MarginalCalibrationError(value_range=ends)]
-    cuts = np.unique(np.random.default_rng(seed).integers(1, 2000, 4))
-    for rows in np.split(np.random.default_rng(seed).permutation(2000), cuts):
+    for rows in np.split(np.random.default_rng(0).permutation(N), [1, 150, 400]):
         quantile.update({0.5: MEAN[rows], 0.8: MEAN[rows] + 1}, Y[rows])
         for marginal in marginals:
             marginal.update(SAMPLES[:, rows], Y[rows])
@@ -140,7 +139,7 @@ def test_the_noise_floor_is_what_calibrated_models_get():
         for f in floors
     ]
     helpers.assert_rate_at_most(outside, 0.2)
-    helpers.assert_rate_at_least([floor(seed, 0.12)["p_value"] <= 0.05 for seed in range(20)], 0.9)
+    helpers.assert_rate_at_least([floor(seed, 0.12)["p_value"] <= 0.05 for seed in range(40)], 0.9)
 
 
 def test_pit_from_a_cdf():
@@ -152,18 +151,16 @@ def test_pit_from_a_cdf():
 
 @pytest.mark.parametrize("form", ["samples", "distribution", "function"])
 def test_pit_of_counts_is_uniform(form):
-    def rejected(seed):
-        random = np.random.default_rng([1, seed])
-        rate = random.uniform(0.1, 2, 300)
-        prediction = {
-            "samples": random.poisson(rate, (5, 300)),
-            "distribution": dist.Poisson(rate),
-            "function": stats.poisson(rate).cdf,
-        }[form]
-        values = pred.pit_values(prediction, random.poisson(rate), discrete=True, key=seed)
-        return pred.pit_uniformity_pvalue(values) <= 0.1
-
-    helpers.assert_rate_at_most([rejected(seed) for seed in range(100)], 0.1)
+    random = np.random.default_rng(1)
+    rate = random.uniform(0.1, 2, 30_000)
+    prediction = {
+        "samples": random.poisson(rate, (5, len(rate))),
+        "distribution": dist.Poisson(rate),
+        "function": stats.poisson(rate).cdf,
+    }[form]
+    values = pred.pit_values(prediction, random.poisson(rate), discrete=True, key=2)
+    assert stats.kstest(values, "uniform").pvalue > helpers.NO_CHANCE
+    assert pred.pit_uniformity_pvalue(values) > helpers.NO_CHANCE
 
 
 def test_the_report_agrees_across_forms_of_one_prediction():
@@ -216,7 +213,8 @@ def test_targets_that_equal_their_quantiles_add_no_error_and_hide_none():
 
 
 def test_few_right_samples_give_intervals_with_their_stated_coverage():
-    report = pred.calibration_metrics_report(np.random.default_rng(1).normal(MEAN, 1, (9, 2000)), Y)
+    values = np.random.default_rng(1).normal(size=(10, 2000))
+    report = pred.calibration_metrics_report(values[1:], values[0])
     assert report["interval_level"] == 0.8
     assert report["picp"] == pytest.approx(0.8, abs=0.04)
     assert report["maximum_calibration_error"] < 0.05

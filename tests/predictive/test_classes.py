@@ -41,8 +41,10 @@ def test_classes_below_the_top_one_are_judged():
     np.testing.assert_array_equal(report.evidence["classes"][1], labels == 2)
 
 
-@pytest.mark.parametrize(("stated", "others"), [(1e-6, 1500), (1e-6, 50_000), (0, 1500)])
-@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(
+    ("stated", "others", "flipped"),
+    [(1e-6, 50_000, False), (1e-6, 1500, True), (0, 1500, False), (0, 1500, True)],
+)
 def test_confident_errors_are_found_among_right_rows(stated, others, flipped):
     random = np.random.default_rng(0)
     right = random.uniform(0.05, 0.95, others)
@@ -76,12 +78,12 @@ def test_right_probabilities_are_rejected_at_the_level(classes, scale):
 @pytest.mark.parametrize(("classes", "factor"), [(2, 1.3), (2, 0.75), (6, 1.2), (6, 0.83)])
 def test_wrong_confidence_is_found_more_often_than_by_the_ece(classes, factor):
     ours = by_ece = 0
-    for seed in range(30):
+    for seed in range(100):
         logits, labels = softmax_rows(seed, 400, classes, 1.5)
         probs = special.softmax(factor * logits, axis=1)
         ours += p_value(probs, labels, seed) <= 0.05
         by_ece += pred.ece_noise_floor(probs, labels, num_resamples=200)["p_value"] <= 0.05
-    assert ours >= max(by_ece, 12)
+    assert ours >= max(by_ece, 40)
 
 
 def test_extra_weights_find_probabilities_that_ignore_the_data():

@@ -172,8 +172,8 @@ def test_correlated_outputs_raise_no_false_alarm_and_a_fault_in_them_is_found():
         z = 0.9 * random.normal(size=(150, 1)) + 0.19**0.5 * random.normal(size=(150, 12))
         return pred.pit_uniformity_pvalue(special.ndtr(spread * z)) <= 0.05
 
-    helpers.assert_rate_at_most([rejected(seed) for seed in range(40)], 0.05)
-    helpers.assert_rate_at_least([rejected(seed, 1.7) for seed in range(10)], 0.95)
+    helpers.assert_rate_at_most([rejected(seed) for seed in range(150)], 0.05)
+    helpers.assert_rate_at_least([rejected(seed, 1.7) for seed in range(30)], 0.95)
 
 
 def test_a_users_own_counts_need_only_a_log_prob():

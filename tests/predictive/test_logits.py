@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 from sbival import cli, predictive
+from sbival.predictive.logits import ProbabilitiesAsLogitsWarning
 
 RANDOM = np.random.default_rng(0)
 TABLE, COLUMN = RANDOM.normal(size=(200, 3)), RANDOM.normal(size=200)
@@ -47,7 +48,7 @@ def test_fit_temperature_warns_of_probabilities_and_not_of_their_logs():
 @pytest.mark.parametrize("function", TAKERS)
 def test_everything_that_takes_logits_warns_of_probabilities(function):
     for probs in (special.softmax(TABLE, axis=1).round(2), special.expit(COLUMN)):
-        with pytest.warns(UserWarning, match="look like probabilities"):
+        with pytest.warns(ProbabilitiesAsLogitsWarning, match="look like probabilities"):
             function(probs, LABELS)
 
 

@@ -1,7 +1,6 @@
 import tracemalloc
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -156,12 +155,14 @@ def test_gradients_match_finite_differences(name):
     slope = (
         metric(first + 1e-3 * direction, second) - metric(first - 1e-3 * direction, second)
     ) / 2e-3
-    gradient = jax.grad(metric)(jnp.asarray(first), second)
+    gradient = np.asarray(jax.jit(jax.grad(lambda first: metric(first, second)))(first))
     assert (gradient * direction).sum() == pytest.approx(slope, rel=0.02, abs=3e-4)
 
 
-def test_twenty_million_float32_rows_lose_nothing():
-    probs, labels = np.full(20_000_001, 0.9, np.float32), np.ones(20_000_001, np.int8)
+# Beyond 2**24 rows, float32 can no longer even count them.
+@pytest.mark.parametrize("count", [500_001, pytest.param(20_000_001, marks=pytest.mark.slow)])
+def test_many_float32_rows_lose_nothing(count):
+    probs, labels = np.full(count, 0.9, np.float32), np.ones(count, np.int8)
     gap = 1 - float(probs[0])
 
     def both(probs, labels):

@@ -37,9 +37,9 @@ def test_time_matches_the_closed_form_for_the_median():
 
 @pytest.mark.parametrize("shape", [(16, 2, 1, 99), (16, 20, 4, 25), (4, 2, 8, 8), (4, 50, 1, 99)])
 def test_independent_draws_look_independent(shape):
-    samples = np.random.default_rng(0).normal(size=(30, *shape))
+    samples = np.random.default_rng(0).normal(size=(100, *shape))
     limit = chains.time_of_independent_draws(samples[0])
-    helpers.assert_rate_at_most([chains.autocorrelation_time(s) > limit for s in samples], 0.02)
+    helpers.assert_rate_at_most([chains.autocorrelation_time(s) > limit for s in samples], 0.01)
 
 
 def test_undeclared_chains_that_are_too_short_to_thin_are_named_as_the_cause():
@@ -54,7 +54,7 @@ def test_undeclared_chains_that_are_too_short_to_thin_are_named_as_the_cause():
 def test_declared_chains_are_thinned_and_pass():
     reports = [
         sbival.check(draws, truth, data=y, num_chains=1, level=0.05)
-        for draws, truth, y in (chain_fits(2 * seed, 600) for seed in range(12))
+        for draws, truth, y in (chain_fits(2 * seed, 600) for seed in range(100))
     ]
     helpers.assert_rate_at_most([not report.passed for report in reports], 0.05)
     assert 15 <= reports[0].num_draws <= 35
@@ -63,9 +63,9 @@ def test_declared_chains_are_thinned_and_pass():
 
 
 def test_stuck_chains_are_flagged_and_discrete_ones_are_not():
-    draws, truth, _ = helpers.arrays(0, 100, num_draws=100)
-    draws[7, 50:] = draws[7, 50]
-    report = sbival.check(draws, truth, num_chains=2)
+    draws, truth, _ = helpers.arrays(0)
+    draws[7, 66:] = draws[7, 66]
+    report = sbival.check(draws, truth, num_chains=3)
     assert np.flatnonzero(report.run.info["stuck"]).tolist() == [7]
     assert "stuck in 1 " in str(report)
     assert not chains.fit_diagnostics(np.zeros((3, 40), int), 1, np.ones(3, bool))["stuck"].any()
@@ -84,11 +84,11 @@ def test_chains_of_unequal_length_are_refused():
         sbival.check(*helpers.arrays(0)[:2], num_chains=4)
 
 
-def sharp_discrete(values, total=300):
-    """Draws and truth of a parameter that the data all but settle, 1 time in 20 excepted."""
-    random = np.random.default_rng(0)
-    candidates = np.repeat(random.choice(values, (total, 1)), 101, axis=1)
-    candidates[::20] = random.choice(values, (len(candidates[::20]), 101))
+def sharp_discrete(values, size=1, seed=0):
+    """Draws and truth of parameters that the data all but settle, 1 time in 20 excepted."""
+    random = np.random.default_rng(seed)
+    candidates = np.repeat(random.choice(values, (300, 1, size)), 100, axis=1)
+    candidates[::20] = random.choice(values, candidates[::20].shape)
     return candidates[:, 1:], candidates[:, 0]
 
 
@@ -97,9 +97,24 @@ def sharp_discrete(values, total=300):
     [[0, 0.5], [-0.1, 0.1, np.pi], [0.5] * 30 + [0.25], np.linspace(0, 1, 50, dtype=np.float32)],
     ids=["halves", "irrational", "rare", "grid"],
 )
-def test_a_sharp_discrete_parameter_is_neither_stuck_nor_thinned(values):
-    report = sbival.check(*sharp_discrete(values), num_chains=2)
-    assert (report.fit_summary["stuck_fits"], report.num_draws) == (0, 100)
+def test_a_sharp_discrete_parameter_is_neither_stuck_nor_slow(values):
+    def seems_slow(seed):
+        draws, rows = sharp_discrete(values, seed=seed)[0], np.arange(300)
+        sample = chains.first_chains(draws, 3, rows)
+        time = chains.autocorrelation_time(sample, chains.discrete_columns(draws, rows))
+        return time > chains.time_of_independent_draws(sample)
+
+    # Only one of the measured fits varies, so its noise is sometimes taken for autocorrelation.
+    helpers.assert_rate_at_most([seems_slow(seed) for seed in range(60)], 0.06)
+    info = chains.fit_diagnostics(sharp_discrete(values)[0], 3, np.ones(300, bool))
+    assert not info["stuck"].any()
+
+
+def test_a_check_does_not_thin_sharp_discrete_parameters():
+    draws, truth = sharp_discrete([0, 0.5], size=2)
+    # In reverse, all the measured fits are constant, so the result does not rest on the seed.
+    report = sbival.check(draws[::-1], truth[::-1], num_chains=3)
+    assert (report.fit_summary["stuck_fits"], report.num_draws) == (0, 99)
     assert "hardly differ" not in str(report)
 
 
@@ -112,13 +127,11 @@ def test_the_pilot_does_not_thin_a_sharp_discrete_parameter():
 @pytest.mark.parametrize("every", [1, 3])
 @pytest.mark.parametrize("start", ["shared", "own"])
 def test_stuck_chains_beside_a_discrete_parameter_are_seen(start, every):
-    draws, truth, _ = helpers.arrays(0, size=1, num_draws=100)
+    draws = helpers.arrays(0, size=1)[0]
     draws[::every] = 0.3 if start == "shared" else draws[::every, :1]
-    discrete = sharp_discrete([0, 0.5])
-    run = sbival.check(
-        {"a": draws, "b": discrete[0]}, {"a": truth, "b": discrete[1]}, num_chains=1
-    ).run
-    np.testing.assert_array_equal(np.flatnonzero(run.info["stuck"]), np.arange(300)[::every])
+    both = {"a": draws, "b": sharp_discrete([0, 0.5])[0]}
+    stuck = chains.fit_diagnostics(both, 1, np.ones(300, bool))["stuck"]
+    np.testing.assert_array_equal(np.flatnonzero(stuck), np.arange(300)[::every])
 
 
 @pytest.mark.slow

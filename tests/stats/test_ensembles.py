@@ -9,37 +9,65 @@ from tests import helpers
 from tests.helpers import SD, autoregressive, firmly
 
 
-def walkers(seed, layout, total=300, num_walkers=16, steps=40, spread=1.0):
+def walkers(seed, layout, total=300, num_walkers=16, steps=40):
     """Draws, truth and data; each walker has a correlation of 0.9 from step to step."""
     _, truth, y = helpers.arrays(seed, total, num_draws=1)
     noise = autoregressive(seed + 1, (total, steps, num_walkers, 2), 0.9)
     if layout == "shuffled":
         order = np.random.default_rng(seed).random((total, steps, num_walkers, 1)).argsort(2)
         noise = np.take_along_axis(noise, order, 2).swapaxes(1, 2)
-    return y[:, None] / 2 + spread * SD * noise.reshape(total, -1, 2), truth, y
+    return y[:, None] / 2 + SD * noise.reshape(total, -1, 2), truth, y
 
 
 @pytest.mark.parametrize("num_chains", [1, 16])
 @pytest.mark.parametrize("layout", ["interleaved", "shuffled"])
+def test_walkers_and_their_autocorrelation_are_found(layout, num_chains):
+    draws = walkers(0, layout, total=16, steps=80)[0]
+    sample = chains.as_chains(draws, num_chains)
+    found = chains.find_layout(sample)
+    assert found == chains.Layout(16, interleaved=layout == "interleaved")
+    assert 10 < chains.autocorrelation_time(found.arrange(sample)) < 40  # The true time is 13.
+    assert 50 < np.median(chains.fit_diagnostics(draws, num_chains, np.ones(16, bool))["ess"]) < 200
+
+
+@pytest.mark.parametrize(
+    ("layout", "num_chains"),
+    [
+        ("interleaved", 16),
+        ("shuffled", 1),
+        pytest.param("interleaved", 1, marks=pytest.mark.slow),
+        pytest.param("shuffled", 16, marks=pytest.mark.slow),
+    ],
+)
 def test_walkers_are_thinned_by_whole_steps(layout, num_chains):
     draws, truth, y = walkers(0, layout, steps=80)
     report = firmly.check(draws, truth, data=y, num_chains=num_chains)
     report.assert_passed()
     assert report.num_draws in (16, 32, 48, 64)  # Whole steps; the true time is 13 of them.
     assert 50 < report.fit_summary["median_ess"] < 200
-    assert not firmly.check(*walkers(0, layout, spread=0.7)[:2], num_chains=num_chains).passed
+    narrow = 0.7 * draws + 0.3 * y[:, None] / 2
+    assert not firmly.check(narrow, truth, data=y, num_chains=num_chains).passed
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", ["interleaved", "shuffled"])
 @pytest.mark.parametrize("num_chains", [1, 8])
 def test_false_alarms_of_short_ensembles_are_at_the_level(layout, num_chains):
-    runs = (walkers(2 * seed, layout, 1000, 8, 24) for seed in range(20))
+    runs = (walkers(2 * seed, layout, 1000, 8, 24) for seed in range(100))
     reports = [sbival.check(d, truth, num_chains=num_chains, level=0.05) for d, truth, _ in runs]
     helpers.assert_rate_at_most([not report.passed for report in reports], 0.05)
 
 
 @pytest.mark.parametrize(("num_walkers", "steps"), [(8, 13), (16, 7), (32, 4)])
+def test_walkers_are_found_in_a_flat_chain_that_was_cut_short(num_walkers, steps):
+    draws = walkers(0, "interleaved", 16, num_walkers, steps)[0]
+    assert chains.find_layout(chains.as_chains(draws[:, -99:], 1)) == (num_walkers, True)
+
+
+@pytest.mark.parametrize(
+    ("num_walkers", "steps"),
+    [*(pytest.param(*case, marks=pytest.mark.slow) for case in [(8, 13), (16, 7)]), (32, 4)],
+)
 def test_an_undeclared_flat_chain_is_thinned_to_a_draw_for_each_walker(num_walkers, steps):
     draws, truth, _ = walkers(0, "interleaved", 1000, num_walkers, steps)
     report = firmly.check(draws[:, -99:], truth)
@@ -76,9 +104,11 @@ NO_ENSEMBLES = {
 @pytest.mark.parametrize("kind", NO_ENSEMBLES)
 def test_other_draws_are_not_taken_for_walkers(kind):
     random = np.random.default_rng(0)
-    shapes = [(16, length, size) for length in (128, 512) for size in (1, 2, 5)] * 5
+    shapes = [(16, length, size) for length in (128, 512) for size in (1, 2, 5)] * 10
     samples = (chains.as_chains(NO_ENSEMBLES[kind](random, shape), 1) for shape in shapes)
-    helpers.assert_rate_at_most([chains.find_layout(s) != (1, False) for s in samples], 0.02)
+    # Fits that share their noise count as one fit, and a short one can have a peak by chance.
+    rate = 0.13 if kind == "one key" else 0.005
+    helpers.assert_rate_at_most([chains.find_layout(s) != (1, False) for s in samples], rate)
 
 
 def flat_chain(seed, y, steps, thinning=1):

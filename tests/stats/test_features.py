@@ -71,5 +71,5 @@ def test_a_larger_tolerance_allows_more_ranks():
     params = np.random.default_rng(0).normal(size=(TOTAL, CANDIDATES, SIZE))
     small, large = (ranked(params, np.full(2, size, np.float32))[0] for size in (0.05, 0.3))
     assert (small.least <= small.ranks).all() and (small.ranks <= small.greatest).all()
-    widths = [(own.greatest - own.least)[:, :SIZE].mean() for own in (small, large)]
+    widths = [(bounds.greatest - bounds.least)[:, :SIZE].mean() for bounds in (small, large)]
     assert 0 < widths[0] < widths[1] / 3

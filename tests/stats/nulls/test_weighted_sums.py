@@ -13,6 +13,6 @@ def test_tails_agree_with_simulation(power, weights, counts):
     ranks = np.random.default_rng(0).integers(100, size=(400_000, sum(counts)), dtype=np.uint8)
     sums = unit_scores(100, power)[ranks] @ weights.repeat(counts)
     chances = np.array([0.05, 0.005, 0.0005])
-    tiled = (np.tile(own, (3, 1)) for own in (weights, np.array(counts, float)))
+    tiled = (np.tile(row, (3, 1)) for row in (weights, np.array(counts, float)))
     tails = upper_tail(np.quantile(sums, 1 - chances), *tiled, 100, power)
     np.testing.assert_allclose(tails, chances, rtol=0.25)
