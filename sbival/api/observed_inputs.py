@@ -14,16 +14,16 @@ from sbival.core.types import PyTree
 
 def _by_name(what: str, given: PyTree, like: PyTree, root: str) -> dict[str, np.ndarray]:
     """The given arrays under the names of `like`. A lone array needs no name."""
-    own, wanted = named_leaves(given, root), named_leaves(like, root)
+    leaves, wanted = named_leaves(given, root), named_leaves(like, root)
     is_bare = any(hasattr(tree, "shape") for tree in (given, like))
-    if len(own) == len(wanted) == 1 and is_bare:
-        return dict(zip(wanted, own.values(), strict=True))
-    if not set(wanted) <= set(own) or (root == "data" and len(own) > len(wanted)):
-        came = "one array" if hasattr(given, "shape") else f"the arrays {listed(own, 20)}"
+    if len(leaves) == len(wanted) == 1 and is_bare:
+        return dict(zip(wanted, leaves.values(), strict=True))
+    if not set(wanted) <= set(leaves) or (root == "data" and len(leaves) > len(wanted)):
+        came = "one array" if hasattr(given, "shape") else f"the arrays {listed(leaves, 20)}"
         raise ValueError(
             f"{what} has {came}, but the run has {listed(wanted, 20)}. Give the same names."
         )
-    return {name: own[name] for name in wanted}
+    return {name: leaves[name] for name in wanted}
 
 
 def _in_structure(leaves: dict[str, np.ndarray], like: PyTree) -> PyTree:
@@ -45,8 +45,8 @@ def as_rows(what: str, given: Any, data: PyTree) -> PyTree:
         raise TypeError(f"{what} is None, but must be a data set in the shapes of the run's.")
     if isinstance(given, tuple) and not isinstance(data, tuple):
         given = list(given)
-    if isinstance(given, list) and given and all(isinstance(own, Mapping) for own in given):
-        given = stack_rows([inputs.as_arrays(what, own, real=False) for own in given])
+    if isinstance(given, list) and given and all(isinstance(item, Mapping) for item in given):
+        given = stack_rows([inputs.as_arrays(what, item, real=False) for item in given])
     leaves = _by_name(what, inputs.as_arrays(what, given, real=False), data, "data")
     rows = {}
     for (name, leaf), simulated in zip(leaves.items(), jax.tree.leaves(data), strict=True):
@@ -58,12 +58,12 @@ def as_rows(what: str, given: Any, data: PyTree) -> PyTree:
             )
         if np.iscomplexobj(leaf) and not np.iscomplexobj(simulated):
             raise TypeError(f"{what} has complex numbers for {name}, but the run has real ones.")
-        own = leaf[None] if leaf.shape == shape else leaf
-        rows[name] = own
+        rows[name] = leaf[None] if leaf.shape == shape else leaf
         if holds_nan(simulated.dtype):
             with np.errstate(over="ignore"):
-                rounded = own.astype(simulated.dtype)
-            rows[name] = rounded if np.isfinite(rounded).all() else own
+                rounded = rows[name].astype(simulated.dtype)
+            if np.isfinite(rounded).all():  # Values too large for that precision stay as they are.
+                rows[name] = rounded
     if len({len(leaf) for leaf in rows.values()}) > 1:
         counts = listed(f"{len(leaf)} in {name}" for name, leaf in rows.items())
         raise ValueError(f"{what} has different numbers of data sets: {counts}. Give all for each.")
@@ -71,7 +71,7 @@ def as_rows(what: str, given: Any, data: PyTree) -> PyTree:
 
 
 def observed_rows(observed: Any, data: PyTree) -> PyTree:
-    """The same, for data that must be finite."""
+    """The observed data as `as_rows` gives them, after checking that they are finite."""
     rows = as_rows("observed", observed, data)
     remedy = "Fill or mask missing values in the way that the simulator does."
     for name, leaf in named_leaves(rows, "data").items():
@@ -84,7 +84,7 @@ def draws_by_data_set(draws: Any, truth: PyTree, total: int) -> PyTree:
     leaves = _by_name("draws", inputs.as_arrays("draws", draws), truth, "theta")
     for (name, leaf), true in zip(leaves.items(), jax.tree.leaves(truth), strict=True):
         shape = true.shape[1:]
-        # Networks give a scalar an axis of its own.
+        # Neural networks return a scalar parameter with a last axis of length 1.
         if not shape and leaf.ndim > 1 + (total > 1) and leaf.shape[-1] == 1:
             leaf = leaf[..., 0]
         leaf = leaf[None] if total == 1 and leaf.ndim == 1 + len(shape) else leaf

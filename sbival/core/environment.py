@@ -33,19 +33,20 @@ def versions() -> dict[str, str]:
 
 
 class Memory(NamedTuple):
-    """In bytes."""
+    """The memory that this process may use in all, and the part that is free, in bytes."""
 
     total: int
     available: int
 
 
 def memory() -> Memory:
-    """The machine's, or less if this process or one above it is in a container with a limit."""
+    """The machine's memory, or less if a control group, as of a container, sets a limit."""
     machine = psutil.virtual_memory()
     total, available = machine.total, machine.available
     for folder, limit_file, usage_file in _control_groups():
         if (limit := _text(folder / limit_file).strip()).isdecimal():
-            # Cached files count as used, but are dropped when memory runs short.
+            # Cached files count as used, but are dropped when memory runs short. The last two
+            # matches are the active and the inactive cache, with those of any subgroups.
             cached = re.findall(
                 r"^(?:total_)?(?:in)?active_file (\d+)", _text(folder / "memory.stat"), re.M
             )
@@ -57,30 +58,27 @@ def memory() -> Memory:
 def _text(path: pathlib.Path) -> str:
     try:
         return path.read_text()
-    except OSError:  # Only Linux has these files, and only those of one version.
+    except OSError:  # Only Linux has these files, and their names depend on its version.
         return ""
 
 
 def _control_groups() -> Iterator[tuple[pathlib.Path, str, str]]:
     """The folder of each group that holds this process, and its files for the limit and the use."""
-    for kinds, own in re.findall(r"^\d+:(|.*memory.*):/(.*)$", _text(_MEMBERSHIP), re.M):
-        files = (
-            ("memory.limit_in_bytes", "memory.usage_in_bytes")
-            if kinds
-            else ("memory.max", "memory.current")
-        )
-        for group in (pathlib.Path(own), *pathlib.Path(own).parents):
-            yield _GROUPS / kinds / group, *files
+    for controllers, group in re.findall(r"^\d+:(|.*memory.*):/(.*)$", _text(_MEMBERSHIP), re.M):
+        # Version 1 of control groups names the controllers, and version 2 does not.
+        limit, usage = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
+        for folder in (pathlib.Path(group), *pathlib.Path(group).parents):
+            yield _GROUPS / controllers / folder, f"memory.{limit}", f"memory.{usage}"
 
 
 def library_of(model: Any) -> str | None:
-    """Whether it is a model of "pymc" or "bambi". Neither is imported for that."""
+    """Return "pymc" or "bambi" for a model of that library, or None, without importing either."""
     homes = {"pymc.model.core": "pymc", "bambi.models": "bambi"}
     return next(filter(None, (homes.get(kind.__module__) for kind in type(model).__mro__)), None)
 
 
 def optional(name: str) -> Any:
-    """A module of one of the extras, or an error with the command that installs it."""
+    """Import a module of one of the extras, or raise with the command that installs it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:

@@ -15,7 +15,7 @@ from sbival.core.types import PyTree, Seed
 
 
 def warn(message: str) -> None:
-    """Issue a warning that points at the user's own line, however deep the call."""
+    """Issue a warning that points at the line in the user's code, however deep the call."""
     frame, depth = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("sbival."):
         frame, depth = frame.f_back, depth + 1
@@ -23,7 +23,7 @@ def warn(message: str) -> None:
 
 
 def whole_number(name: str, value: Any, *, least: int = 1) -> int:
-    """`value` as an int, if it is one of at least `least`."""
+    """Return `value` as an int, or raise unless it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, but is {value!r}.")
     if int(value) < least:
@@ -32,7 +32,7 @@ def whole_number(name: str, value: Any, *, least: int = 1) -> int:
 
 
 def fraction(name: str, value: Any, *, closed: bool = False) -> float:
-    """`value` as a float between 0 and 1; the ends are allowed if `closed`."""
+    """Return `value` as a float, or raise unless it lies in (0, 1), or in [0, 1] if `closed`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number between 0 and 1, but is {value!r}.")
     number = float(value)
@@ -42,7 +42,7 @@ def fraction(name: str, value: Any, *, closed: bool = False) -> float:
 
 
 def seconds(name: str, value: Any) -> float:
-    """`value` as a float, if it is a time above 0."""
+    """Return `value` as a float, or raise unless it is a number of seconds above 0."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number of seconds, but is {value!r}.")
     if not float(value) > 0:
@@ -65,7 +65,8 @@ def seed_words(seed: Seed) -> UInt32[np.ndarray, "2"]:
     if isinstance(seed, jax.Array | np.ndarray):
         words = np.asarray(seed)
         if words.dtype == np.uint32 and words.shape in [(2,), (4,)]:
-            return words[-2:] if words.size == 2 else words[:2] * np.uint32(3) + words[2:]
+            # Keys of the rbg kind have four words, which are folded into two so that all count.
+            return words if words.size == 2 else words[:2] * np.uint32(3) + words[2:]
         if words.ndim == 0:
             seed = words.item()
     if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
@@ -95,9 +96,9 @@ def numeric_array(name: str, value: Any, *, real: bool = True) -> Any:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill them, or leave those simulations out.")
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        halved = value.dtype == torch.bfloat16  # NumPy has this type only through JAX.
-        value = (value.float() if halved else value).numpy(force=True)
-        value = value.astype(jax.dtypes.bfloat16) if halved else value
+        is_bfloat = value.dtype == torch.bfloat16  # NumPy has this type only through JAX.
+        value = (value.float() if is_bfloat else value).numpy(force=True)
+        value = value.astype(jax.dtypes.bfloat16) if is_bfloat else value
     try:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
     except ValueError as error:
@@ -142,9 +143,9 @@ def is_traced(tree: PyTree) -> bool:
 def match_draws_to_truth(draws: tuple[int, ...], truth: tuple[int, ...], leaf: str = "") -> None:
     """Refuse shapes other than draws [N, S, ...] with truth [N, ...]."""
     of = f" of {leaf!r}" if leaf else ""
-    came = f"The draws{of} have shape {draws} and the truth has shape {truth}"
+    shapes = f"The draws{of} have shape {draws} and the truth has shape {truth}"
     if 0 in draws or 0 in truth:
-        raise ValueError(f"{came}: an axis is empty. Give at least one simulation and one draw.")
+        raise ValueError(f"{shapes}: an axis is empty. Give at least one simulation and one draw.")
     if truth and len(draws) == len(truth) + 1 and (draws[0], *draws[2:]) == truth:
         return
     remedy = "Both need the simulations first; the draws need the draw axis second."
@@ -154,7 +155,7 @@ def match_draws_to_truth(draws: tuple[int, ...], truth: tuple[int, ...], leaf: s
             order.insert(1, axis)
             remedy = f"The axes look swapped: pass np.transpose(draws, {tuple(order)})."
             break
-    raise ValueError(f"{came}, but [N, S, ...] and [N, ...] were expected. {remedy}")
+    raise ValueError(f"{shapes}, but [N, S, ...] and [N, ...] were expected. {remedy}")
 
 
 def one_weight_for_each(shape: tuple[int, ...], num_draws: int, of: str) -> None:

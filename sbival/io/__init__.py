@@ -1,1 +1,1 @@
-"""File formats."""
+"""Reading the files of other tools, and storing runs and checkpoints."""

@@ -12,10 +12,6 @@ UNNAMED = ""
 SIMULATION_NAMES = ("simulation", "sim", "sim_id", "simulation_id")
 
 
-def _any_name(name: str) -> bool:
-    return True
-
-
 class File(NamedTuple):
     """A file, and how to read it.
 
@@ -28,11 +24,11 @@ class File(NamedTuple):
     path: pathlib.Path
     part: str | None = None
     warmup: float | None = None
-    is_wanted: Callable[[str], bool] = _any_name
+    is_wanted: Callable[[str], bool] = lambda name: True
 
     @property
     def suffix(self) -> str:
-        """The path's suffix, in lower case. MultiNest's `.txt` is all suffix."""
+        """The suffix in lower case, even of a file called just `.txt`, as MultiNest's may be."""
         return "".join(self.path.name.lower().rpartition(".")[1:])
 
 
@@ -55,13 +51,13 @@ class Contents:
         num_chains: The chains in each fit, if the file declares them.
         info: Each fit's `divergence_counts`, if the file has them.
         notes: Sentences for the report on what was left out or assumed.
-        lengths: Each fit's number of draws, if those differ. The arrays are then [1, total, ...].
-        log_weights: Those of the draws, in the arrays' two leading axes.
-        axes: The dimensions of those parameters whose dimensions have names.
-        aside: Arrays that are derived or only for bookkeeping, and so never matched by position.
+        lengths: Each fit's number of draws, if fits differ. The arrays are then [1, total, ...].
+        log_weights: The log weight of each draw, shaped as the arrays' two leading axes.
+        axes: Each parameter's dimensions, if the file names them.
+        auxiliary: The names of derived and bookkeeping arrays, which are never matched by position.
         skipped: The names of the arrays that were not wanted.
         truth: The true parameters [N, ...], if the file of draws holds them.
-        may_exceed: Whether a truth without draws is usual here, and can be left out.
+        may_have_extras: Whether truths without draws are usual here, and can be left out.
         is_interleaved: Whether the rows of simulations are mixed, so that they have no order.
         declares_weights: Whether the format says if draws are weighted, so that no name is guessed.
     """
@@ -76,10 +72,10 @@ class Contents:
     lengths: Int[np.ndarray, " fits"] | None = None
     log_weights: np.ndarray | None = None
     axes: dict[str, tuple[Axis, ...]] = dataclasses.field(default_factory=dict)
-    aside: tuple[str, ...] = ()
+    auxiliary: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     truth: dict[str, np.ndarray] | None = None
-    may_exceed: bool = False
+    may_have_extras: bool = False
     is_interleaved: bool = False
     declares_weights: bool = False
 
@@ -90,16 +86,16 @@ class Contents:
 
 
 class Reader(Protocol):
-    """A file format. Any module or object with these members can join `registry.READERS`.
+    """A file format. Any module or object with these members can join `discovery.READERS`.
 
     A reader raises `BadFile` for a file that it cannot use. More members are optional:
 
     - `recognises(file)` says whether a file is of this format, if others share its suffix.
     - `PART_SUFFIXES` lists the suffixes that may be followed by `:part`.
-    - `BARE_SUFFIXES` lists those whose axes have no names. One such file of draws holds all fits:
-      it is read by `read_rows`, and the user's `axes` give the order of its axes.
+    - `BARE_SUFFIXES` lists the suffixes of files whose axes have no names. One such file of draws
+      holds all fits: it is read by `read_rows`, and the user's `axes` give the order of its axes.
     - `draw_files(files)` is for a tool that leaves other files beside its draws. It gets the files
-      that it recognised in a folder, and returns those with draws. Plainer files are then left out.
+      that it recognised in a folder, and returns those with draws. All other files are left out.
     - `group_chains(files, num_simulations)` is for a format with a file for each chain. It returns
       a list of files for each fit. The number of simulations is None if there is no truth yet.
     - `WARMUP` is for a format that keeps its warm-up: the share that is dropped by default.
@@ -117,12 +113,16 @@ class Reader(Protocol):
         """Read truths or data [N, ...]."""
 
 
-def warmup_note(share: float) -> str:
-    """The sentence for a format that keeps its warm-up."""
-    return (
-        f"The first {100 * share:g}% of each chain was dropped as warm-up. warmup=, or --warmup, "
-        "sets that share."
-    )
+def warmup_notes(share: float) -> tuple[str, ...]:
+    """The note for the report on how much warm-up was dropped, if any was."""
+    note = f"The first {100 * share:g}% of each chain was dropped as warm-up."
+    return (f"{note} warmup=, or --warmup, sets that share.",) if share else ()
+
+
+@np.errstate(all="ignore")
+def log_of(weights: np.ndarray) -> np.ndarray:
+    """The log weights. A negative weight gives NaN, so that its fit counts as failed."""
+    return np.log(weights.astype(float))
 
 
 def divergence_counts(flags: Shaped[np.ndarray, "N S ..."]) -> dict[str, Shaped[np.ndarray, " N"]]:

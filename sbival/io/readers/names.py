@@ -1,21 +1,14 @@
-"""The names of columns: the many ways to write an element, and the user's own mapping."""
+"""What the names of columns and the labels of rows mean, however a tool spells them."""
 
-import dataclasses
 import functools
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
-
-from sbival.core.columns import as_columns, element_name
-from sbival.core.formatting import listed
-from sbival.io.files import BadFile
-from sbival.io.readers.contract import UNNAMED, Contents
 
 Index = tuple[int | str, ...]
 _BRACKETS = re.compile(r"(.+?)\[([^\[\]]+)\]")
 _DOTTED_INDEX = re.compile(r"\.(\d+)(?=[.:]|$)")
-_PARTS = ("real", "imag")
+_WEIGHT_LIKE = re.compile(r".*(weight|wgt).*|(l|i|log|ln)?(w|wt|wts)")
 
 
 def natural_key(label: Any) -> list[Any]:
@@ -24,7 +17,7 @@ def natural_key(label: Any) -> list[Any]:
 
 
 def as_index(texts: Sequence[str]) -> Index:
-    """Whole numbers as such, and other labels as they are."""
+    """An element's index, with whole numbers as ints and other labels as text."""
     return tuple(int(text) if text.isdecimal() else text for text in map(str.strip, texts))
 
 
@@ -37,7 +30,8 @@ def parse_column(column: str) -> tuple[str, Index]:
     """
     if match := _BRACKETS.fullmatch(column):
         name, index = match[1], as_index(match[2].split(","))
-        return (f"{name}.{index[-1]}", index[:-1]) if index[-1] in _PARTS else (name, index)
+        is_complex_part = index[-1] in ("real", "imag")
+        return (f"{name}.{index[-1]}", index[:-1]) if is_complex_part else (name, index)
     index = as_index(_DOTTED_INDEX.findall(column, 1))
     if not index:
         return column, ()
@@ -45,53 +39,21 @@ def parse_column(column: str) -> tuple[str, Index]:
 
 
 def stem_of(column: str) -> str:
-    """What the names of all of a parameter's columns share, in any letter case."""
+    """The name of the column's parameter in lower case, without an index, .real or .imag."""
     return re.sub(r"\.(real|imag)$", "", parse_column(column)[0].lower())
 
 
-def renamed(draws: Contents, mapping: Mapping[str, str]) -> Contents:
-    """The draws under the truth's names. A parameter's name stands for all its elements."""
-
-    def new_name(column: str) -> str:
-        name, index = parse_column(column)
-        return mapping.get(column) or (
-            element_name(mapping[name], index) if name in mapping else column
-        )
-
-    known = {own for column in draws.arrays for own in (column, parse_column(column)[0])}
-    if not set(mapping) & known and set(mapping.values()) <= known:
-        mapping = {new: old for old, new in mapping.items()}  # It was written from truth to draws.
-    if unknown := [name for name in mapping if name not in known]:
-        raise BadFile(
-            draws.path,
-            f"names has {listed(unknown)}, but its draws are "
-            f"{listed([*draws.arrays, *draws.skipped], 20)}. Map each name in the draws to that in "
-            "the truth.",
-        )
-    # A column that another is renamed to gives way.
-    moved = {new_name(column) for column in draws.arrays if new_name(column) != column}
-    kept = [name for name in draws.arrays if new_name(name) != name or name not in moved]
-    if len({new_name(name) for name in kept}) < len(kept):
-        raise ValueError("names gives two of the draws' columns the same name. Give each its own.")
-    return dataclasses.replace(
-        draws,
-        arrays={new_name(name): draws.arrays[name] for name in kept},
-        axes={new_name(name): axes for name, axes in draws.axes.items() if name in kept},
-        skipped=(*draws.skipped, *(name for name in draws.arrays if name not in kept)),
-    )
+def letters_of(name: str) -> str:
+    """The name in lower case and without separators, so that Log_Weight is logweight."""
+    return re.sub(r"[\s._-]", "", name.lower())
 
 
-def named(contents: Contents, names: Sequence[str], leading: int) -> Contents:
-    """Give a name to each column of an array that has none, or one name to the whole."""
-    if not names or UNNAMED not in contents.arrays:
-        return contents
-    array = contents.arrays[UNNAMED]
-    if len(names) == 1:
-        return dataclasses.replace(contents, arrays={names[0]: array})
-    if (size := math.prod(array.shape[leading:])) != len(set(names)) or size != len(names):
-        raise BadFile(
-            contents.path,
-            f"it has {size} columns, but names lists {listed(names)}. Give each its own name.",
-        )
-    columns = as_columns(array, leading)
-    return dataclasses.replace(contents, arrays={n: columns[..., k] for k, n in enumerate(names)})
+def is_weight_like(name: str) -> bool:
+    """Whether a column of this name may hold weights."""
+    return bool(_WEIGHT_LIKE.fullmatch(letters_of(name)))
+
+
+def is_numbering(labels: Collection[Any]) -> bool:
+    """Whether the labels are just the numbers from 0 or from 1, in any order."""
+    numberings = (set(map(str, range(first, first + len(labels)))) for first in (0, 1))
+    return set(map(str, labels)) in numberings

@@ -9,7 +9,7 @@ import numpy as np
 
 from sbival.core.formatting import listed
 from sbival.io.files import BadFile
-from sbival.io.readers.tables import Table, read_table
+from sbival.io.readers.tables.cells import Table, read_table
 from sbival.predictive.verdict import Form, Predictions
 
 _NAMES = {
@@ -45,7 +45,7 @@ def read_predictions(
 ) -> Predictions:
     """Read the most informative form of prediction that the table holds.
 
-    `columns` maps expected names to the table's own.
+    `columns` maps expected names, such as y, to the names that the table uses.
     """
     table = _renamed(read_table(path), columns)
     target = _single(table, "y")
@@ -61,9 +61,7 @@ def read_predictions(
             f"its columns are {listed(table.frame, 12)}, but it needs {_EXPECTED}. Rename them, or "
             "map them as in --columns y=price mean=estimate sd=error.",
         )
-    y, *arrays = (
-        _complete(table, column, infinite=form == "interval") for column in [target, *used]
-    )
+    y, *arrays = (_checked_numbers(table, column, form) for column in [target, *used])
     values: object = arrays[0]
     if form == "samples":
         values = np.stack(arrays)
@@ -92,13 +90,13 @@ def read_predictions(
 
 
 def _renamed(table: Table, columns: Mapping[str, str]) -> Table:
-    """Rename columns as `columns` says. Others that could have the same role are set aside."""
+    """Rename columns as `columns` says, and set aside others that could have the same role."""
     renames, displaced = {}, []
     for role, name in columns.items():
-        found = [name] if name in table.frame else table.named([name.lower()])
-        if len(found) != 1:
+        matches = [name] if name in table.frame else table.named([name.lower()])
+        if len(matches) != 1:
             raise BadFile(table.path, f"it has no column {name!r}, only {listed(table.frame, 12)}.")
-        renames[found[0]] = role
+        renames[matches[0]] = role
         displaced += table.named(next((n for n in _NAMES.values() if role in n), [role.lower()]))
     renames = {name: f"{name} (the table's)" for name in displaced} | renames
     return dataclasses.replace(table, frame=table.frame.rename(columns=renames))
@@ -106,29 +104,26 @@ def _renamed(table: Table, columns: Mapping[str, str]) -> Table:
 
 def _single(table: Table, role: str) -> str:
     """Return the name of the column with this role, or "" if there is none."""
-    if len(found := table.named(_NAMES[role])) > 1:
-        raise BadFile(
-            table.path,
-            f"{listed(found)} could each be {role}. Choose: --columns {role}={found[0]}.",
-        )
-    return "".join(found)
+    if len(names := table.named(_NAMES[role])) > 1:
+        choice = f"--columns {role}={names[0]}"
+        raise BadFile(table.path, f"{listed(names)} could each be {role}. Choose: {choice}.")
+    return names[0] if names else ""
 
 
 def _numbered(table: Table, form: Form) -> dict[float, str]:
     """Return the columns of this form by their number or quantile level, in ascending order."""
-    found: dict[float, str] = {}
+    columns: dict[float, str] = {}
     for column in table.frame if form in _NUMBERED else ():
         if match := re.fullmatch(_NUMBERED[form], column, re.I):
             number = float(match[1].replace(",", ".").replace("%", "e-2").replace(" ", ""))
-            if found.setdefault(number, column) != column:
-                raise BadFile(
-                    table.path, f"{found[number]} and {column} mean the same. Remove one."
-                )
-    return dict(sorted(found.items()))
+            if (earlier := columns.setdefault(number, column)) != column:
+                raise BadFile(table.path, f"{earlier} and {column} mean the same. Remove one.")
+    return dict(sorted(columns.items()))
 
 
-def _complete(table: Table, column: str, *, infinite: bool) -> np.ndarray:
+def _checked_numbers(table: Table, column: str, form: Form) -> np.ndarray:
     values = table.numbers(column)
-    unusable = np.isnan(values) if infinite else ~np.isfinite(values)
+    # An interval may be unbounded on one side.
+    unusable = np.isnan(values) if form == "interval" else ~np.isfinite(values)
     table.refuse(column, unusable, "needs a finite number. Fill or remove such rows")
     return values

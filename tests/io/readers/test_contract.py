@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.io.readers import registry
+from sbival.io.readers import discovery
 from sbival.io.readers.contract import Contents
 from tests import helpers
 
@@ -37,7 +37,7 @@ def folder(tmp_path, monkeypatch):
 def add_reader(monkeypatch):
     def add(**optional_members):
         reader = type("Reader", (JsonReader,), optional_members)()
-        monkeypatch.setattr(registry, "READERS", [reader, *registry.READERS])
+        monkeypatch.setattr(discovery, "READERS", [reader, *discovery.READERS])
 
     return add
 

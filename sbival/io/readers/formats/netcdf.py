@@ -12,7 +12,7 @@ from sbival.core.environment import optional
 from sbival.core.formatting import listed
 from sbival.io.files import BadFile, reading, require_memory
 from sbival.io.readers.contract import SIMULATION_NAMES, Axis, Contents, File, divergence_counts
-from sbival.io.readers.weights import is_weight_like
+from sbival.io.readers.names import is_numbering, is_weight_like
 
 SUFFIXES = PART_SUFFIXES = (".nc", ".nc4", ".netcdf")
 _DRAW_AXES = ("chain", "draw")
@@ -68,21 +68,16 @@ def _with_leading(path: pathlib.Path, dataset: Any, axes: list[str]) -> dict[str
     return {name: variable.transpose(*axes, ...).to_numpy() for name, variable in dataset.items()}
 
 
-def _is_numbering(labels: np.ndarray) -> bool:
-    if labels.dtype.kind not in "iu":
-        return False
-    return any(np.array_equal(np.sort(labels), first + np.arange(len(labels))) for first in (0, 1))
-
-
 def _with_axes(dataset: Any, leading: list[Any]) -> tuple[Any, dict[str, tuple[Axis, ...]]]:
-    """The dataset with its numbered elements in order, and each variable's own dimensions."""
+    """The dataset with numbered elements sorted, and each variable's axes besides `leading`."""
     labelled = [name for name in dataset.dims if name in dataset.coords and name not in leading]
     for name in labelled:
-        if _is_numbering(labels := dataset[name].to_numpy()) and (np.diff(labels) < 0).any():
+        labels = dataset[name].to_numpy()
+        if labels.dtype.kind in "iu" and (np.diff(labels) < 0).any() and is_numbering(labels):
             dataset = dataset.sortby(name)
-    known = {name: tuple(map(str, dataset[name].to_numpy().tolist())) for name in labelled}
+    coords = {name: tuple(map(str, dataset[name].to_numpy().tolist())) for name in labelled}
     return dataset, {
-        name: tuple(Axis(dim, known.get(dim)) for dim in variable.dims if dim not in leading)
+        name: tuple(Axis(dim, coords.get(dim)) for dim in variable.dims if dim not in leading)
         for name, variable in dataset.items()
     }
 
@@ -93,23 +88,24 @@ def read_draws(file: File) -> Contents:
     with _opened(path, file.part or "posterior") as (tree, dataset):
         axis, labels = _simulation_axis(dataset)
 
-        def fits(variables: Any) -> dict[str, np.ndarray]:
+        def by_fit(variables: Any) -> dict[str, np.ndarray]:
             variables = variables if axis else variables.expand_dims("simulation")
             arrays = _with_leading(path, variables, [axis or "simulation", *_DRAW_AXES])
             return {name: x.reshape(len(x), -1, *x.shape[3:]) for name, x in arrays.items()}
 
         skipped = [name for name in dataset.data_vars if not file.is_wanted(name)]
-        skipped *= len(skipped) < len(dataset.data_vars)
+        if len(skipped) == len(dataset.data_vars):
+            skipped = []  # They are read after all, so that the error from matching can list them.
         dataset, axes = _with_axes(dataset.drop_vars(skipped), [axis, *_DRAW_AXES])
-        arrays, beside = fits(dataset), {}
+        arrays, statistics = by_fit(dataset), {}
         if "sample_stats" in tree:
             stats = tree["sample_stats"].to_dataset()
             stats = stats[[n for n in stats.data_vars if n == "diverging" or is_weight_like(n)]]
             require_memory(path, dataset.nbytes + stats.nbytes)
-            beside = fits(stats)
-        info = divergence_counts(beside.pop("diverging")) if "diverging" in beside else {}
-        chains = dataset.sizes["chain"]
-        return Contents(path, beside | arrays, labels, chains, info, axes=axes, skipped=(*skipped,))
+            statistics = by_fit(stats)
+        info = divergence_counts(statistics.pop("diverging")) if "diverging" in statistics else {}
+        arrays, chains = statistics | arrays, dataset.sizes["chain"]
+        return Contents(path, arrays, labels, chains, info, axes=axes, skipped=tuple(skipped))
 
 
 def read_rows(file: File) -> Contents:
@@ -122,6 +118,5 @@ def read_rows(file: File) -> Contents:
         dataset, axes = _with_axes(dataset, [axis])
         arrays = _with_leading(path, dataset, [axis or "simulation"])
         # Older ArviZ puts the transformed and the observed variables in the prior too.
-        return Contents(
-            path, arrays, labels, axes=axes, may_exceed=is_prior or file.part == "prior"
-        )
+        may_have_extras = is_prior or file.part == "prior"
+        return Contents(path, arrays, labels, axes=axes, may_have_extras=may_have_extras)

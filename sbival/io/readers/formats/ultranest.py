@@ -6,30 +6,26 @@ import pathlib
 import re
 
 from sbival.io.files import BadFile, reading
-from sbival.io.readers import long_tables, points
 from sbival.io.readers.contract import Contents, File
+from sbival.io.readers.formats import number_rows
+from sbival.io.readers.tables import draws as tables
 
 SUFFIXES = (".txt",)
 _WEIGHTED, _EQUAL = "weighted_post.txt", "equal_weighted_post.txt"
 _IN_UNIT_CUBE = "weighted_post_untransformed.txt"
 
-read_rows = long_tables.read_rows
+read_rows = tables.read_rows
 
 
 def recognises(file: File) -> bool:
-    """Whether it is named as UltraNest names its draws."""
+    """Whether the file is named as UltraNest names its draws."""
     return file.path.name in (_WEIGHTED, _EQUAL, _IN_UNIT_CUBE)
 
 
 def draw_files(files: list[File]) -> list[File]:
     """The weighted points of each run, or else its equally weighted draws."""
-    paths = {file.path for file in files}
-    return [
-        file
-        for file in files
-        if file.path.name == _WEIGHTED
-        or (file.path.name == _EQUAL and file.path.with_name(_WEIGHTED) not in paths)
-    ]
+    best = {file.path.parent: _WEIGHTED for file in files if file.path.name == _WEIGHTED}
+    return [file for file in files if file.path.name == best.get(file.path.parent, _EQUAL)]
 
 
 def group_chains(files: list[File], total: int | None) -> list[list[File]]:
@@ -49,11 +45,11 @@ def group_chains(files: list[File], total: int | None) -> list[list[File]]:
 
 
 def _names(path: pathlib.Path) -> list[str]:
-    """A name may hold spaces, which the header does not tell from those between names."""
-    if text := points.side_text(summary := path.parent.parent / "info" / "results.json"):
+    """The parameters' names, from the summary if possible, as the header splits names at spaces."""
+    if text := number_rows.side_text(summary := path.parent.parent / "info" / "results.json"):
         with reading(summary, "UltraNest's summary"):
             return list(map(str, json.loads(text)["paramnames"]))
-    return points.first_line(path).split()[2 if path.name == _WEIGHTED else 0 :]
+    return number_rows.first_line(path).split()[2 if path.name == _WEIGHTED else 0 :]
 
 
 def read_draws(file: File) -> Contents:
@@ -63,7 +59,7 @@ def read_draws(file: File) -> Contents:
         raise BadFile(path, f"its points lie in the unit cube. Give {_WEIGHTED}.")
     names = _names(path)
     if path.name == _EQUAL:
-        values = points.read_numbers(path, names, (), has_header=True)
-        return points.as_fit(path, *points.without_repeats(values), names)
-    values = points.read_numbers(path, names, ("the weight", "the log likelihood"), has_header=True)
-    return points.as_fit(path, values[:, 2:], values[:, 0], names)
+        values = number_rows.read_numbers(path, names, (), has_header=True)
+        return number_rows.as_fit(path, values, None, names)
+    values = number_rows.read_numbers(path, names, number_rows.WEIGHT_COLUMNS, has_header=True)
+    return number_rows.as_fit(path, values[:, 2:], values[:, 0], names)

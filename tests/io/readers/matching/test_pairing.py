@@ -80,26 +80,27 @@ def test_files_that_are_named_after_the_truths_labels():
 
 
 def test_dimensions_and_coordinates_go_by_name():
+    drawn, true = DRAWS[:4], TRUTH[:4]  # Each netCDF file is slow to write and to read.
     coords = {"row": ["x", "y"], "column": ["p", "q"]}
     dims = ["simulation", "chain", "draw", *coords]
-    draws = xr.Dataset({"m": (dims, DRAWS.reshape(40, 1, 6, 2, 2))}, coords)
-    truth = xr.Dataset({"m": ([dims[0], *coords], TRUTH.reshape(40, 2, 2))}, coords)
+    draws = xr.Dataset({"m": (dims, drawn.reshape(4, 1, 6, 2, 2))}, coords)
+    truth = xr.Dataset({"m": ([dims[0], *coords], true.reshape(4, 2, 2))}, coords)
 
     def turned(dataset):
         return dataset.isel(row=[1, 0]).transpose(..., "column", "row")
 
-    for i in range(40):
+    for i in range(4):
         fit = draws.isel(simulation=i)
         (turned(fit) if i % 2 else fit).to_netcdf(
             f"fit{i}.nc", group="posterior", engine="h5netcdf"
         )
     turned(truth).to_netcdf("truth.nc", engine="h5netcdf")
     run = sbival.read_draws("fit*.nc", "truth.nc")
-    assert_same((run.draws["m"], run.truth["m"]), (DRAWS.reshape(40, 6, 2, 2), truth["m"].values))
-    pd.DataFrame(TRUTH, columns=["m[x,p]", "m[x,q]", "m[y,p]", "m[y, q]"]).iloc[:, ::-1].to_csv(
+    assert_same((run.draws["m"], run.truth["m"]), (drawn.reshape(4, 6, 2, 2), truth["m"].values))
+    pd.DataFrame(true, columns=["m[x,p]", "m[x,q]", "m[y,p]", "m[y, q]"]).iloc[:, ::-1].to_csv(
         "truth.csv", index=False
     )
-    assert_same(sbival.read_draws("fit*.nc", "truth.csv").draws["m[y,p]"], DRAWS[..., 2])
+    assert_same(sbival.read_draws("fit*.nc", "truth.csv").draws["m[y,p]"], drawn[..., 2])
     truth.assign_coords(row=["x", "z"]).to_netcdf("truth.nc", engine="h5netcdf")
     with pytest.raises(ValueError, match=r"coordinates x, z along 'row', but x, y"):
         sbival.read_draws("fit*.nc", "truth.nc")

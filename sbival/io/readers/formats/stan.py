@@ -12,19 +12,20 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from sbival.core.columns import element_name
-from sbival.io.files import LARGEST_TEXT, TEXT_SUFFIXES, BadFile, reading
-from sbival.io.readers import long_tables
+from sbival.io.files import BadFile, open_text
 from sbival.io.readers.contract import Contents, File, divergence_counts
 from sbival.io.readers.names import parse_column
+from sbival.io.readers.tables import draws as tables
+from sbival.io.readers.tables.cells import TEXT_SUFFIXES
 
 SUFFIXES = TEXT_SUFFIXES
 _SETTING = re.compile(r"^#\s*(\w+)\s*=[ \t]*(.*?)(?: \(Default\))?\s*$", re.M)
+# The methods that give draws, best first. A later one has often served to start an earlier one.
 _METHODS = ("sample", "pathfinder", "laplace", "variational", "generate_quantities")
-"""Those that give draws. In one folder, a later one has often served to start an earlier one."""
 _KIND = "CmdStan's CSV, which must be as CmdStan saved it"
 _BLANK = ", \t\r\n"
 
-read_rows = long_tables.read_rows
+read_rows = tables.read_rows
 
 
 class _Head(NamedTuple):
@@ -37,26 +38,24 @@ class _Head(NamedTuple):
 
     @property
     def is_diagnostic(self) -> bool:
-        """Such a file has gradients beside unconstrained values, or no header at all."""
-        last = self.columns[-1]
-        return (last.startswith("g_") and f"p_{last[2:]}" in self.columns) or self.columns[
-            0
-        ].isdecimal()
+        """Whether this is a diagnostic file, which has momenta and gradients, or no header."""
+        first, last = self.columns[0], self.columns[-1]
+        return (last.startswith("g_") and f"p_{last[2:]}" in self.columns) or first.isdecimal()
 
 
 def _read_head(text: IO[str]) -> _Head:
-    """If a setting occurs twice the first counts, so `file` is the data and not the output."""
     comments, line = [], ""
     for line in text:
         if line.strip(_BLANK) and not line.startswith("#"):
             break
         comments.append(line)
+    # Of a setting that occurs twice the first counts, so `file` is the data and not the output.
     settings = dict(_SETTING.findall("".join(comments))[::-1])
     return _Head(settings, [name.strip() for name in line.split(",")])
 
 
 def _head_of(file: File) -> _Head:
-    with reading(file.path, "a table", LARGEST_TEXT), file.path.open(encoding="utf-8-sig") as text:
+    with open_text(file.path, "a table") as text:
         return _read_head(text)
 
 
@@ -66,7 +65,7 @@ def recognises(file: File) -> bool:
 
 
 def draw_files(files: list[File]) -> list[File]:
-    """Those of the best method, without diagnostics and Pathfinder's single paths."""
+    """The files of the best method, without diagnostic files and Pathfinder's single paths."""
     by_method = collections.defaultdict(list)
     for file, head in zip(files, map(_head_of, files), strict=True):
         is_path = head.method == "pathfinder" and re.search(r"_path_\d+$", file.path.stem)
@@ -86,7 +85,7 @@ def _rows(text: IO[str], width: int) -> Iterator[str]:
 
 
 def _planned_rows(head: _Head) -> tuple[int, int | None]:
-    """The rows to skip, and the draws that the settings promise."""
+    """The number of rows before the draws, and the number of draws that the settings promise."""
     if head.method != "sample":
         return int(head.method == "variational"), None  # Its first row is the mean.
     settings, thin = head.settings, int(head.settings["thin"])
@@ -99,7 +98,7 @@ def _planned_rows(head: _Head) -> tuple[int, int | None]:
 def read_draws(file: File) -> Contents:
     """Read one chain's draws after warm-up, as one row."""
     path = file.path
-    with reading(path, _KIND, LARGEST_TEXT), path.open(encoding="utf-8-sig") as text:
+    with open_text(path, _KIND) as text:
         head = _read_head(text)
         if head.method not in _METHODS:
             raise BadFile(
@@ -109,15 +108,12 @@ def read_draws(file: File) -> Contents:
             raise BadFile(path, "it is a diagnostic file. Give the output file of that fit.")
         if re.search(r"[;\t]", head.columns[0]):
             raise ValueError("its header has no commas. Did a spreadsheet save it?")
-        names = {
-            k: element_name(*parse_column(n))
-            for k, n in enumerate(head.columns)
-            if not n.endswith("__")
-        }
+        variables = [(k, name) for k, name in enumerate(head.columns) if not name.endswith("__")]
+        names = {place: element_name(*parse_column(name)) for place, name in variables}
         wanted = {place: name for place, name in names.items() if file.is_wanted(name)} or names
         flags = [place for place, name in enumerate(head.columns) if name.lower() == "divergent__"]
-        skipped, promised = _planned_rows(head)
-        rows = itertools.islice(_rows(text, len(head.columns)), skipped, None)
+        num_skipped, promised = _planned_rows(head)
+        rows = itertools.islice(_rows(text, len(head.columns)), num_skipped, None)
         with warnings.catch_warnings(action="ignore"):  # A chain may have no rows.
             values = np.loadtxt(rows, delimiter=",", usecols=[*wanted, *flags], ndmin=2)
     values = values.reshape(-1, len(wanted) + len(flags))
@@ -133,10 +129,10 @@ def read_draws(file: File) -> Contents:
 
 
 def _length_notes(path: pathlib.Path, count: int, promised: int | None) -> tuple[str, ...]:
-    if promised in (None, count):
+    if promised is None or promised == count:
         return ()
     fact = f"has {count:,} draws, but its settings promise {promised:,}."
-    if count > (promised or 0):
+    if count > promised:
         raise BadFile(path, f"it {fact} Was the file edited? Run that fit again.")
     return (f"{path.name} {fact} Was that chain stopped?",)
 
@@ -146,27 +142,27 @@ def _is_one_fit(files: list[File]) -> bool:
     chains = [_head_of(file).settings for file in files]
     # A process that runs several chains writes the same id and seed into all of its files.
     processes = collections.Counter(
-        (own.get("id"), own.get("seed"), own.get("fitted_params"), int(own.get("num_chains", 1)))
-        for own in chains
+        (*map(chain.get, ("id", "seed", "fitted_params")), int(chain.get("num_chains", 1)))
+        for chain in chains
     )
-    whole = all(count == promised for (*_, promised), count in processes.items())
-    return whole and len({own.get("file") for own in chains}) == 1
+    is_complete = all(count == promised for (*_, promised), count in processes.items())
+    return is_complete and len({chain.get("file") for chain in chains}) == 1
 
 
 def group_chains(files: list[File], total: int | None) -> list[list[File]]:
     """Divide consecutive files equally among `total` simulations."""
-    each, left = divmod(len(files), total or len(files))
+    per_fit, left = divmod(len(files), total or len(files))
     if left:
         raise BadFile(
             files[0].path,
             f"{len(files):,} CmdStan files do not divide among the {total:,} simulations of the "
             "truth. Give the same number of chains for each; is a fit missing?",
         )
-    groups = [files[start : start + each] for start in range(0, len(files), each)]
+    groups = [files[start : start + per_fit] for start in range(0, len(files), per_fit)]
     for group in itertools.filterfalse(_is_one_fit, groups):
         raise BadFile(
             group[0].path,
-            f"the {each} files from this one on would be one fit's chains, but they differ in "
+            f"the {per_fit} files from this one on would be one fit's chains, but they differ in "
             "their data file, or lack or repeat a chain. Name the files so that they sort by "
             "simulation and then by chain, as in sim7_chain2.csv, with none missing.",
         )

@@ -14,11 +14,12 @@ from scipy import signal
 
 import sbival
 from sbival import cli
-from sbival.io.readers import bilby, points
+from sbival.io import files
+from sbival.io.readers.formats import bilby
 from tests import helpers
 from tests.helpers import SD, firmly
 
-SAMPLES = pathlib.Path(__file__).parents[1] / "samples"
+SAMPLES = pathlib.Path(__file__).parents[2] / "samples"
 
 
 @pytest.fixture(autouse=True)
@@ -56,10 +57,10 @@ def test_repeats_are_expanded_after_the_warm_up(tool, chains):
     ],
 )
 def test_a_reweighted_chain_is_a_chain_and_loses_its_warm_up(given, chains, default):
-    files = [np.loadtxt(path) for path in pathlib.Path().glob(given)]
+    tables = [np.loadtxt(path) for path in pathlib.Path().glob(given)]
     for warmup, share in ((None, default), (0.5, 0.5)):
         run = sbival.read_draws(given, "ab.npz", warmup=warmup)
-        kept = np.concatenate([rows[round(share * len(rows)) :, 2] for rows in files])
+        kept = np.concatenate([rows[round(share * len(rows)) :, 2] for rows in tables])
         assert (run.num_chains, run.info["given_draws"][0]) == (chains, len(kept))
         assert set(run.draws["a"][0]) <= set(kept)
 
@@ -295,8 +296,8 @@ def test_the_size_limits_hold(monkeypatch):
     with h5py.File("bilby/sim1_result.hdf5", "a") as store:
         store["posterior"].create_dataset("huge", (10**12,), float, chunks=(10,))
     pathlib.Path("a_result.json.gz").write_bytes(gzip.compress(bytes(10**6)))
-    for reader in (bilby, points):
-        monkeypatch.setattr(reader, "LARGEST_TEXT", 2000)
+    for module in (bilby, files):
+        monkeypatch.setattr(module, "LARGEST_TEXT", 2000)
     for path in ("huge.h5", "bilby/sim1_result.hdf5", "a_result.json.gz", "cobaya/sim1.1.txt"):
         with pytest.raises(ValueError, match="the limit is"):
             sbival.read_draws(path, "ab.npz")

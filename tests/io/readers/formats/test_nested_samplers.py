@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.io.readers import multinest, ultranest
 from sbival.io.readers.contract import UNNAMED, File
+from sbival.io.readers.formats import multinest, ultranest
 from tests import helpers
 
-SAMPLES = pathlib.Path(__file__).parents[1] / "samples"
+SAMPLES = pathlib.Path(__file__).parents[2] / "samples"
 CHAINS = "ultranest/sim1/run1/chains"
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import sbival
 
-SAMPLES = pathlib.Path(__file__).parents[1] / "samples" / "cmdstan"
+SAMPLES = pathlib.Path(__file__).parents[2] / "samples" / "cmdstan"
 
 
 @pytest.fixture(autouse=True)

@@ -10,26 +10,25 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.formatting import listed
-from sbival.io.files import LARGEST_TEXT, BadFile, reading, require_memory
-from sbival.io.npy_headers import require_whole, require_whole_members
+from sbival.io import files
+from sbival.io.files import BadFile, reading
 from sbival.io.readers.contract import UNNAMED, Contents, File
 from sbival.io.storage.archive import HEADER
 
 SUFFIXES = BARE_SUFFIXES = (".npy", ".npz")
 PART_SUFFIXES = (".npz",)
+# A lone array of such a name holds all the parameters, so this is not a parameter's name.
 _ROLES = ("arr_0", "draws", "samples", "posterior_samples", "truth", "truths", "thetas", "data")
-"""Names that give a lone array's role, and so are not taken as a parameter's name."""
 _KIND = "plain numbers from numpy.save or numpy.savez (pickled objects are never loaded)"
 
 
 def read_arrays(file: File) -> dict[str, np.ndarray]:
-    """Read the arrays as they are stored."""
-    arrays = (
-        _read_npz(file.path, file.part)
-        if file.suffix == ".npz"
-        else {UNNAMED: _read_npy(file.path)}
-    )
-    if not arrays:
+    """Read the arrays as stored. An npy file is memory-mapped, so it may exceed the memory."""
+    if file.suffix != ".npz":
+        with reading(file.path, _KIND), file.path.open("rb") as stream:
+            files.require_whole(file.path, stream, file.path.stat().st_size, "its array")
+            return {UNNAMED: np.lib.format.open_memmap(file.path, mode="r")}
+    if not (arrays := _read_npz(file.path, file.part)):
         raise BadFile(file.path, "it holds no arrays.")
     if len(arrays) == 1 and (file.part or next(iter(arrays)) in _ROLES):
         arrays = {UNNAMED: arrays.popitem()[1]}
@@ -53,13 +52,6 @@ def read_draws(file: File) -> Contents:
     return Contents(file.path, take_rows(read_rows(file).arrays, np.newaxis))
 
 
-def _read_npy(path: pathlib.Path) -> np.ndarray:
-    """Memory-map the array, so that it may be larger than the memory."""
-    with reading(path, _KIND), path.open("rb") as file:
-        require_whole(path, file, path.stat().st_size, "its array")
-        return np.lib.format.open_memmap(path, mode="r")
-
-
 def _read_npz(path: pathlib.Path, member: str | None = None) -> dict[str, np.ndarray]:
     """Read all arrays of the file, or only the one called `member`."""
     with (
@@ -73,13 +65,13 @@ def _read_npz(path: pathlib.Path, member: str | None = None) -> dict[str, np.nda
             raise BadFile(path, f"it has no array {member!r}, only {listed(arrays)}.")
         packed = zipfile.ZipFile(file)
         wanted = [e for e in packed.infolist() if member in (None, e.filename.removesuffix(".npy"))]
-        require_whole_members(path, packed, wanted)
-        require_memory(path, sum(entry.file_size for entry in wanted))
+        files.require_whole_members(path, packed, wanted)
+        files.require_memory(path, sum(entry.file_size for entry in wanted))
         return {name: arrays[name] for name in arrays if member in (None, name)}
 
 
 def is_saved_run(path: str) -> bool:
-    """Whether this is one of sbival's own archives."""
+    """Whether the file is an archive that sbival saved."""
     return zipfile.is_zipfile(path) and zipfile.Path(path, HEADER).exists()
 
 
@@ -92,7 +84,7 @@ def read_arguments(path: pathlib.Path) -> dict[str, Any]:
         return {name: x if x.ndim else x.item() for name, x in _read_npz(path).items()}
     if path.suffix.lower() != ".json":
         raise BadFile(path, "a model's arguments must come in a .json or .npz file.")
-    with reading(path, "JSON", LARGEST_TEXT):
+    with reading(path, "JSON", files.LARGEST_TEXT):
         arguments = json.loads(path.read_bytes())
     if not isinstance(arguments, dict):
         raise BadFile(path, 'it must hold the model\'s arguments by name, as in {"y": [1, 2]}.')

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sbival.io.readers.tables import read_table
+from sbival.io.readers.tables.cells import read_table
 
 CLEAN = "y,mean\n1.5,-0.25\n2,1e-3\n3.125,4\n"
 SEMICOLONS = CLEAN.replace(",", ";")

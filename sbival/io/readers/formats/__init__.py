@@ -1,0 +1,1 @@
+"""A reader for the files of each tool. `discovery.READERS` lists them all."""

@@ -1,0 +1,1 @@
+"""Matching draws, truths and data across files. A wrong match would fail a correct sampler."""

@@ -1,0 +1,1 @@
+"""Tables in text or Parquet: reading their cells, and arranging those as draws or truths."""
