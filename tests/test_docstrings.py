@@ -44,7 +44,7 @@ RETURNED = {
     f"{name}()": return_type(function)
     for name, function in EXPORTED.items()
     if name.removeprefix("sbival.")
-    in ("from_numpyro", "from_pymc", "check_observed", "compare", "compare_draws")
+    in ("from_numpyro", "from_pymc", "check_kernel", "check_observed", "compare", "compare_draws")
     or name.startswith("sbival.predictive.fit_")
 }
 CLASSES = {name: thing for name, thing in EXPORTED.items() if inspect.isclass(thing)} | RETURNED
@@ -82,7 +82,7 @@ def required_sections(name):
     """The headings that this docstring needs, apart from Args."""
     thing = PUBLIC[name]
     if inspect.isclass(thing):
-        constructors = (getattr(thing, each, None) for each in ("__init__", "__post_init__"))
+        constructors = (getattr(thing, method, None) for method in ("__init__", "__post_init__"))
         needs = {"Raises": any(map(raises_directly, constructors)), "Example": True}
     else:
         owner = CLASSES[name.rpartition(".")[0]] if name in METHODS else None

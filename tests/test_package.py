@@ -18,8 +18,10 @@ def test_the_core_loads_neither_numpyro_nor_matplotlib_and_changes_no_setting():
     code = """
 import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
-import sbival
+import sbival, sbival.results.kernel, sbival.results.report_document
 sbival.validate, sbival.check, sbival.predictive.bias
+kernel = sbival.results.kernel.KernelReport('pass', 'no fault.', 1.0, {}, {}, 0.01)
+str(kernel), kernel.to_dict()
 after = dict(jax.config.values), dict(os.environ)
 print({"numpyro", "matplotlib"} & set(sys.modules), before == after)
 """

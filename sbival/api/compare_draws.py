@@ -3,14 +3,32 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from sbival.api.uneven import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import as_columns, column_names, named_leaves
+from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree, Seed
-from sbival.explain.draw_comparison import FEWEST, compare_sets
+from sbival.diagnostics.observed.space import scale
 from sbival.results.draw_comparison import DrawComparison
+from sbival.stats import c2st, chains, mmd
+
+_FEWEST_DRAWS = 20
+_MOST_DRAWS = 10_000
+# MMD looks at every pair of draws, so its time grows with the square of their number.
+_MOST_FOR_MMD = 3000
+# The classifier trains for longer on more draws, within these bounds.
+_FEWEST_STEPS, _MOST_STEPS = 400, 2000
+# Scaled values are cut off here, so that one wild draw cannot dominate the training.
+_FARTHEST = 20
+# To save time, the autocorrelation is measured on only so many draws and parameters.
+_LENGTH_MEASURED, _COLUMNS_MEASURED = 50_000, 64
+# A classifier can learn repeated draws by heart, so more than this share of them gets a note.
+_NOTED_COPIES = 0.05
+
+Draws = Float[np.ndarray, "_draws D"]
 
 
 def compare_draws(draws: PyTree, reference: PyTree, *, seed: Seed = 0) -> DrawComparison:
@@ -46,14 +64,14 @@ def compare_draws(draws: PyTree, reference: PyTree, *, seed: Seed = 0) -> DrawCo
         for leaves in (ours, theirs)
     ]
     if shapes[0] != shapes[1]:
-        came = [listed(f"{name} {shape}" for name, shape in own.items()) for own in shapes]
+        shown = [listed(f"{name} {shape}" for name, shape in side.items()) for side in shapes]
         raise ValueError(
-            f"One draw is {came[0]}, but one of the reference is {came[1]}. Give both the same "
+            f"One draw is {shown[0]}, but one of the reference is {shown[1]}. Give both the same "
             "names and shapes, with the draws along the first axis."
         )
-    names = [own for name, shape in shapes[0].items() for own in column_names(name, shape)]
+    names = [column for name, shape in shapes[0].items() for column in column_names(name, shape)]
     columns = (as_columns([leaves[name] for name in ours], 1, float) for leaves in (ours, theirs))
-    return compare_sets(next(columns), next(columns), names, random)
+    return _compare_sets(next(columns), next(columns), names, random)
 
 
 def _checked_leaves(what: str, given: Any, seed: list[int]) -> dict[str, np.ndarray]:
@@ -61,11 +79,11 @@ def _checked_leaves(what: str, given: Any, seed: list[int]) -> dict[str, np.ndar
     if all(leaf.ndim > 1 and len(leaf) == 1 for leaf in leaves.values()):
         leaves = {name: leaf[0] for name, leaf in leaves.items()}  # A batch of one data set.
     counts = {leaf.shape[0] if leaf.ndim and leaf.size else 0 for leaf in leaves.values()}
-    if len(counts) != 1 or min(counts) < FEWEST:
+    if len(counts) != 1 or min(counts) < _FEWEST_DRAWS:
         shapes = listed(leaf.shape for leaf in leaves.values()) or "no arrays"
         raise ValueError(
-            f"{what} has {shapes}, but needs one number of draws, at least {FEWEST}, along the "
-            "first axis. Merge any chains with the draws."
+            f"{what} has {shapes}, but needs one number of draws, at least {_FEWEST_DRAWS}, along "
+            "the first axis. Merge any chains with the draws."
         )
     for name, leaf in leaves.items():
         if bad := np.count_nonzero(~np.isfinite(leaf)):
@@ -74,3 +92,60 @@ def _checked_leaves(what: str, given: Any, seed: list[int]) -> dict[str, np.ndar
                 "those draws out."
             )
     return leaves
+
+
+@one_blas_thread()
+def _compare_sets(
+    draws: Draws, reference: Draws, names: list[str], random: np.random.Generator
+) -> DrawComparison:
+    """Compare two sets, each of which must hold at least `_FEWEST_DRAWS` draws, all finite."""
+    draws, notes = _independent("draws", draws, random)
+    reference, reference_notes = _independent("reference draws", reference, random)
+    notes += reference_notes
+    count = min(len(draws), len(reference))
+    if len(draws) != len(reference):
+        notes.append(f"C2ST needs sets of one size, and used {count:,} of each.")
+    # Both sets are scaled alike, so that the permutation test stays exact.
+    pooled = scale(np.concatenate([draws, reference]))
+    first, second = pooled[: len(draws)], pooled[len(draws) :]
+    order = random.permutation(len(pooled))
+    median = mmd.median_distance(pooled[order])
+    pairs = np.stack([first[:count], second[:count]], axis=1).clip(-_FARTHEST, _FARTHEST)
+    return DrawComparison(
+        c2st=c2st.accuracy(pairs, int(np.clip(count // 3, _FEWEST_STEPS, _MOST_STEPS)), random),
+        mmd=mmd.squared_mmd(first[:_MOST_FOR_MMD], second[:_MOST_FOR_MMD], median),
+        p_value=mmd.permutation_p_value(pooled[order], order < len(draws), median, random),
+        names=tuple(names),
+        draws=draws,
+        reference=reference,
+        notes=tuple(notes),
+    )
+
+
+def _independent(what: str, draws: Draws, random: np.random.Generator) -> tuple[Draws, list[str]]:
+    """Return the draws thinned, shuffled and cut to `_MOST_DRAWS`, with notes on what was done.
+
+    Without thinning, a classifier would tell a chain from the other set by the path that it took.
+    """
+    notes, total = [], len(draws)
+    chain = chains.as_chains(draws[None, :_LENGTH_MEASURED, :_COLUMNS_MEASURED], 1)
+    time = chains.autocorrelation_time(chain)
+    if time > chains.time_of_independent_draws(chain):
+        stride = chains.thinning_for(time)
+        if total // stride >= _FEWEST_DRAWS:
+            draws = draws[::stride]
+            notes.append(f"The {what} are autocorrelated, and were thinned by {stride}.")
+        else:
+            notes.append(
+                f"The {what} are sorted, or a chain too short to thin. They were taken as "
+                "independent, which for a chain overstates every difference."
+            )
+    copies = 1 - len(np.unique(draws, axis=0)) / len(draws)
+    if copies > _NOTED_COPIES and (draws != np.rint(draws)).any():
+        notes.append(
+            f"{copies:.0%} of the {what} are copies of others. Unless the parameters are discrete, "
+            "that overstates every difference: resample fewer."
+        )
+    if len(draws) > _MOST_DRAWS:
+        notes.append(f"Of {len(draws):,} {what}, {_MOST_DRAWS:,} were picked at random.")
+    return draws[random.permutation(len(draws))[:_MOST_DRAWS]], notes

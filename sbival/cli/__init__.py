@@ -16,16 +16,17 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status. A crash gives 2, which no verdict does."""
+    """Run a command, and return its exit status. A crash gives 2, which is no verdict's status."""
     with ignoring_closed_pipes():
         return _status_of(parse(arguments))
 
 
 def process() -> int:
-    """`main`, in a process of its own. Imports and tracing make many objects and little garbage."""
+    """Run `main` as the whole of a process, which allows changing the garbage collector."""
+    # Imports and tracing make many objects and little garbage, so collecting often wastes time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = main()
-    gc.freeze()  # Spares the collections at exit.
+    gc.freeze()  # Otherwise Python would search all those objects for garbage as it exits.
     return status
 
 

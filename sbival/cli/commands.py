@@ -27,16 +27,12 @@ def execute(options: Namespace) -> int:
     report = dataclasses.replace(report, settings={"command": options.typed, **report.settings})
     print(json.dumps(report.to_dict(), indent=1) if options.json else report, flush=True)
     if options.html:
-        from sbival.reporting.pages import predictive_page
-
-        if options.command == "predictive":
-            predictive_page(report).write(options.html)
-        else:
-            report.to_html(options.html)
+        report.to_html(options.html)
     return _STATUS[report.verdict]
 
 
 def _picked(options: Namespace, *names: str) -> dict[str, Any]:
+    """Return the named options that have a value, so that the others keep their defaults."""
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
@@ -102,8 +98,8 @@ def _check_observed(run: Any, options: Namespace) -> Any:
 
 
 def _predictive(options: Namespace) -> Any:
+    from sbival.api.judge_predictions import judge_predictions
     from sbival.io.readers.predictions import read_predictions
-    from sbival.predictive.verdict import judge_predictions
 
     predictions = read_predictions(
         options.file, columns=dict(options.columns), interval_level=options.interval_level

@@ -15,7 +15,7 @@ _EXPLAINED = (ValueError, TypeError, RuntimeError, ImportError, MemoryError, OSE
 def explain(error: BaseException) -> str:
     """Return the error's message, with the last line of the user's code in its traceback."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [
+    user_frames = [
         f for f in frames if f.filename.endswith(".py") and not f.filename.startswith(_LIBRARIES)
     ]
     message = str(error)
@@ -27,7 +27,9 @@ def explain(error: BaseException) -> str:
         message = f"{type(error).__name__}: {message}"
     # JAX adds a note about its filtered traceback, which is not shown here.
     notes = [note for note in getattr(error, "__notes__", ()) if "JAX_TRACEBACK" not in note]
-    if own:
-        notes.append(f"It came through {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}")
+    if user_frames:
+        last = user_frames[-1]
+        notes.append(f"It came through {last.filename}, line {last.lineno}: {last.line}")
+    # The message of a failed fit quotes a Python traceback, of which only the last line is kept.
     lines = "\n".join([message, *notes]).splitlines()
     return "\n".join(printable(line) for line in lines if not line.startswith(("Traceback", "  ")))

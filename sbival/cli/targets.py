@@ -36,14 +36,16 @@ def _load(reference: str, loaded: ModuleType | None = None) -> tuple[ModuleType,
 
 def _member(module: ModuleType, name: str, remedy: str = "") -> Any:
     if not hasattr(module, name):
-        own = [
+        candidates = [
             key
             for key, value in vars(module).items()
             if isinstance(value, Simulator)
             or library_of(value)
             or getattr(value, "__module__", "") == module.__name__
         ]
-        raise ValueError(f"{module.__file__} has no {name!r}; it has: {listed(own)}.{remedy}")
+        raise ValueError(
+            f"{module.__file__} has no {name!r}; it has: {listed(candidates)}.{remedy}"
+        )
     return getattr(module, name)
 
 
@@ -87,6 +89,7 @@ def load_target(
     elif data is not None:
         raise ValueError(f"{name} is a Simulator, which makes its own data. Leave out --data.")
 
+    # Only a NumPyro model has `svi`, and only the models of NumPyro and PyMC have `nuts`.
     known = _OF_NUMPYRO if hasattr(simulator, "svi") else _OF_PYMC * hasattr(simulator, "nuts")
     sampler = sampler or ("nuts" if known else "sampler")
     built_in = sampler in known

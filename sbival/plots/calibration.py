@@ -3,9 +3,11 @@
 If the posterior is right, a line leaves its grey band with a chance of at most the report's level.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from matplotlib.axes import Axes
 
 from sbival.core import inputs
@@ -14,16 +16,15 @@ from sbival.plots import panels
 from sbival.plots.selection import choose_quantity, tarp_names, worst_first
 from sbival.plots.style import (
     BLUE,
-    PLAIN_TEXT,
     REFERENCE_LINE,
     VERMILION,
     prepare_axes,
     set_title,
     short_name,
 )
-from sbival.results.report import Report, known_coverage
 
-_LEAST_P_SHOWN = 1e-12
+if TYPE_CHECKING:
+    from sbival.results.report import Report
 
 
 def _draw(panel: Callable[..., None], report: Report, name: str, ax: Axes | None) -> Axes:
@@ -184,7 +185,7 @@ def plot_expected_coverage(report: Report, *, ax: Axes | None = None) -> Axes:
         'overconfident'
     """
     worst_first(report)  # Refuses anything but a report with ranks.
-    curve = known_coverage(report)
+    curve = report._known_coverage()
     ax = _draw(panels.coverage_curve, report, curve.quantity, ax)
     panels.label_expected_coverage(ax)
     if report.tolerance and (accepted := report.tolerance.coverage):
@@ -222,18 +223,8 @@ def plot_overview(report: Report, *, most: int = 15, ax: Axes | None = None) -> 
     worst_first(report)  # Refuses anything but a report with ranks.
     results = report.quantities
     judged = {n: p for n, result in results.items() if (p := result.p_value) is not None}
-    shown = list(judged)[: inputs.whole_number("most", most)]
-    ax, positions = prepare_axes(ax), np.arange(len(shown))
-    p_values = np.array([judged[name] for name in shown]).clip(_LEAST_P_SHOWN)
-    rejected = np.array([results[name].rejected for name in shown], bool)
-    for rows, colour, marker in ((rejected, VERMILION, "X"), (~rejected, BLUE, "o")):
-        ax.hlines(positions[rows], 1, p_values[rows], color=colour, linewidth=1)
-        # An empty line stays clipped, or the layout would make room for it at the figure's corner.
-        ax.plot(p_values[rows], positions[rows], marker, color=colour, clip_on=not rows.any())
-    ax.axvline(report.level, color=REFERENCE_LINE, linestyle="--", linewidth=1)
-    ax.set(xscale="log", xlim=(1, min([*p_values, report.level / 10])), ylim=(len(shown), -1))
-    ax.set_yticks(positions, [short_name(name) for name in shown], fontsize="small", **PLAIN_TEXT)
-    ax.set_xlabel("Adjusted p-value (dashed: the level)")
+    shown, ax = list(judged)[: inputs.whole_number("most", most)], prepare_axes(ax)
+    panels.p_value_lines(ax, {name: judged[name] for name in shown}, report.level)
     count = sum(result.rejected for result in results.values())
     part = f"; the worst {len(shown)}" if len(shown) < len(judged) else ""
     set_title(ax, [f"{count:,} of {len(results):,} quantities rejected{part}"])

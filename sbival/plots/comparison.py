@@ -1,7 +1,10 @@
 """`Comparison.plot`: the ranking, and the reports' curves on shared axes."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,12 +17,14 @@ from sbival.plots.style import (
     PLAIN_TEXT,
     REFERENCE_LINE,
     StandaloneFigure,
-    prepare_axes,
+    label_rows,
     set_title,
     short_name,
 )
-from sbival.results.comparison import Comparison
-from sbival.results.report import Report
+
+if TYPE_CHECKING:
+    from sbival.results.comparison import Comparison
+    from sbival.results.report import Report
 
 _DASHES = ("-", "--", "-.", ":")
 _LEGEND_COLUMNS = 5
@@ -28,9 +33,7 @@ _LEGEND_COLUMNS = 5
 def plot_comparison(comparison: Comparison) -> StandaloneFigure:
     """Draw the ranking, a coverage curve, and the ranks of the worst parameter."""
     reports = {name: comparison[name] for name in comparison.ranking.standings}
-    if not reports:
-        raise ValueError("There is nothing to plot: the reports have no ranks in common.")
-    # In the order given, so that a report keeps its colour when the ranking changes.
+    # Colours follow the order in which the reports were given, so they stay if the ranking changes.
     looks = zip(comparison, itertools.cycle(PALETTE), itertools.cycle(_DASHES), strict=False)
     styles = {name: {"color": colour, "linestyle": dashes} for name, colour, dashes in looks}
     first, last = next(iter(reports.values())), next(reversed(reports.values()))
@@ -40,7 +43,7 @@ def plot_comparison(comparison: Comparison) -> StandaloneFigure:
     parameters = [name for name in shared if name in last.estimates][:1] or shared[:1]
 
     figure = StandaloneFigure(3.7 * (2 + len(curves)), 4.1)
-    axes = [prepare_axes(ax) for ax in figure.subplots(1, 2 + len(curves))]
+    axes = figure.row_of_axes(2 + len(curves))
     _standings(axes[0], comparison, styles)
     for name in filter(None, curves):
         _overlay(axes[1], reports, name, styles, difference=False)
@@ -63,19 +66,16 @@ def plot_comparison(comparison: Comparison) -> StandaloneFigure:
 
 def _standings(ax: Axes, comparison: Comparison, styles: Mapping[str, dict]) -> None:
     ranking = comparison.ranking
-    for place, (name, own) in enumerate(ranking.standings.items()):
-        if np.isfinite([own.behind, own.behind_error]).all():
-            ax.errorbar(own.behind, place, xerr=2 * own.behind_error, fmt="o", **styles[name])
+    for place, (name, (_, _, behind, error)) in enumerate(ranking.standings.items()):
+        if np.isfinite([behind, error]).all():
+            ax.errorbar(behind, place, xerr=2 * error, fmt="o", **styles[name])
         else:
             where: dict = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
             ax.text(1, place, "density 0 at a truth", color=styles[name]["color"], **where)
     ax.axvline(0, color=REFERENCE_LINE, linewidth=0.8, zorder=0)
-    names = list(map(short_name, ranking.standings))
-    ax.set_yticks(range(len(names)), names, **PLAIN_TEXT)
+    label_rows(ax, list(ranking.standings))
     errors = "paired" if ranking.paired else "unpaired"
-    ax.set(
-        ylim=(len(names) - 0.5, -0.5), xlabel=f"Behind the best\n(bars: 2 {errors} standard errors)"
-    )
+    ax.set_xlabel(f"Behind the best\n(bars: 2 {errors} standard errors)")
     set_title(ax, [ranking.measure])
 
 
@@ -87,13 +87,11 @@ def _overlay(
     *,
     difference: bool,
 ) -> None:
-    """The band is that of the report with the fewest simulations, which is the widest."""
+    """Draw each report's curve over the widest band: that of the report with the fewest ranks."""
     least = min(reports.values(), key=lambda report: len(report.ranks[quantity]))
     panel = panels.ecdf_difference if difference else panels.coverage_curve
     panel(ax, least.ranks[quantity], least.num_draws + 1, least.level, "none")
     ax.lines[-1].remove()
     for name, report in reports.items():
-        nominal, held = panels.curves(report.ranks[quantity], report.num_draws + 1, report.level)[
-            :2
-        ]
+        nominal, held, *_ = panels.curves(report.ranks[quantity], report.num_draws + 1, least.level)
         ax.plot(nominal, held - difference * nominal, label=short_name(name), **styles[name])

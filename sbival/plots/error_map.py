@@ -1,7 +1,10 @@
 """The plot of where the inference is wrong."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,11 +21,16 @@ from sbival.plots.style import (
     set_title,
     short_name,
 )
-from sbival.results.report import Report
 from sbival.stats.profiles import profile, rank_errors
 
+if TYPE_CHECKING:
+    from sbival.results.report import Report
+
+# A point's colour averages over this many neighbours. More give less noise, and less detail.
 _NEIGHBOURS = 30
 _LABEL_WIDTH = 48
+# If a coordinate's range is this many times that of its central 80%, a linear axis would squeeze
+# most points together, so the tails get a logarithmic scale.
 _OUTLYING = 8.0
 
 
@@ -68,23 +76,22 @@ def plot_error_map(
         raise ValueError("An error map needs 30 usable simulations or more, which differ.")
     name = view.quantity if quantity is None else name
     asked = view.over if over is None else [over] if isinstance(over, str) else list(over)
-    labels = [f"the posterior mean of {own}" if own in report.estimates else own for own in asked]
+    labels = [f"the posterior mean of {key}" if key in report.estimates else key for key in asked]
     if not 1 <= len(labels) <= 2:
         raise ValueError(f"over has {len(labels)} names, but must have one or two.")
-    values = [_coordinate(report, own, label) for own, label in zip(asked, labels, strict=True)]
+    values = [_coordinate(report, key, label) for key, label in zip(asked, labels, strict=True)]
     errors, ax = rank_errors(report.ranks[name][view.rows], report.num_draws), prepare_axes(ax)
-    region = next((own for own in report.regions if own.finding.quantities == (name,)), None)
+    region = next((r for r in report.regions if r.finding.quantities == (name,)), None)
     if len(values) == 1:
         _along(ax, values[0], errors, report.level)
     else:
         _across(ax, values, errors, bool(region and region.finding.kind == "data_dependent_spread"))
-    for own, label, axis, set_scale in zip(
+    for coordinate, label, axis, set_scale in zip(
         values, labels, (ax.xaxis, ax.yaxis), (ax.set_xscale, ax.set_yscale), strict=False
     ):
         axis.set_label_text(textwrap.fill(printable(label), _LABEL_WIDTH), **PLAIN_TEXT)
-        # A heavy tail would squeeze all the other points together.
-        low, high = np.quantile(own, [0.1, 0.9])
-        if np.ptp(own) > _OUTLYING * (high - low) > 0:
+        low, high = np.quantile(coordinate, [0.1, 0.9])
+        if np.ptp(coordinate) > _OUTLYING * (high - low) > 0:
             set_scale("asinh", linear_width=(high - low) / 2)
     set_title(ax, [f"Error of {short_name(name)}"])
     return ax
@@ -94,7 +101,8 @@ def _coordinate(report: Report, name: str, label: str) -> np.ndarray:
     view = report.error_map
     assert view is not None
     if name in report.estimates:
-        # The mean with the truth among the draws: the truth alone would show a false trend.
+        # The estimate is the mean of the draws and the truth together. Over the truth alone, even a
+        # right posterior would show a trend.
         truth, mean, _ = (part[view.rows].astype(float) for part in report.estimates[name])
         return mean + (truth - mean) / (report.num_draws + 1)
     if label not in view.coordinates:
@@ -106,6 +114,7 @@ def _coordinate(report: Report, name: str, label: str) -> np.ndarray:
 
 
 def _along(ax: Axes, values: np.ndarray, errors: np.ndarray, level: float) -> None:
+    """Draw the errors over one coordinate, with their mean and sd in groups of neighbours."""
     place, count, mean, sd = profile(values, errors)
     reach = -special.ndtri(level / (4 * len(place))) / np.sqrt(count)
     ends = np.concatenate([[values.min()], place, [values.max()]])
@@ -120,7 +129,8 @@ def _along(ax: Axes, values: np.ndarray, errors: np.ndarray, level: float) -> No
 
 
 def _across(ax: Axes, values: list[np.ndarray], errors: np.ndarray, of_spread: bool) -> None:
-    places = np.stack([np.sort(own).searchsorted(own) for own in values], axis=1)
+    """Colour each simulation by the error among its neighbours in two coordinates' ranks."""
+    places = np.stack([np.sort(column).searchsorted(column) for column in values], axis=1)
     distances = ((places[:, None] - places) ** 2).sum(2)
     near = errors[np.argsort(distances, axis=1)[:, :_NEIGHBOURS]]
     shown = -np.log2(near.std(1).clip(0.1)) if of_spread else near.mean(1)

@@ -1,5 +1,9 @@
 """`ObservedReport.plot`: the observed data among simulations and predictions, and local ranks."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -11,11 +15,12 @@ from sbival.plots.style import (
     REFERENCE_LINE,
     VERMILION,
     StandaloneFigure,
-    prepare_axes,
     set_title,
     short_name,
 )
-from sbival.results.observed import Local, ObservedReport, Typicality
+
+if TYPE_CHECKING:
+    from sbival.results.observed import Local, ObservedReport, Typicality
 
 _BINS = 40
 _STATES = {"pass": "not rejected", "fail": "rejected", "inconclusive": "in doubt"}
@@ -25,7 +30,7 @@ def plot_observed(answer: ObservedReport) -> StandaloneFigure:
     """Draw a panel for each part, and one for how unusual the data are."""
     count = 3 + (answer.predictive is not None)
     figure = StandaloneFigure(3.4 * count, 3.9)
-    axes = [prepare_axes(ax) for ax in figure.subplots(1, count)]
+    axes = figure.row_of_axes(count)
     _among(axes[0], answer.typicality)
     set_title(axes[0], ["Observed data among", "the simulations (grey)"])
     _scores(axes[1], answer.typicality)
@@ -36,7 +41,7 @@ def plot_observed(answer: ObservedReport) -> StandaloneFigure:
     if answer.predictive is not None:
         _among(axes[3], answer.predictive)
         _title(axes[3], "Among the predictions (grey)", answer.predictive)
-    figure.suptitle(verdict_line(answer.verdict, answer.reason), wrap=True, usetex=False)
+    figure.set_headline(verdict_line(answer.verdict, answer.reason))
     return figure
 
 
@@ -56,7 +61,7 @@ def _blank(ax: Axes, why: str) -> None:
 def _among(ax: Axes, part: Typicality) -> None:
     if (cloud := part.cloud) is None:
         return _blank(ax, "Nothing to show")
-    # A few wild simulations would squeeze all others into a dot.
+    # Simulations far outside the bulk are left out, as they would squeeze all others into a dot.
     low, high = np.quantile(cloud.simulated, [0.02, 0.98], axis=0)
     inside = (np.abs(cloud.simulated - (low + high) / 2) <= 1.5 * (high - low)).all(1)
     points = cloud.simulated[inside | (low == high).any()]
@@ -80,6 +85,7 @@ def _mark(ax: Axes, places: np.ndarray, part: Typicality) -> None:
 def _scores(ax: Axes, part: Typicality) -> None:
     if (cloud := part.cloud) is None:
         return _blank(ax, "The data never vary")
+    # The axis ends a little beyond the simulations, and data further out are drawn at its end.
     edge = 1.5 * max(np.quantile(cloud.simulated_scores, 0.998), 1)
     ax.hist(cloud.simulated_scores.clip(max=edge), _BINS, color="0.7", log=True)
     _mark(ax, cloud.observed_scores.clip(max=edge), part)

@@ -1,5 +1,9 @@
 """`DrawComparison.plot`: two sets of draws overlaid, for each parameter and each pair."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -14,7 +18,9 @@ from sbival.plots.style import (
     prepare_axes,
     short_name,
 )
-from sbival.results.draw_comparison import DrawComparison
+
+if TYPE_CHECKING:
+    from sbival.results.draw_comparison import DrawComparison
 
 _MOST_PARAMETERS = 6
 _MOST_POINTS = 1000
@@ -26,8 +32,8 @@ def plot_pairs(result: DrawComparison, names: list[str] | None) -> StandaloneFig
     shown = _chosen(result, [names] if isinstance(names, str) else names)
     size, sets = len(shown), (result.reference[:, shown], result.draws[:, shown])
     count = min(_MOST_POINTS, *map(len, sets))
-    # The two sets take turns, so that neither hides the other.
-    points = np.stack([own[:count] for own in sets], axis=1).reshape(-1, size)
+    # The points of the two sets are drawn in turn, so that neither set hides the other.
+    points = np.stack([draws[:count] for draws in sets], axis=1).reshape(-1, size)
     ends = np.quantile(points, [0.002, 0.998], axis=0)
     margin = np.where(ends[1] > ends[0], 0.05 * (ends[1] - ends[0]), 0.5)
     low, high = ends[0] - margin, ends[1] + margin
@@ -37,8 +43,8 @@ def plot_pairs(result: DrawComparison, names: list[str] | None) -> StandaloneFig
         ax = prepare_axes(figure.add_subplot(grid[row, column]))
         if row == column:
             edges = np.linspace(low[row], high[row], _BINS + 1)
-            for own, colour, dashes in zip(sets, (BLUE, VERMILION), ("-", "--"), strict=True):
-                heights = np.histogram(own[:, row], edges)[0] / len(own)
+            for draws, colour, dashes in zip(sets, (BLUE, VERMILION), ("-", "--"), strict=True):
+                heights = np.histogram(draws[:, row], edges)[0] / len(draws)
                 ax.stairs(heights, edges, color=colour, linestyle=dashes, linewidth=1.4)
             ax.set_yticks([])
             ax.spines["left"].set_visible(False)
@@ -62,6 +68,7 @@ def plot_pairs(result: DrawComparison, names: list[str] | None) -> StandaloneFig
 
 
 def _chosen(result: DrawComparison, names: list[str] | None) -> list[int]:
+    """Return the columns of these names, or else those whose marginals differ most."""
     if names is None:
         gaps = stats.ks_2samp(result.draws, result.reference, method="asymp").statistic
         return sorted(np.argsort(-gaps)[:_MOST_PARAMETERS])

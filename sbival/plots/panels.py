@@ -1,11 +1,14 @@
-"""Single panels, each drawn from one quantity's ranks on the axes that it is given."""
+"""Single panels that several plots share, each drawn on the axes that it is given."""
+
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Int
 from matplotlib.axes import Axes
 from scipy import stats
 
-from sbival.plots.style import BAND, REFERENCE_LINE
+from sbival.core.formatting import LEAST_P_SHOWN
+from sbival.plots.style import BAND, BLUE, REFERENCE_LINE, VERMILION, label_rows
 from sbival.stats.nulls import chi_square, ecdf
 
 _MOST_BINS = 20
@@ -82,3 +85,17 @@ def label_expected_coverage(axes: Axes) -> None:
     axes.text(0.03, 0.97, "conservative", va="top", **side)
     axes.text(0.97, 0.03, "overconfident", ha="right", **side)
     axes.set(xlabel="Credibility of the region", ylabel="Expected coverage")
+
+
+def p_value_lines(axes: Axes, p_values: Mapping[str, float], level: float) -> None:
+    """Draw a line for each name, the longer the smaller its p-value, and the level across them."""
+    values, positions = np.array([*p_values.values()]), np.arange(len(p_values))
+    rejected, ends = values <= level, values.clip(LEAST_P_SHOWN)
+    for rows, colour, marker in ((rejected, VERMILION, "X"), (~rejected, BLUE, "o")):
+        axes.hlines(positions[rows], 1, ends[rows], color=colour, linewidth=1)
+        # An empty line stays clipped, or the layout would make room for it at the figure's corner.
+        axes.plot(ends[rows], positions[rows], marker, color=colour, clip_on=not rows.any())
+    axes.axvline(level, color=REFERENCE_LINE, linestyle="--", linewidth=1)
+    axes.set(xscale="log", xlim=(1, min(0.1, *ends, level / 10)))
+    axes.set_xlabel("Adjusted p-value (dashed: the level)")
+    label_rows(axes, list(p_values))

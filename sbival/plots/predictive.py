@@ -9,12 +9,22 @@ from scipy import stats
 
 from sbival.core import inputs
 from sbival.core.formatting import p_statement, printable
+from sbival.documents.model import Figure
 from sbival.plots import panels
-from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, REFERENCE_LINE, VERMILION, prepare_axes
+from sbival.plots.style import (
+    BAND,
+    BLUE,
+    PLAIN_TEXT,
+    REFERENCE_LINE,
+    VERMILION,
+    StandaloneFigure,
+    prepare_axes,
+)
 from sbival.predictive import classification, pit
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.resampling import ByFold
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets
+from sbival.predictive.verdict import PlotKind
 
 _BAND_LABEL = "A calibrated model"
 _MOST_FOLD_LABELS = 30
@@ -195,3 +205,45 @@ def plot_metric_by_fold(result: ByFold, *, label: str = "Metric", ax: Axes | Non
     ax.set_ylabel(printable(label), **PLAIN_TEXT)
     ax.legend(frameon=False)
     return ax
+
+
+def _plot_interval_hits(held: float, promised: float, rows: int, *, level: float, ax: Axes) -> None:
+    """Draw the share of targets inside their intervals, among the shares that chance allows."""
+    hits = stats.binom(rows, promised)
+    counts = np.arange(hits.ppf(level), hits.isf(level) + 1)
+    edges = np.append(counts - 0.5, counts[-1] + 0.5) / rows
+    ax.stairs(hits.pmf(counts), edges, fill=True, color=BAND, label=_BAND_LABEL)
+    ax.axvline(held, color=VERMILION if held < edges[0] else BLUE, label="Observed")
+    ax.set(xlabel="Share of targets inside their interval", ylabel="Chance")
+    ax.set_title(f"Held {held:.1%}, and promised {promised:.1%}", fontsize="medium")
+    ax.legend(frameon=False)
+
+
+def evidence_figure(kind: PlotKind, arguments: tuple, level: float) -> Figure:
+    """Draw the plot that shows the test behind a verdict on predictions."""
+    plots: dict[PlotKind, tuple[str, Any, str]] = {
+        "pit": (
+            "PIT histogram",
+            plot_pit_histogram,
+            "Flat is right. A U shape means too narrow, a hump too wide, and a slope biased.",
+        ),
+        "quantiles": (
+            "Quantile calibration",
+            plot_quantile_calibration,
+            "A calibrated model stays in the grey band around the diagonal.",
+        ),
+        "classes": (
+            "Reliability diagram",
+            plot_reliability_diagram,
+            "Below the grey band, outcomes came true less often than predicted; above it, more.",
+        ),
+        "interval": (
+            "Interval coverage",
+            _plot_interval_hits,
+            "To the left of the grey area, the intervals hold fewer targets than they promise.",
+        ),
+    }
+    title, plot, caption = plots[kind]
+    figure = StandaloneFigure(5, 4.2)
+    plot(*arguments, level=level, ax=figure.row_of_axes(1)[0])
+    return Figure(title, figure, caption)

@@ -1,12 +1,18 @@
 """Plots of how well each fit recovered one parameter."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator
 
 from sbival.plots.selection import choose_quantity
 from sbival.plots.style import BAND, BLUE, REFERENCE_LINE, prepare_axes, set_title, short_name
-from sbival.results.report import Report
+
+if TYPE_CHECKING:
+    from sbival.results.report import Report
 
 _MOST_POINTS = 2000
 _LINEAR_CONTRACTION, _LINEAR_Z = 1, 10

@@ -1,9 +1,14 @@
 """Which of a report's quantities a plot shows."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from sbival.core.formatting import listed
-from sbival.results.report import Report
+
+if TYPE_CHECKING:
+    from sbival.results.report import Report
 
 TARP_NAMES = ("tarp", "tarp_data")
 
@@ -14,7 +19,7 @@ def worst_first(report: Report) -> list[str]:
     Rejected parameters come before the rest. A wrong parameter also fails the quantities that are
     computed from it, and its own plot shows the cause best.
     """
-    if not isinstance(report, Report):
+    if not hasattr(report, "quantities"):
         raise TypeError(
             f"A Report is needed, from validate or check, not a {type(report).__name__}."
         )

@@ -15,9 +15,9 @@ from sbival.predictive.pit import pit_uniformity_pvalue, pit_values
 from sbival.stats.rows import namespace
 
 _LEVELS = [step / 20 for step in range(1, 20)]
-_MOST_SAMPLES = 1000
-_FEWEST_SAMPLES = 50
-_MOST_SAMPLED_VALUES = 10**7
+# Metrics without a closed form are estimated from draws. More draws are more precise, but take
+# memory, so many rows get fewer draws each.
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_SAMPLED_VALUES = 50, 1000, 10**7
 
 
 @by_label
@@ -127,7 +127,8 @@ def _distribution_metrics(distribution: Any, y: Any, key: Seed) -> dict[str, Any
 
     def point() -> dict[str, Any]:
         mean = distribution.mean
-        return regression.point_errors(mean, y) if _is_defined(mean) else {}
+        is_defined = inputs.is_traced(mean) or np.isfinite(mean).all()
+        return regression.point_errors(mean, y) if is_defined else {}
 
     for closed_form in (quantiles, pit, point):
         try:
@@ -142,7 +143,3 @@ def _distribution_metrics(distribution: Any, y: Any, key: Seed) -> dict[str, Any
         )
         report["crps"] = scores.crps_gaussian(y, mean, sd).mean()
     return report
-
-
-def _is_defined(mean: Any) -> bool:
-    return inputs.is_traced(mean) or bool(np.isfinite(mean).all())

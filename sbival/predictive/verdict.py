@@ -1,6 +1,5 @@
-"""One verdict on a set of predictions. Rows are taken to be independent."""
+"""The calibration test for each form of prediction. Rows are taken to be independent."""
 
-import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
@@ -10,17 +9,19 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special, stats
 
-from sbival.core import formatting, inputs
-from sbival.core.environment import versions
-from sbival.core.types import Verdict
-from sbival.predictive import intervals, pit, regression, scores
-from sbival.predictive.class_verdict import judge_classes
-from sbival.predictive.logits import PROBABILITIES_WARNING, look_like_probabilities
+from sbival.core import inputs
+from sbival.predictive import classification, intervals, pit, regression, scores
+from sbival.predictive.logits import look_like_probabilities
 from sbival.predictive.report import calibration_metrics_report
+from sbival.predictive.rounding import unrounded
+from sbival.stats.probabilities import RARE, Departure, probability_test
 
 Form = Literal["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]
-FORMAT_VERSION = 1
-_FEWEST_ROWS = 20
+PlotKind = Literal["pit", "quantiles", "interval", "classes"]
+_NOTED_STEP = 1e-3
+"""Rounded probabilities get a note if their steps are this coarse. Finer steps hide little."""
+_PIT_MARGIN = 1e-6
+"""PIT values are kept this far from 0 and 1, whose normal scores are infinite."""
 _FAULT_THRESHOLD = 3
 """The diagnosis names a bias or a wrong width only if it exceeds this many standard errors."""
 _NOT_LOGITS = (
@@ -38,108 +39,37 @@ class Predictions(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class _TestResult(NamedTuple):
+class TestOutcome(NamedTuple):
+    """A test's name and p-value, what it finds wrong, and the arguments of the plot to show it."""
+
     test: str
     p_value: float
     faults: list[str]
     metrics: Mapping[str, Any]
-    evidence: Mapping[str, tuple]
+    evidence: Mapping[PlotKind, tuple]
     notes: tuple[str, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class PredictiveReport:
-    """The verdict on a set of predictions. Fields that `Report` also has mean the same here.
-
-    `evidence` maps the name of the plot that shows the test to that plot's arguments.
-    """
-
-    verdict: Verdict
-    reason: str
-    p_value: float
-    level: float
-    num_rows: int
-    form: Form
-    test: str
-    diagnosis: tuple[str, ...]
-    metrics: Mapping[str, float]
-    notes: tuple[str, ...]
-    settings: Mapping[str, Any]
-    evidence: Mapping[str, tuple]
-
-    @property
-    def heading(self) -> str:
-        """One line with the p-value, the level, the number of rows and the name of the test."""
-        p_value = formatting.p_statement(self.p_value)
-        return f"{p_value} at level {self.level:g}; {self.num_rows:,} rows; {self.test}"
-
-    @property
-    def metric_rows(self) -> list[list[str]]:
-        """The metrics as rows of a table, the header first."""
-        return [["metric", "value"], *([name, f"{x:.4g}"] for name, x in self.metrics.items())]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return every field but `evidence`, as values that `json.dump` accepts."""
-        fields = {name: value for name, value in vars(self).items() if name != "evidence"}
-        return formatting.json_values({"format_version": FORMAT_VERSION} | fields)
-
-    def __repr__(self) -> str:
-        parts = [
-            f"{formatting.verdict_line(self.verdict, self.reason)}\n{self.heading}",
-            formatting.section("What is wrong", self.diagnosis),
-            formatting.table(self.metric_rows),
-            formatting.section("Notes", self.notes),
-        ]
-        return "\n\n".join(filter(None, parts))
-
-
-def judge_predictions(given: Predictions, *, level: float, seed: int) -> PredictiveReport:
-    """Test calibration in the way that suits the form of the predictions."""
-    level, (form, y, _, notes) = inputs.fraction("level", level), given
-    with warnings.catch_warnings():
-        # The report has notes about these, so the warnings would only repeat them.
-        warnings.filterwarnings("ignore", PROBABILITIES_WARNING.split(",")[0])
-        warnings.filterwarnings("ignore", intervals.CROSSING_WARNING)
-        result = _test(given, level, seed)
-    verdict: Verdict = "pass"
-    reason = "no miscalibration was found."
-    if result.p_value <= level:
-        verdict, reason = "fail", "the predictions are not calibrated."
-    elif len(y) < _FEWEST_ROWS:
-        verdict, reason = "inconclusive", f"fewer than {_FEWEST_ROWS} rows can show little."
-    limits = "Rows were taken to be independent. Calibrated predictions may still be too vague."
-    return PredictiveReport(
-        verdict=verdict,
-        reason=reason,
-        p_value=float(result.p_value),
-        level=level,
-        num_rows=len(y),
-        form=form,
-        test=result.test,
-        diagnosis=tuple(result.faults or ["The cause is unclear."]) if verdict == "fail" else (),
-        metrics={name: float(x) for name, x in result.metrics.items() if np.ndim(x) == 0},
-        notes=(*notes, *result.notes, limits),
-        settings={"seed": seed, "level": level, "versions": dict(versions())},
-        evidence=result.evidence,
-    )
-
-
-def _test(given: Predictions, level: float, seed: int) -> _TestResult:
+def calibration_test(given: Predictions, level: float, seed: int) -> TestOutcome:
+    """Run the test that suits the form of the predictions."""
     form, y, values, _ = given
-    if form == "samples":
-        metrics = calibration_metrics_report(values, y, key=seed)
-        return _test_pit(pit.pit_values(values, y, key=seed), metrics)
-    if form == "gaussian":
-        return _test_gaussians(y, *values)
-    if form == "quantiles":
-        return _test_quantiles(values, y)
-    if form == "interval":
-        return _test_intervals(y, *values)
-    return _test_classes(values, y, form == "logits", level, seed)
+    # The metrics warn of crossed intervals, and of logits that look like probabilities. The result
+    # has notes about both, which the warnings would only repeat.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        if form == "samples":
+            metrics = calibration_metrics_report(values, y, key=seed)
+            return _test_pit(pit.pit_values(values, y, key=seed), metrics)
+        if form == "gaussian":
+            return _test_gaussians(y, *values)
+        if form == "quantiles":
+            return _test_quantiles(values, y)
+        if form == "interval":
+            return _test_intervals(y, *values)
+        return _test_classes(values, y, form == "logits", level, seed)
 
 
-def _test_pit(values: Any, metrics: Mapping[str, Any]) -> _TestResult:
-    z = special.ndtri(np.clip(values, 1e-6, 1 - 1e-6))
+def _test_pit(values: Any, metrics: Mapping[str, Any]) -> TestOutcome:
+    z = special.ndtri(np.clip(values, _PIT_MARGIN, 1 - _PIT_MARGIN))
     faults = []
     if abs(z.mean()) * math.sqrt(len(z)) > _FAULT_THRESHOLD * max(1, z.std()):
         side = "low" if z.mean() > 0 else "high"
@@ -149,10 +79,10 @@ def _test_pit(values: Any, metrics: Mapping[str, Any]) -> _TestResult:
         faults.append(f"They are too {width}: errors scatter {z.std():.2g} times as far as stated.")
     shown = {name: x for name, x in metrics.items() if name not in ("count", "pit_p_value")}
     p_value = float(pit.pit_uniformity_pvalue(values))
-    return _TestResult("exact ECDF test of the PIT", p_value, faults, shown, {"pit": (values,)})
+    return TestOutcome("exact ECDF test of the PIT", p_value, faults, shown, {"pit": (values,)})
 
 
-def _test_gaussians(y: Any, mean: Any, sd: Any) -> _TestResult:
+def _test_gaussians(y: Any, mean: Any, sd: Any) -> TestOutcome:
     z, half_width = (y - mean) / sd, special.ndtri(0.95) * sd
     metrics = {
         **regression.calibration_score(y, mean, sd),
@@ -165,7 +95,7 @@ def _test_gaussians(y: Any, mean: Any, sd: Any) -> _TestResult:
     return _test_pit(special.ndtr(z), metrics)
 
 
-def _test_quantiles(quantiles: Mapping[float, Any], y: Any) -> _TestResult:
+def _test_quantiles(quantiles: Mapping[float, Any], y: Any) -> TestOutcome:
     """Test the number of targets below each quantile, with a Bonferroni correction over levels.
 
     A target that equals its quantile counts on whichever side favours the model.
@@ -181,26 +111,77 @@ def _test_quantiles(quantiles: Mapping[float, Any], y: Any) -> _TestResult:
     crossed = (np.diff([quantiles[level] for level in levels], axis=0) < 0).any(0).sum()
     note = f"The quantiles cross in {crossed:,} of {count:,} rows, and were judged as they are."
     p_value = min(1, 2 * len(levels) * tails.min())
-    evidence = {"quantiles": (quantiles, y)}
+    evidence: dict[PlotKind, tuple] = {"quantiles": (quantiles, y)}
     test = "exact binomial test of each quantile"
-    return _TestResult(test, p_value, [fault], metrics, evidence, (note,) * bool(crossed))
+    return TestOutcome(test, p_value, [fault], metrics, evidence, (note,) * bool(crossed))
 
 
-def _test_intervals(y: Any, lower: Any, upper: Any, promised: float) -> _TestResult:
+def _test_intervals(y: Any, lower: Any, upper: Any, promised: float) -> TestOutcome:
     metrics = intervals.interval_coverage(lower, upper, y, level=promised)
     p_value = float(intervals.coverage_test(lower, upper, y, level=promised)["p_value"])
     fault = f"The intervals hold {metrics['picp']:.1%} of the targets, and promise {promised:.1%}."
     crossed = int(np.count_nonzero(lower > upper))
     notes = (intervals.crossing_note(crossed, len(y)),) * bool(crossed)
     test = "exact binomial test of too little coverage"
-    return _TestResult(test, p_value, [fault], metrics, {}, notes)
+    evidence: dict[PlotKind, tuple] = {"interval": (float(metrics["picp"]), promised, len(y))}
+    return TestOutcome(test, p_value, [fault], metrics, evidence, notes)
 
 
-def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: int) -> _TestResult:
-    p_value, faults, metrics, diagram, notes = judge_classes(
-        values, labels, logits=logits, level=level, seed=seed
+def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: int) -> TestOutcome:
+    """Test probabilities or logits, [N] or [N, C], against the labels."""
+    log_loss = scores.log_loss(values, labels, logits=logits)
+    mistaken_for_logits = logits and look_like_probabilities(values)
+    values, labels = np.asarray(values, float), np.asarray(labels).astype(int)
+    if logits:
+        table = values if values.ndim == 2 else np.stack([np.zeros_like(values), values], 1)
+        probs, slack, step = special.softmax(table, axis=1), None, 0.0
+        values = probs if values.ndim == 2 else probs[:, 1]
+    else:
+        probs, slack, step = unrounded(values)
+    random = np.random.default_rng(inputs.seed_words(seed))
+    p_value, (worst, *others) = probability_test(probs, labels, random, level=level, slack=slack)
+
+    floor = classification.ece_noise_floor(values, labels, seed=seed)
+    metrics = {
+        "ece": floor["ece"],
+        "expected_ece": floor["expected_ece"],
+        "brier_score": scores.brier_score(values, labels),
+        "log_loss": log_loss,
+    }
+    # The diagnosis names the worst departure, and the worst significant one of each other kind.
+    shown: dict[str, Departure] = {}
+    for departure in [worst, *(other for other in others if other.p_bound <= level)]:
+        shown.setdefault(departure.kind, departure)
+    diagram = (values, labels)
+    if values.ndim == 2 and (of_class := shown.get("frequency") or shown.get("slope")):
+        diagram = (values[:, of_class.label], labels == of_class.label)
+    note = (
+        f"The probabilities come in steps of {step:.2g}. They were taken to be rounded, so errors "
+        "of less than half a step near 0 and 1 were allowed."
     )
-    if logits and look_like_probabilities(values):
-        faults, notes = [_NOT_LOGITS, *faults], (*notes, _NOT_LOGITS)
+    faults = [_described(departure, floor) for departure in shown.values()]
+    notes = [note] if step >= _NOTED_STEP else []
+    if mistaken_for_logits:
+        faults, notes = [_NOT_LOGITS, *faults], [*notes, _NOT_LOGITS]
     test = "test of every class and the log score"
-    return _TestResult(test, p_value, faults, metrics, {"classes": diagram}, notes)
+    return TestOutcome(test, p_value, faults, metrics, {"classes": diagram}, tuple(notes))
+
+
+def _described(departure: Departure, floor: classification.NoiseFloor) -> str:
+    kind, label, column, observed, expected, _ = departure
+    digits = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
+    counts = f"came true in {observed:,.0f} of the rows, where {digits} would be expected."
+    if kind == "frequency":
+        return f"Class {label} {counts}"
+    if kind == "rare":
+        return f"A class with a probability below {RARE[column]:g} {counts}"
+    if kind == "slope":
+        size = "more" if observed < expected else "less"
+        return f"The probability of class {label} varies {size} between rows than the labels show."
+    if kind == "log_score":
+        word, side = ("over", "higher") if observed < expected else ("under", "lower")
+        return f"The probabilities are {word}confident: their log loss is {side} than they predict."
+    return (
+        f"The reliability curve leaves the diagonal. The probabilities are off by "
+        f"{floor['ece']:.3f} on average, and a calibrated model's by {floor['expected_ece']:.3f}."
+    )

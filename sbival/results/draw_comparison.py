@@ -1,16 +1,22 @@
-"""How two sets of draws differ, as plain data."""
+"""How two sets of draws differ."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from sbival.core.formatting import p_statement, section, wrapped
+from sbival.core.formatting import p_statement
+from sbival.documents.model import BULKY, Document, Figure, Section
+from sbival.results.base import Result
+
+_LEVEL = 0.01
+"""The headline says that the sets differ at this p-value, the default level of every check."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class DrawComparison:
+class DrawComparison(Result):
     """How far draws are from a reference posterior. Print it for a summary.
 
     Attributes:
@@ -18,9 +24,9 @@ class DrawComparison:
         mmd: The unbiased estimate of the squared MMD, which can fall below 0. Its kernel is the
             mean of three Gaussians on standardised draws, and it uses up to 3,000 of each set.
         p_value: Of the hypothesis that both have one distribution; at least 0.001.
-        names: Of the scalar parameters.
-        draws: Those that were compared.
-        reference: Likewise.
+        names: The names of the scalar parameters.
+        draws: The draws that were compared, after thinning and shuffling.
+        reference: The reference draws that were compared, likewise.
         notes: What was chosen or left out.
 
     Example:
@@ -33,8 +39,8 @@ class DrawComparison:
     mmd: float
     p_value: float
     names: tuple[str, ...]
-    draws: Float[np.ndarray, "S D"]
-    reference: Float[np.ndarray, "R D"]
+    draws: Float[np.ndarray, "S D"] = dataclasses.field(metadata=BULKY)
+    reference: Float[np.ndarray, "R D"] = dataclasses.field(metadata=BULKY)
     notes: tuple[str, ...]
 
     def plot(self, names: list[str] | None = None) -> Any:
@@ -53,12 +59,24 @@ class DrawComparison:
 
         return plot_pairs(self, names)
 
-    def __repr__(self) -> str:
-        error = (self.c2st * (1 - self.c2st) / 2 / min(len(self.draws), len(self.reference))) ** 0.5
-        found = "The draws differ from" if self.p_value <= 0.01 else "MMD finds no difference from"
-        text = (
-            f"{found} the reference ({p_statement(self.p_value)}). C2ST is {self.c2st:.3f} +- "
+    def _document(self) -> Document:
+        num_draws, num_reference = len(self.draws), len(self.reference)
+        error = (self.c2st * (1 - self.c2st) / 2 / min(num_draws, num_reference)) ** 0.5
+        differ = self.p_value <= _LEVEL
+        outcome = "The draws differ from" if differ else "MMD finds no difference from"
+        headline = (
+            f"{outcome} the reference ({p_statement(self.p_value)}). C2ST is {self.c2st:.3f} +- "
             f"{error:.3f}, where 0.5 is alike and 1 is apart; the squared MMD is {self.mmd:.2g}. "
-            f"That compares {len(self.draws):,} draws with {len(self.reference):,}."
+            f"That compares {num_draws:,} draws with {num_reference:,}."
         )
-        return "\n\n".join(filter(None, [wrapped(text), section("Notes", self.notes)]))
+        return Document(
+            format="sbival-draw-comparison",
+            data=self,
+            derived=lambda: {"num_draws": num_draws, "num_reference": num_reference},
+            headline=headline,
+            parts=[Section("Notes", self.notes)],
+            figures=self._figures,
+        )
+
+    def _figures(self) -> Iterator[Figure]:
+        yield Figure("Both sets of draws", self.plot(), "If they are alike, the colours overlap.")

@@ -1,13 +1,15 @@
 """The result of `check_kernel`."""
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 
-from sbival.core.formatting import p_text, printable, table, verdict_line
+from sbival.core.formatting import p_text, verdict_line
 from sbival.core.types import Verdict
-from sbival.results.judged import Judged
+from sbival.documents.model import Document, Figure, Table
+from sbival.results.base import Judged
 
-_MOST_SHOWN = 8
+_MOST_PRINTED = 8
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -22,6 +24,7 @@ class KernelReport(Judged):
             features, only the worst is listed. In their names, "fit" is the value that a
             regression on the data predicts.
         moved: For each scalar parameter, the share of chains in which it moved at all.
+        level: The chance that a right kernel fails.
 
     Example:
         >>> simulator = sbival.Simulator(jax.random.normal, lambda key, theta: theta)
@@ -35,8 +38,24 @@ class KernelReport(Judged):
     p_value: float
     p_values: Mapping[str, float]
     moved: Mapping[str, float]
+    level: float = math.nan
 
-    def __repr__(self) -> str:
-        rows = [[name, p_text(p)] for name, p in self.p_values.items()][:_MOST_SHOWN]
-        first = printable(verdict_line(self.verdict, self.reason))
-        return f"{first}\n{table([['test function', 'p-value'], *rows])}"
+    def _document(self) -> Document:
+        rows = [["test function", "p-value"], *([n, p_text(p)] for n, p in self.p_values.items())]
+        return Document(
+            format="sbival-kernel",
+            data=self,
+            headline=verdict_line(self.verdict, self.reason),
+            verdict=self.verdict,
+            parts=[Table("Tests, worst first", rows, bare=True, most_printed=_MOST_PRINTED)],
+            compact=True,
+            figures=self._figures,
+        )
+
+    def _figures(self) -> Iterator[Figure]:
+        from sbival.plots.kernel import plot_kernel
+
+        drawing = plot_kernel(self.p_values, self.level, self.moved)
+        drawing.set_headline(verdict_line(self.verdict, self.reason))
+        caption = "Past the dashed line, a test rejects. Chains that never move can show no fault."
+        yield Figure("The evidence", drawing, caption)

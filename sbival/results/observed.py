@@ -1,18 +1,25 @@
-"""The answer for observed data, as plain data. M is the number of observed data sets."""
+"""The answer for observed data. M is the number of observed data sets."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from sbival.core.findings import Finding
-from sbival.core.types import Path, Verdict
-from sbival.results.judged import Judged
+from sbival.core.formatting import p_statement, p_text, verdict_line
+from sbival.core.types import Verdict
+from sbival.documents.model import BULKY, Document, Figure, Section, Table
+from sbival.results.base import Judged
 
-BULKY = {"bulky": True}
-"""Marks the fields that only the plots read, which the JSON leaves out."""
+_QUESTIONS = {
+    "typicality": "Does the simulator make data like these?",
+    "local": "Is the posterior right near them?",
+    "predictive": "Do its predictions look like them?",
+}
+_ANSWERS = {"pass": "Yes, as far as was seen", "fail": "No", "inconclusive": "In doubt"}
+_MOST_ROWS = 10
 
 
 class OddSummary(NamedTuple):
@@ -44,7 +51,7 @@ class Typicality:
         p_value: Of this part alone, for all data sets together.
         p_values: Of each data set alone.
         text: The result in words.
-        summaries: Those that are off, the furthest first. A pass has none.
+        summaries: The summaries of the data that are off, the furthest first. A pass has none.
         cloud: What the plot draws.
     """
 
@@ -73,9 +80,10 @@ class Local:
         p_value: Of this part alone, for all data sets together.
         p_values: Of each data set alone; 1 where no simulation is near enough to tell.
         text: The result in words.
-        data_set: The one that the remaining attributes describe, which is the worst.
-        simulations: The indices of the neighbours that it was judged on, the nearest first.
-        distance: Their median distance from it, over that between any two simulated data sets.
+        data_set: The index of the worst data set, which the remaining attributes describe.
+        simulations: The indices of the neighbours that were judged, the nearest first.
+        distance: The neighbours' median distance from the data set, divided by the median distance
+            between two simulated data sets.
         diagnosis: For a failure, what is wrong there.
         ranks: What the plot draws.
     """
@@ -102,7 +110,7 @@ class ObservedReport(Judged):
         p_value: Adjusted for the three parts, and for the number of data sets.
         level: The chance of a failure if the simulator made the data, and the inference is right.
         num_observed: M.
-        num_simulations: Those of the run.
+        num_simulations: The number of simulations in the run.
         typicality: Does the simulator make data like these?
         local: Is the posterior right near them?
         predictive: Do its predictions look like them? None without draws and a simulator.
@@ -134,42 +142,44 @@ class ObservedReport(Judged):
     unchecked: tuple[str, ...]
     settings: Mapping[str, Any]
 
-    def plot(self) -> Any:
-        """Draw the data among the simulations and the predictions, and the ranks near them.
+    def _document(self) -> Document:
+        parts = {name: part for name in _QUESTIONS if (part := getattr(self, name)) is not None}
+        answers = {
+            _QUESTIONS[name]: f"{_ANSWERS[part.verdict]} ({p_statement(part.p_value)}). {part.text}"
+            for name, part in parts.items()
+        }
+        p_values = np.stack([part.p_values for part in parts.values()], axis=1)
+        worst = np.argsort(p_values.min(1), kind="stable")[:_MOST_ROWS]
+        rows = [["data set", *parts], *([str(k), *map(p_text, p_values[k])] for k in worst)]
+        several = self.num_observed > 1
+        return Document(
+            format="sbival-observed",
+            data=self,
+            headline=verdict_line(self.verdict, self.reason),
+            verdict=self.verdict,
+            subheading=(
+                f"{p_statement(self.p_value)} at level {self.level:g}; {self.num_observed:,} "
+                f"observed data set{'s' * several}, {self.num_simulations:,} simulations"
+            ),
+            parts=[
+                *(Section(question, [answer]) for question, answer in answers.items()),
+                Section("What to do", self.remedies),
+                Section("Notes", self.notes),
+                Section("Not checked", self.unchecked if self.verdict != "fail" else ()),
+                Table(
+                    "Data sets, worst first (each p-value is of that test alone)",
+                    rows if several else [],
+                ),
+            ],
+            figures=self._figures,
+            settings=self.settings,
+        )
 
-        Returns:
-            A matplotlib `Figure`.
-        """
+    def _figures(self) -> Iterator[Figure]:
         from sbival.plots.observed import plot_observed
 
-        return plot_observed(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Convert the answer for `json.dump`.
-
-        Returns:
-            Every field but those that only the plot reads, and a format version.
-        """
-        from sbival.reporting.observed import observed_json
-
-        return observed_json(self)
-
-    def to_html(self, path: Path) -> None:
-        """Write one page, with its plot inside it, that needs no other file and no network.
-
-        Args:
-            path: The file to write.
-        """
-        from sbival.reporting.pages import observed_page
-
-        observed_page(self).write(path)
-
-    def _repr_html_(self) -> str:
-        from sbival.reporting.pages import observed_page
-
-        return observed_page(self).fragment()
-
-    def __repr__(self) -> str:
-        from sbival.reporting.observed import summary
-
-        return summary(self)
+        yield Figure(
+            "The evidence",
+            plot_observed(self),
+            "The observed data should lie among the grey points, and the ranks in their grey band.",
+        )

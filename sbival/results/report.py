@@ -1,4 +1,4 @@
-"""The outcome of a check, as plain data. Text, plots and exports are functions of it."""
+"""The outcome of `check` and `validate`. Its words are in `report_document.py`."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from sbival.core import inputs
 from sbival.core.coverage import Coverage, MeanLogDensity
+from sbival.core.environment import optional
 from sbival.core.findings import Finding, Region
 from sbival.core.records import (
     Divergence,
@@ -18,8 +19,9 @@ from sbival.core.records import (
     Sensitivity,
     Tolerance,
 )
-from sbival.core.types import Failure, Path, Run, Verdict
-from sbival.results.judged import Judged
+from sbival.core.types import Failure, Run, Verdict
+from sbival.documents.model import BULKY, Document
+from sbival.results.base import Judged
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -75,13 +77,13 @@ class Report(Judged):
     level: float
     num_simulations: int
     num_draws: int
-    ranks: Mapping[str, Int[np.ndarray, " usable"]]
+    ranks: Mapping[str, Int[np.ndarray, " usable"]] = dataclasses.field(metadata=BULKY)
     quantities: Mapping[str, QuantityResult]
     diagnosis: tuple[Finding, ...]
     sensitivity: Sensitivity
-    z_scores: Mapping[str, Float[np.ndarray, " usable"]]
-    contraction: Mapping[str, Float[np.ndarray, " usable"]]
-    estimates: Mapping[str, Estimates]
+    z_scores: Mapping[str, Float[np.ndarray, " usable"]] = dataclasses.field(metadata=BULKY)
+    contraction: Mapping[str, Float[np.ndarray, " usable"]] = dataclasses.field(metadata=BULKY)
+    estimates: Mapping[str, Estimates] = dataclasses.field(metadata=BULKY)
     divergence: Divergence | None
     tolerance: Tolerance | None
     failures: Mapping[int, Failure]
@@ -89,8 +91,8 @@ class Report(Judged):
     notes: tuple[str, ...]
     unchecked: tuple[str, ...]
     settings: Mapping[str, Any]
-    run: Run
-    held_out: Int[np.ndarray, " held_out"] | None = None
+    run: Run = dataclasses.field(metadata=BULKY)
+    held_out: Int[np.ndarray, " held_out"] | None = dataclasses.field(default=None, metadata=BULKY)
     set_aside: Int[np.ndarray, " set_aside"] = dataclasses.field(
         default_factory=lambda: np.zeros(0, int)
     )
@@ -100,13 +102,23 @@ class Report(Judged):
     )
     error_map: ErrorMap | None = None
     coverage: Coverage | None = None
-    log_densities: Float[np.ndarray, " usable"] | None = None
+    log_densities: Float[np.ndarray, " usable"] | None = dataclasses.field(
+        default=None, metadata=BULKY
+    )
     mean_log_density: MeanLogDensity | None = None
 
     @property
     def failed(self) -> Int[np.ndarray, " failed"]:
         """Indices of the simulations that gave no usable fit."""
         return np.array(sorted(self.failures), int)
+
+    @property
+    def ranked(self) -> Int[np.ndarray, " usable"]:
+        """Indices of the usable simulations, in the order of `ranks`."""
+        usable = np.ones(self.run.num_simulations, bool)
+        for left_out in (self.run.failed, self.run.rejected, self.failed, self.set_aside):
+            usable[left_out] = False
+        return np.flatnonzero(usable)
 
     def expected_coverage(self, level: float) -> float:
         """How often the sampler's highest-density region of this level held the truth.
@@ -120,7 +132,7 @@ class Report(Judged):
         Raises:
             ValueError: If the check had no density, or `level` is not from 0 to 1.
         """
-        return known_coverage(self).at(inputs.fraction("level", level, closed=True))
+        return self._known_coverage().at(inputs.fraction("level", level, closed=True))
 
     def calibrated_level(self, coverage: float) -> float:
         """The level whose highest-density region does hold the truth this often.
@@ -137,7 +149,7 @@ class Report(Judged):
         Raises:
             ValueError: If the check had no density, or `coverage` is not between 0 and 1.
         """
-        curve = known_coverage(self)
+        curve = self._known_coverage()
         if (level := curve.level_for(inputs.fraction("coverage", coverage))) == 1:
             inputs.warn(
                 f"This run cannot resolve the level for a coverage of {coverage:g}, and gives 1: "
@@ -161,26 +173,6 @@ class Report(Judged):
 
         return plot_report(self, quantities)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Convert the report for `json.dump`.
-
-        Returns:
-            Every field but those with a value for each simulation, and a format version.
-        """
-        from sbival.reporting.exports import report_json
-
-        return report_json(self)
-
-    def to_html(self, path: Path) -> None:
-        """Write one page, with its plots inside it, that needs no other file and no network.
-
-        Args:
-            path: The file to write.
-        """
-        from sbival.reporting.pages import report_page
-
-        report_page(self).write(path)
-
     def to_pandas(self) -> Any:
         """Export the ranks to pandas.
 
@@ -190,9 +182,15 @@ class Report(Judged):
         Raises:
             ImportError: If pandas is not installed.
         """
-        from sbival.reporting.exports import ranks_frame
-
-        return ranks_frame(self)
+        pandas, ranked, columns = optional("pandas"), self.ranked, {}
+        for name, ranks in self.ranks.items():
+            if len(ranks) == len(ranked):
+                columns[name] = pandas.Series(ranks, ranked, "int64")
+            else:  # A learned quantity has gaps at the simulations that it was trained on.
+                columns[name] = pandas.Series(ranks, self.held_out, "Int64")
+        frame = pandas.DataFrame(columns).rename_axis("simulation")
+        frame.attrs["num_draws"] = self.num_draws
+        return frame
 
     def to_datatree(self) -> Any:
         """Export the ranks for ArviZ's `plot_ecdf_pit`.
@@ -206,27 +204,34 @@ class Report(Judged):
         Raises:
             ImportError: If xarray is not installed.
         """
-        from sbival.reporting.exports import ranks_tree
-
-        return ranks_tree(self)
-
-    def _repr_html_(self) -> str:
-        from sbival.reporting.pages import report_page
-
-        return report_page(self).fragment()
-
-    def __repr__(self) -> str:
-        from sbival.reporting.text import summary
-
-        return summary(self)
-
-
-def known_coverage(report: Report) -> Coverage:
-    """The report's expected coverage, or an error that says how to get it."""
-    if report.coverage is None:
-        raise ValueError(
-            "This report has no expected coverage, which needs the sampler's density. Give "
-            "log_density=, or use a network's sampler such as sbi_sampler; with only=, name 'hpd' "
-            "too. report.quantities[name].coverage has that of a parameter's central intervals."
+        xarray, ranked = optional("xarray"), self.ranked
+        random = np.random.default_rng(self.settings["check"]["seed"])
+        groups: dict[str, Any] = {}
+        for name, ranks in self.ranks.items():
+            # The margin keeps rounding from carrying a value over into the next rank.
+            values = (ranks + random.uniform(1e-6, 1 - 1e-6, len(ranks))) / (self.num_draws + 1)
+            complete = len(ranks) == len(ranked)
+            places = {"chain": [0], "draw": ranked if complete else self.held_out}
+            # A DataTree reads a slash as a path, and a variable cannot have a dimension's name.
+            allowed = name.replace("/", "\N{DIVISION SLASH}") + "_" * (name in places)
+            group = groups.setdefault("prior_sbc" if complete else "held_out_sbc", {})
+            group[allowed] = xarray.DataArray(values[None], places, list(places))
+        attrs = {"num_draws": self.num_draws}
+        return xarray.DataTree.from_dict(
+            {name: xarray.Dataset(variables, attrs=attrs) for name, variables in groups.items()}
         )
-    return report.coverage
+
+    def _known_coverage(self) -> Coverage:
+        if self.coverage is None:
+            raise ValueError(
+                "This report has no expected coverage, which needs the sampler's density. Give "
+                "log_density=, or use a network's sampler such as sbi_sampler; with only=, name "
+                "'hpd' too. report.quantities[name].coverage has that of a parameter's central "
+                "intervals."
+            )
+        return self.coverage
+
+    def _document(self) -> Document:
+        from sbival.results.report_document import report_document
+
+        return report_document(self)

@@ -6,8 +6,9 @@ import pytest
 from scipy import special, stats
 
 from sbival import predictive as pred
+from sbival.api.judge_predictions import judge_predictions
 from sbival.io.readers.predictions import read_predictions
-from sbival.predictive.verdict import Predictions, judge_predictions
+from sbival.predictive.verdict import Predictions
 from tests import helpers
 
 FORMS = ["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]

@@ -1,28 +1,25 @@
-"""A report in words, for the terminal and the page."""
+"""The document of a `Report`: its words, its table of quantities, and what its JSON adds."""
+
+from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sbival.core.formatting import (
-    listed,
-    p_statement,
-    p_text,
-    percent,
-    section,
-    table,
-    verdict_line,
-    wrapped,
-)
+from sbival.core.formatting import listed, p_statement, p_text, percent, verdict_line
 from sbival.core.records import STATED_POWER
 from sbival.core.types import OUTSIDE_PRIOR
-from sbival.diagnostics.candidates.fits import ranked_simulations, short_fits
+from sbival.diagnostics.candidates.fits import short_fits
 from sbival.diagnostics.ranks.effects import INTERVALS
-from sbival.results.report import Report
+from sbival.documents.model import Document, Figure, Section, Table
+from sbival.stats.profiles import profile, rank_errors
 
-TABLE_TITLE = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
-_MOST_ROWS = 8
+if TYPE_CHECKING:
+    from sbival.results.report import Report
+
+_MOST_PRINTED, _MOST_ON_PAGE = 8, 12
 _LONGEST_PROBLEM = 100
 _WORST_SHOWN = 5
 _FAULT_OF = {
@@ -34,50 +31,74 @@ _FAULT_OF = {
 }
 
 
-def heading(report: Report) -> str:
-    """The p-value and the size of the run."""
-    usable = len(ranked_simulations(report))
+def report_document(report: Report) -> Document:
+    """The verdict first, then what is wrong, the worst quantities and the limits."""
+
+    def figures() -> Iterator[Figure]:
+        from sbival.plots.sheet import page_figures
+
+        yield from page_figures(report) if report.ranks else ()
+
+    usable, failed = len(report.ranked), report.verdict == "fail"
     counted = "" if usable == report.num_simulations else f" ({usable:,} usable)"
-    return (
-        f"{p_statement(report.p_value)} at level {report.level:g}; "
-        f"{report.num_simulations:,} simulations{counted}, {report.num_draws:,} draws each, "
-        f"{len(report.quantities):,} quantities"
+    # An inconclusive run's first finding is its headline, so the list does not repeat it.
+    findings = report.diagnosis if failed else report.diagnosis[1:]
+    remedies = dict.fromkeys(finding.remedy for finding in report.diagnosis if finding.remedy)
+    return Document(
+        format="sbival-report",
+        data=report,
+        derived=lambda: _derived_keys(report),
+        headline=verdict_line(report.verdict, report.reason),
+        verdict=report.verdict,
+        subheading=(
+            f"{p_statement(report.p_value)} at level {report.level:g}; "
+            f"{report.num_simulations:,} simulations{counted}, {report.num_draws:,} draws each, "
+            f"{len(report.quantities):,} quantities"
+        ),
+        parts=[
+            Section("What is wrong", [finding.text for finding in findings]),
+            Section("Where", [*_places(report)]),
+            Section("What to do", [*remedies]),
+            _worst_quantities(report),
+            Section("Expected coverage of highest-density regions", [*_coverage(report)]),
+            Section("What this run could catch", [*_power(report)]),
+            Section("Fits", [*_failures(report), *_outside_prior(report), *_mixing(report)]),
+            Section("Notes", report.notes),
+            Section("Not checked", () if failed else report.unchecked),
+        ],
+        figures=figures,
+        settings=report.settings,
     )
 
 
-def faults(report: Report) -> dict[str, Iterable[str]]:
-    """The titled lists that come before the table of quantities."""
-    where = [region.text for region in report.regions]
-    if where:
-        where.append("sbival.plots.plot_error_map(report) shows the error over the data.")
+def _derived_keys(report: Report) -> dict[str, Any]:
+    """The summaries that the JSON has in place of arrays with a value for each simulation."""
+    keys = {
+        "failed": report.failed,
+        "num_rejected": len(report.run.rejected),
+        "median_contraction": {n: np.median(c) for n, c in report.contraction.items()},
+    }
+    if (view := report.error_map) is not None:
+        errors = rank_errors(report.ranks[view.quantity][view.rows], report.num_draws)
+        along = profile(view.coordinates[view.over[0]], errors)
+        keys["error_map"] = {"quantity": view.quantity, "over": view.over[0], **along._asdict()}
+    return keys
+
+
+def _places(report: Report) -> Iterable[str]:
+    yield from (region.text for region in report.regions)
+    if report.regions:
+        yield "sbival.plots.plot_error_map(report) shows the error over the data."
     if report.verdict == "fail" and len(report.worst_simulations):
         worst = listed(report.worst_simulations[:_WORST_SHOWN])
         replay = " sbival.replay repeats one." if "sampler" in report.settings else ""
-        where.append(f"The worst fits are those of simulations {worst}.{replay}")
-    return {
-        # An inconclusive run's first finding is its headline.
-        "What is wrong": [own.text for own in report.diagnosis[report.verdict != "fail" :]],
-        "Where": where,
-        "What to do": dict.fromkeys(own.remedy for own in report.diagnosis if own.remedy),
-    }
+        yield f"The worst fits are those of simulations {worst}.{replay}"
 
 
-def remarks(report: Report) -> dict[str, Iterable[str]]:
-    """The titled lists that follow the table of quantities."""
-    return {
-        "Expected coverage of highest-density regions": _coverage(report),
-        "What this run could catch": _power(report),
-        "Fits": [*_failures(report), *_outside_prior(report), *_fit_diagnostics(report)],
-        "Notes": report.notes,
-        "Not checked": report.unchecked if report.verdict != "fail" else (),
-    }
-
-
-def worst_quantities(report: Report, most: int) -> tuple[list[list[str]], str]:
-    """A header and the first rows, if any quantity was judged, and a line on the rest."""
+def _worst_quantities(report: Report) -> Table:
     judged = [(n, q, q.p_value) for n, q in report.quantities.items() if q.p_value is not None]
     rows = [["quantity", "p-value", "chi-square", "50/80/90/95% cover", "contraction", ""]]
-    for name, result, p_value in judged[:most]:
+    for name, result, p_value in judged[:_MOST_ON_PAGE]:
         coverage = " ".join(f"{100 * share:3.0f}" for share in result.coverage.values())
         rows.append(
             [
@@ -89,21 +110,13 @@ def worst_quantities(report: Report, most: int) -> tuple[list[list[str]], str]:
                 textwrap.shorten(result.problem or "ok", _LONGEST_PROBLEM, placeholder="..."),
             ]
         )
-    rest = [result.rejected for _, result, _ in judged[most:]]
-    more = f"and {len(rest):,} more, {sum(rest) or 'none'} of them rejected" if rest else ""
-    return rows if judged else [], more
 
+    def footer(shown: int) -> str:
+        rest = [result.rejected for _, result, _ in judged[shown:]]
+        return f"and {len(rest):,} more, {sum(rest) or 'none'} of them rejected" if rest else ""
 
-def summary(report: Report) -> str:
-    """The verdict first, then what is wrong, the worst quantities and the limits."""
-    rows, more = worst_quantities(report, _MOST_ROWS)
-    parts = [
-        f"{wrapped(verdict_line(report.verdict, report.reason))}\n{heading(report)}",
-        *(section(title, items) for title, items in faults(report).items()),
-        f"{TABLE_TITLE}\n{table(rows)}\n  {more}".rstrip() if rows else "",
-        *(section(title, items) for title, items in remarks(report).items()),
-    ]
-    return "\n\n".join(part for part in parts if part)
+    title = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
+    return Table(title, rows if judged else [], most_printed=_MOST_PRINTED, footer=footer)
 
 
 def _coverage(report: Report) -> Iterable[str]:
@@ -145,7 +158,7 @@ def _power(report: Report) -> Iterable[str]:
     caught = [
         bias and f"a bias of {bias:.2g} posterior sd",
         narrow and f"a posterior {100 * narrow:.2g}% too narrow",
-        wide and f"one {float(f'{100 * wide:.2g}'):g}% too wide",
+        wide and f"one {percent(wide)} too wide",
     ]
     if faults := [fault for fault in caught if fault]:
         yield (
@@ -160,6 +173,7 @@ def _failures(report: Report) -> Iterable[str]:
     for stage, fault in _FAULT_OF.items():
         indices = sorted(i for i, failure in report.failures.items() if failure.stage == stage)
         if indices:
+            # The message may be a traceback, whose last line names the exception.
             first = report.failures[indices[0]].message.strip().splitlines()[-1]
             yield (
                 f"{len(indices):,} of the simulations {fault} and were not ranked: "
@@ -174,11 +188,10 @@ def _divergences(report: Report) -> str:
     count, total = fits["divergences"], fits.get("transitions")
     if not count:
         return f"No divergences in {total:,} transitions." if total else "No divergences."
-    usable = len(ranked_simulations(report))
+    usable = len(report.ranked)
     where = f"in {fits['divergent_fits']:,} of the {usable:,} fits, which stay in the test."
     if total:
-        share = float(f"{100 * count / total:.2g}")
-        return f"{count:,} divergences of {total:,} transitions ({share:g}%), {where}"
+        return f"{count:,} divergences of {total:,} transitions ({percent(count / total)}), {where}"
     draws = usable * (run.num_draws or report.num_draws)
     thinning = run.facts.sampler.thinning or 1
     steps = f", thinned from {draws * thinning:,} steps" if thinning > 1 else ""
@@ -188,7 +201,7 @@ def _divergences(report: Report) -> str:
     )
 
 
-def _fit_diagnostics(report: Report) -> Iterable[str]:
+def _mixing(report: Report) -> Iterable[str]:
     fits = report.fit_summary
     if "divergences" in fits:
         yield _divergences(report)

@@ -1,23 +1,8 @@
-import html.parser
-
 import numpy as np
 
 import sbival
 from tests import helpers
-
-
-class Parsed(html.parser.HTMLParser):
-    def __init__(self, page):
-        super().__init__()
-        self.tags, self.sources, self.text = [], [], ""
-        self.feed(page)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.sources += [value for key, value in attrs if key in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
+from tests.documents.parsing import Parsed
 
 
 def test_the_page_is_whole_in_itself_and_names_stay_text(tmp_path):

@@ -1,1 +1,0 @@
-"""A report as text, as a page and in other libraries' containers."""

@@ -1,0 +1,56 @@
+"""The result of `sbival predictive`."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sbival.core.formatting import p_statement, verdict_line
+from sbival.core.types import Verdict
+from sbival.documents.model import BULKY, Document, Figure, Section, Table
+from sbival.predictive.verdict import Form, PlotKind
+from sbival.results.base import Judged
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class PredictiveReport(Judged):
+    """The verdict on a set of predictions. Fields that `Report` also has mean the same here.
+
+    `evidence` maps the kind of plot that shows the test to that plot's arguments.
+    """
+
+    verdict: Verdict
+    reason: str
+    p_value: float
+    level: float
+    num_rows: int
+    form: Form
+    test: str
+    diagnosis: tuple[str, ...]
+    metrics: Mapping[str, float]
+    notes: tuple[str, ...]
+    settings: Mapping[str, Any]
+    evidence: Mapping[PlotKind, tuple] = dataclasses.field(metadata=BULKY)
+
+    def _document(self) -> Document:
+        metrics = [[name, f"{value:.4g}"] for name, value in self.metrics.items()]
+        size = f"{self.num_rows:,} rows; {self.test}"
+        return Document(
+            format="sbival-predictive",
+            data=self,
+            headline=verdict_line(self.verdict, self.reason),
+            verdict=self.verdict,
+            subheading=f"{p_statement(self.p_value)} at level {self.level:g}; {size}",
+            parts=[
+                Section("What is wrong", self.diagnosis),
+                Table("Metrics", [["metric", "value"], *metrics], bare=True),
+                Section("Notes", self.notes),
+            ],
+            figures=self._figures,
+            settings=self.settings,
+        )
+
+    def _figures(self) -> Iterator[Figure]:
+        from sbival.plots.predictive import evidence_figure
+
+        for kind, arguments in self.evidence.items():
+            yield evidence_figure(kind, arguments, self.level)
