@@ -26,7 +26,7 @@ _STYLE = f"""
 .sbival .scroll {{ overflow-x: auto }}
 .sbival table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
 .sbival th, .sbival td {{ text-align: left; padding: .2em 1.2em .2em 0; min-width: 5em;
-  border-bottom: 1px solid #ddd; overflow-wrap: break-word }}
+  border-bottom: 1px solid #ddd; overflow-wrap: break-word; white-space: pre-wrap }}
 .sbival figure {{ margin: 0 }}
 .sbival figcaption {{ color: #444 }}
 .sbival img {{ max-width: 100%; height: auto }}

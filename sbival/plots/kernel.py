@@ -17,10 +17,10 @@ def plot_kernel(
     figure = StandaloneFigure(9, 2.2 + 0.2 * max(len(worst), len(stillest)))
     left, right = figure.row_of_axes(2)
     panels.p_value_lines(left, worst, level)
-    set_title(left, [f"Test functions: the worst {len(worst)} of {len(p_values):,}"])
+    set_title(left, [f"Test functions ({len(p_values):,}), the worst first"])
     bars = right.barh(range(len(stillest)), [moved[name] for name in stillest], 0.5, color=BLUE)
     right.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
     right.set(xlim=(0, 1), xlabel="Share of the chains in which it moved")
     label_rows(right, stillest)
-    set_title(right, [f"Parameters: the {len(stillest)} of {len(moved):,} that moved least"])
+    set_title(right, [f"Parameters ({len(moved):,}), the stillest first"])
     return figure

@@ -210,7 +210,8 @@ def plot_metric_by_fold(result: ByFold, *, label: str = "Metric", ax: Axes | Non
 def _plot_interval_hits(held: float, promised: float, rows: int, *, level: float, ax: Axes) -> None:
     """Draw the share of targets inside their intervals, among the shares that chance allows."""
     hits = stats.binom(rows, promised)
-    counts = np.arange(hits.ppf(level), hits.isf(level) + 1)
+    # The test is one-sided, so the grey area starts at the level and takes in the upper tail.
+    counts = np.arange(hits.ppf(level), hits.isf((1 - level) / 1000) + 1)
     edges = np.append(counts - 0.5, counts[-1] + 0.5) / rows
     ax.stairs(hits.pmf(counts), edges, fill=True, color=BAND, label=_BAND_LABEL)
     ax.axvline(held, color=VERMILION if held < edges[0] else BLUE, label="Observed")

@@ -1,9 +1,13 @@
 import io
 
 import numpy as np
+import pytest
 from matplotlib.figure import Figure
 
 from sbival import predictive as pred
+from sbival.api.judge_predictions import judge_predictions
+from sbival.plots.style import VERMILION
+from sbival.predictive.verdict import Predictions
 
 
 def test_each_plot_draws_its_metric_on_the_given_axes():
@@ -24,3 +28,13 @@ def test_each_plot_draws_its_metric_on_the_given_axes():
     pred.plot_metric_by_fold(by_fold, ax=fourth)
     np.testing.assert_allclose(fourth.lines[-1].get_ydata(), [y[y > 0].mean(), y[y <= 0].mean()])
     figure.savefig(io.BytesIO(), format="png")
+
+
+@pytest.mark.parametrize("level", [0.01, 0.9])
+@pytest.mark.parametrize("inside", [0, 81, 82, 93, 94, 100])
+def test_intervals_are_drawn_left_of_the_grey_area_exactly_if_they_fail(inside, level):
+    y, ends = 2.0 * (np.arange(100) >= inside), np.ones(100)
+    report = judge_predictions(Predictions("interval", y, (-ends, ends, 0.9)), level=level, seed=0)
+    line = report.plot().axes[0].lines[0]
+    assert line.get_xdata()[0] == pytest.approx(inside / 100)
+    assert (line.get_color() == VERMILION) == (report.verdict == "fail")
