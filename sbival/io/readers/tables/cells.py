@@ -155,7 +155,15 @@ def _read_text(path: pathlib.Path) -> Table:
         for place in unnamed
         if frame[place].notna().any()
     )
-    frame = frame.dropna(how="all").drop(columns=unnamed).rename(columns=dict(enumerate(header)))
+    frame = frame.dropna(how="all")
+    for place in unnamed:
+        # A remark below a table lands in its column of row numbers, and would read as a row of NaN.
+        is_word = pandas.to_numeric(frame[place], errors="coerce").isna() & frame[place].notna()
+        remarks = frame[place][is_word & (frame.count(axis=1) == 1)]
+        if len(remarks) and len(remarks) == is_word.sum():
+            what = f"line {remarks.index[0]} holds only {remarks.iloc[0][:40]!r}"
+            raise BadFile(path, f"{what}, which is no row of the table. Remove it.")
+    frame = frame.drop(columns=unnamed).rename(columns=dict(enumerate(header)))
     return Table(path, frame, decimal, notes)
 
 

@@ -69,3 +69,11 @@ def test_a_row_of_missing_values_is_kept(tmp_path):
     np.testing.assert_equal(
         read(tmp_path, "y,mean\nNA,nan\n1,\n2,3\n"), [[np.nan, 1, 2], [np.nan, np.nan, 3]]
     )
+
+
+@pytest.mark.parametrize("remark", ["```", "Exported on Monday"])
+def test_a_remark_below_numbered_rows_is_named(tmp_path, remark):
+    numbered = ",y,mean\n0,1.5,2\n1,,\n2,3,4\n"
+    np.testing.assert_array_equal(read(tmp_path, numbered)[0], [1.5, np.nan, 3])
+    with pytest.raises(ValueError, match=f"line 5 holds only '{remark}'"):
+        read(tmp_path, numbered + remark)
