@@ -2,7 +2,7 @@
 
 BayesFlow's own `log_prob` takes a missing log-Jacobian for 0, loses those of a variable that is
 split, and in version 2.0 overflows under `constrain`. So it gives only the network's density
-here, and the adapter's log-Jacobian is added up along the way that `sample` takes.
+here, and the adapter's log-Jacobian is added up over the transforms that `sample` undoes.
 """
 
 import inspect
@@ -37,21 +37,21 @@ def members(estimator: Any, options: Mapping[str, Any]) -> list[tuple[Any, float
             f"member_weights names {listed(unknown)}, but the members are {listed(by_name)}."
         )
 
-    def own(name: str) -> dict[str, Any]:
-        """An option may be given for each member, by its name."""
+    def options_of(name: str) -> dict[str, Any]:
+        """One member's options. The value of an option may be a dict by member name."""
         given = {key: value for key, value in options.items() if key != "member_weights"}
         return {k: x.get(name, x) if isinstance(x, Mapping) else x for k, x in given.items()}
 
     return [
-        (member, share * weight / sum(weights.values()), its_options)
+        (member, share * weight / sum(weights.values()), member_options)
         for name, weight in weights.items()
         if weight > 0
-        for member, share, its_options in members(by_name[name], own(name))
+        for member, share, member_options in members(by_name[name], options_of(name))
     ]
 
 
 def why_no_density(estimator: Any, options: Mapping[str, Any]) -> str | None:
-    """The cause, if the density of the draws cannot be known."""
+    """Why the density of the draws cannot be known, as a clause for the user; None if it can."""
     if steering := list(filter(_STEERING.search, options)):
         return f"its log_prob does not follow {listed(steering)}"
     for member, _, _ in members(estimator, options):
@@ -67,20 +67,21 @@ def why_no_density(estimator: Any, options: Mapping[str, Any]) -> str | None:
 def log_density(
     estimator: Any, options: Mapping[str, Any], rows: Mapping[str, Any]
 ) -> Float[np.ndarray, " rows"]:
-    """At rows of parameters and data, for the mixture that `sample` draws from."""
-    each = [
-        np.log(share) + _of_one_network(member, its_options, rows)
-        for member, share, its_options in members(estimator, options)
+    """The log density of the mixture that `sample` draws from, at rows of parameters and data."""
+    terms = [
+        np.log(share) + _network_log_density(member, member_options, rows)
+        for member, share, member_options in members(estimator, options)
     ]
-    return special.logsumexp(each, axis=0).astype(np.float32)
+    return special.logsumexp(terms, axis=0).astype(np.float32)
 
 
-def _of_one_network(
+def _network_log_density(
     estimator: Any, options: Mapping[str, Any], rows: Mapping[str, Any]
 ) -> Float[np.ndarray, " rows"]:
-    with np.errstate(over="ignore"):  # In the branch of softplus's inverse that is not taken.
+    with np.errstate(over="ignore"):  # Softplus's inverse overflows in a branch that it discards.
         adapted = estimator.adapter(rows, strict=False, stage="inference")
-    # A shallow copy shares the weights. copy.copy would save and load the whole Keras model.
+    # A copy with no adapter gives the bare network's density. It is made by hand, since copy.copy
+    # would save and load the whole Keras model.
     bare = object.__new__(type(estimator))
     vars(bare).update(vars(estimator), adapter=lambda data, **_: (data, {}))
     taken = inspect.signature(estimator.log_prob).parameters
@@ -104,9 +105,9 @@ def _only_moves(before: Any, after: Any) -> bool:
 
 @np.errstate(all="ignore")
 def _log_jacobian(adapter: Any, variables: Any) -> Float[np.ndarray, " rows"]:
-    """Of the map from the parameters to these values of the network's variables.
+    """The log-Jacobian of the map from the parameters to the network's `variables`.
 
-    Going backwards from those meets only the parameters, so the data's transforms do not matter.
+    The transforms are undone from the last, which leaves out those that touch only the data.
     """
     total, after = np.zeros(len(variables)), {_VARIABLES: variables}
     for transform in reversed(adapter.transforms):
@@ -114,16 +115,18 @@ def _log_jacobian(adapter: Any, variables: Any) -> Float[np.ndarray, " rows"]:
         if hasattr(transform, "transform_map"):
             for name, part in transform.transform_map.items():
                 if name in before and not _only_moves(before[name], after[name]):
-                    total += _of_one_variable(part, name, before[name], after[name])
+                    total += _variable_log_jacobian(part, name, before[name], after[name])
         elif not _only_moves(before, after):
-            if not (known := transform.log_det_jac(before, {}, strict=False)):
+            if not (terms := transform.log_det_jac(before, {}, strict=False)):
                 raise _lacking(transform, listed(before))
-            total += _columns(known).sum(1)
+            total += _columns(terms).sum(1)
         after = before
     return total
 
 
-def _of_one_variable(part: Any, name: str, before: Any, after: Any) -> Float[np.ndarray, " rows"]:
+def _variable_log_jacobian(
+    part: Any, name: str, before: Any, after: Any
+) -> Float[np.ndarray, " rows"]:
     transforms = optional("bayesflow.adapters.transforms")
     if isinstance(part, transforms.Shift):
         return np.zeros(len(before))
@@ -134,12 +137,12 @@ def _of_one_variable(part: Any, name: str, before: Any, after: Any) -> Float[np.
         # The slope of softplus is the sigmoid.
         return -special.log_expit(_columns(after) * (1 if part.upper is None else -1)).sum(1)
     try:
-        known = part.log_det_jac(before)
+        terms = part.log_det_jac(before)
     except NotImplementedError:
-        known = None
-    if known is None:
+        terms = None
+    if terms is None:
         raise _lacking(part, name)
-    return _numpy(known)
+    return _numpy(terms)
 
 
 def _lacking(transform: Any, names: str) -> NotImplementedError:

@@ -1,4 +1,8 @@
-"""Whether a distribution's `sample` follows its own `log_prob`."""
+"""Whether a distribution's `sample` follows its `log_prob`.
+
+If a user's class samples with a variance where its `log_prob` takes a standard deviation, no
+sampler can pass. The test lets the report blame the model for that, and not the sampler.
+"""
 
 import contextlib
 import math
@@ -13,16 +17,8 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 
-from sbival.adapters.numpyro.compat import is_scanned
-from sbival.adapters.numpyro.entries import unwrapped
-from sbival.adapters.numpyro.sites import (
-    Model,
-    Site,
-    Trace,
-    is_improper,
-    is_latent,
-    value_in_support,
-)
+from sbival.adapters.numpyro import compat, sites
+from sbival.adapters.numpyro.sites import Model, Site, Trace
 from sbival.core.compile.programs import freshly_compiled
 from sbival.stats import agreement
 
@@ -31,15 +27,19 @@ _TRUSTED = tuple(
     for name in ("conjugate", "continuous", "discrete", "mixtures", "truncated")
 )
 _MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 20_000, 1000, 10**6
-_STRAYS = 0.01
+"""More draws show smaller faults. A large site gets fewer, to keep to about this many numbers."""
+_MOST_STRAYS = 0.01
+"""The share of draws that may lack a finite density, as rounding can put a few on a boundary."""
+_SHIFT = 0.5
+"""How far the latent sites move, on their unconstrained scale, for the second of two settings."""
 
 
 def disagreements(model: Model, trace: Trace) -> Iterator[tuple[str, str]]:
-    """Each site whose distribution fails, with a sentence. NumPyro's usual ones are not tested."""
-    names = [n for n, site in trace.items() if site["type"] == "sample" and _is_doubtful(site)]
+    """Yield each site whose distribution fails the test, with a sentence for the user."""
+    names = [n for n, site in trace.items() if site["type"] == "sample" and _needs_test(site)]
     if not names:
         return
-    first, second = (_distributions(model, names, shift) for shift in (0.0, 0.5))
+    first, second = (_distributions(model, names, shift) for shift in (0.0, _SHIFT))
     for name in names:
         with numpyro.validation_enabled(False):
             fault = _fault(first[name], second[name]) if name in first else None
@@ -50,20 +50,22 @@ def disagreements(model: Model, trace: Trace) -> Iterator[tuple[str, str]]:
 
 def with_parents(model: Model, trace: Trace, names: list[str]) -> list[str]:
     """These sites, and the latent ones that their distributions may depend on."""
-    latent = [name for name, site in trace.items() if is_latent(site)]
+    latent = [name for name, site in trace.items() if sites.is_latent(site)]
     # Only the first step of a scan is seen, so later steps could depend on any site.
-    if not names or any(is_scanned(trace[name]) for name in names):
+    if not names or any(compat.is_scanned(trace[name]) for name in names):
         return latent if names else []
-    usual = jax.tree.leaves(_distributions(model, names, 0.5))
+    usual = jax.tree.leaves(_distributions(model, names, _SHIFT))
 
     def matters(parent: str) -> bool:
-        moved = jax.tree.leaves(_distributions(model, names, 0.5, moved=parent))
+        moved = jax.tree.leaves(_distributions(model, names, _SHIFT, moved=parent))
         return trace[parent]["fn"].support.is_discrete or not all(map(np.array_equal, usual, moved))
 
     return [*names, *filter(matters, latent)]
 
 
-def _is_doubtful(site: Site) -> bool:
+def _needs_test(site: Site) -> bool:
+    """Whether the site involves any distribution other than NumPyro's usual ones."""
+
     def kinds(node: Any) -> Iterator[type]:
         if isinstance(node, dist.Distribution):
             yield type(node)
@@ -74,13 +76,13 @@ def _is_doubtful(site: Site) -> bool:
             yield from kinds(part)
 
     plain = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution, dist.Delta)
-    return not is_improper(site) and any(
+    return not sites.is_improper(site) and any(
         kind not in plain and kind.__module__ not in _TRUSTED for kind in kinds(site["fn"])
     )
 
 
-class _Enough(Exception):
-    """All the wanted sites have been seen."""
+class _AllSeen(Exception):
+    """Stops a run of the model once all the wanted sites have been seen."""
 
 
 def _distributions(
@@ -88,45 +90,44 @@ def _distributions(
 ) -> dict[str, Any]:
     """Each site's distribution at fixed latent values; in a `scan`, that of the first step.
 
-    The site that is `moved` gets another value than it would have.
+    `shift` moves all latent values, and the site called `moved` goes 1 further.
     """
-    found: dict[str, Any] = {}
+    by_site: dict[str, Any] = {}
 
     def watch(site: Site) -> Any:
         if site["type"] == "sample" and site["name"] in names:
-            found.setdefault(site["name"], unwrapped(site["fn"]))
-        if len(found) == len(names):
-            raise _Enough
-        return value_in_support(site, shift + (site["name"] == moved)) if is_latent(site) else None
+            by_site.setdefault(site["name"], sites.unwrapped(site["fn"]))
+        if len(by_site) == len(names):
+            raise _AllSeen
+        return sites.value_in_support(site, shift + (site.get("name") == moved))
 
-    with contextlib.suppress(_Enough), jax.disable_jit(), numpyro.validation_enabled(False):
+    with contextlib.suppress(_AllSeen), jax.disable_jit(), numpyro.validation_enabled(False):
         handlers.substitute(handlers.seed(model, 0), substitute_fn=watch)()
     return {
-        name: own
-        for name, own in found.items()
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(own))
+        name: distribution
+        for name, distribution in by_site.items()
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(distribution))
     }
 
 
-def _fault(own: Any, other: Any) -> str | None:
-    size = max(1, math.prod(own.shape()))
+def _fault(distribution: Any, other: Any) -> str | None:
+    """What is wrong with the distribution, if anything. `other` is it with other parameters."""
+    size = max(1, math.prod(distribution.shape()))
     count = int(np.clip(_MOST_NUMBERS // size, _FEWEST_DRAWS, _MOST_DRAWS))
 
     def terms() -> tuple[Array, list[Array], Array]:
         keys = jax.random.split(jax.random.key(0), 3)
-        draws, others = (
-            jax.vmap(each.sample)(jax.random.split(key, count))
-            for each, key in zip((own, other), keys, strict=False)
-        )
-        ours, theirs = _log_density(own), _log_density(other)
-        balance = agreement.balance(draws, others, ours, theirs)
-        return ~(ours(draws) > -jnp.inf), _drifts(own, draws, keys[2]), balance
+        draws = jax.vmap(distribution.sample)(jax.random.split(keys[0], count))
+        other_draws = jax.vmap(other.sample)(jax.random.split(keys[1], count))
+        density = _log_density(distribution)
+        balance = agreement.balance(draws, other_draws, density, _log_density(other))
+        return ~(density(draws) > -jnp.inf), _drifts(distribution, draws, keys[2]), balance
 
     try:
         strays, drifts, balance = freshly_compiled(terms)()
-    except NotImplementedError:  # It has no sample method, and none is needed.
+    except NotImplementedError:  # It has no sample method, so there are no draws to test.
         return None
-    if strays.mean() > _STRAYS:
+    if strays.mean() > _MOST_STRAYS:
         return f"draws values at which its own log_prob is not finite ({strays.mean():.0%} of them)"
     if any(map(agreement.is_off, drifts)):
         return "has a sample method that does not follow its log_prob"
@@ -138,17 +139,16 @@ def _fault(own: Any, other: Any) -> str | None:
     return None
 
 
-def _log_density(own: Any) -> Callable[[Array], Array]:
-    return jax.vmap(lambda value: jnp.where(own.support(value), own.log_prob(value), -jnp.inf))
+def _log_density(distribution: Any) -> Callable[[Array], Array]:
+    support, log_prob = distribution.support, distribution.log_prob
+    return jax.vmap(lambda value: jnp.where(support(value), log_prob(value), -jnp.inf))
 
 
-def _drifts(own: Any, draws: Array, key: PRNGKeyArray) -> list[Float[Array, "..."]]:
-    """The test of the shape, on the scale on which a sampler sees the distribution."""
-    density = _log_density(own)
+def _drifts(distribution: Any, draws: Array, key: PRNGKeyArray) -> list[Float[Array, "..."]]:
+    """The terms that test the density's shape, on the unconstrained scale that a sampler sees."""
+    density, support = _log_density(distribution), distribution.support
     try:
-        transform = dist.transforms.IdentityTransform()
-        if not own.support.is_discrete:
-            transform = dist.biject_to(own.support)
+        transform = dist.biject_to(dist.constraints.real if support.is_discrete else support)
     except NotImplementedError:
         return []
 
@@ -158,4 +158,4 @@ def _drifts(own: Any, draws: Array, key: PRNGKeyArray) -> list[Float[Array, "...
         return terms + volume.sum(tuple(range(terms.ndim, volume.ndim)))
 
     free = jax.vmap(transform.inv)(draws)
-    return agreement.drifts(key, free, free_density, discrete=own.support.is_discrete)
+    return agreement.drifts(key, free, free_density, discrete=support.is_discrete)

@@ -1,7 +1,8 @@
 """Finding the arrays that a callable has captured, and copying it with one of them replaced.
 
-The search follows partials, handlers, defaults, closures, the globals that a function names,
-containers and the attributes of the user's objects. Nothing is changed in place.
+A model may hold its data without taking them as an argument, as `lambda: regression(x, y)` does.
+The search follows partials, handlers, defaults, closures, globals, containers and attributes.
+Unlike `core.compile.closures`, it lists every reference to an array, with the steps to rebuild it.
 """
 
 import collections
@@ -15,8 +16,11 @@ from typing import Any, NamedTuple
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from sbival.core.compile.bytecode import names_in
+
 _LIBRARIES = {"jax", "jaxlib", "numpy", "numpyro", "pandas", "scipy", *sys.stdlib_module_names}
 _MOST_NODES = 10_000
+"""The search stops here, since a model may reach a large part of the user's program."""
 _ARGUMENTS = ("argument", "keyword", "default", "keyword default")
 
 Step = tuple[str, Any]
@@ -39,20 +43,16 @@ class CapturedArray(NamedTuple):
 
     @property
     def is_argument(self) -> bool:
-        """Whether it is a partial's argument or a default argument, or an item of one."""
+        """Whether the array is a partial's argument or a default argument, or an item of one."""
         return next((how for how, _ in self.path[::-1] if how != "item"), None) in _ARGUMENTS
 
     @property
     def is_conditioned(self) -> bool:
-        """Whether `handlers.condition` holds it."""
         return any(how == "condition" for how, _ in self.path)
 
 
 def is_array(node: Any) -> bool:
-    """Whether it is an array, a pandas object, a float or a list of numbers.
-
-    An int does not count, as it is more likely a size than data.
-    """
+    """True also for pandas, a float or a list of numbers. An int is more likely a size."""
     if isinstance(node, list):
         return bool(node) and all(isinstance(item, int | float) for item in node)
     return isinstance(node, float) or hasattr(type(node), "__array__")
@@ -62,11 +62,9 @@ def _is_user_module(module: str | None) -> bool:
     return (module or "").partition(".")[0] not in _LIBRARIES
 
 
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
+def _has_searched_attributes(node: Any) -> bool:
+    is_holder = isinstance(node, Messenger | types.SimpleNamespace)
+    return is_holder or (_is_user_module(type(node).__module__) and not isinstance(node, type))
 
 
 def _defaults(function: types.FunctionType) -> dict[str, Any]:
@@ -78,13 +76,13 @@ def _defaults(function: types.FunctionType) -> dict[str, Any]:
 def _function_parts(function: types.FunctionType) -> Iterator[tuple[Step, Any]]:
     code = function.__code__
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        if cell != types.CellType():
+        if cell != types.CellType():  # A variable that is not yet assigned has an empty cell.
             yield ("cell", name), cell.cell_contents
     if _is_user_module(function.__globals__.get("__name__")):
         yield from ((("default", name), part) for name, part in _defaults(function).items())
         for name, part in (function.__kwdefaults__ or {}).items():
             yield ("keyword default", name), part
-        for name in dict.fromkeys(_global_names(code)):
+        for name in sorted(names_in(code)):
             if name in function.__globals__:
                 yield ("global", name), function.__globals__[name]
 
@@ -102,29 +100,27 @@ def _parts(node: Any) -> Iterator[tuple[Step, Any]]:
     elif isinstance(node, dict | list | tuple):
         items = node.items() if isinstance(node, dict) else enumerate(node)
         yield from ((("item", key), part) for key, part in items)
-    elif isinstance(node, Messenger | types.SimpleNamespace) or _is_user_module(
-        type(node).__module__
-    ):
-        for name, part in ({} if isinstance(node, type) else getattr(node, "__dict__", {})).items():
+    elif _has_searched_attributes(node):
+        for name, part in getattr(node, "__dict__", {}).items():
             observes = isinstance(node, handlers.condition) and name == "data"
             yield ("condition" if observes else "attribute", name), part
 
 
 def arrays_in(root: Any) -> list[CapturedArray]:
     """Return the arrays that `root` holds, the least deeply nested first."""
-    found: list[CapturedArray] = []
+    arrays: list[CapturedArray] = []
     waiting: collections.deque[tuple] = collections.deque([((), root, ())])
     for _ in range(_MOST_NODES):
         if not waiting:
             break
-        path, node, above = waiting.popleft()
+        path, node, ancestors = waiting.popleft()
         if path and is_array(node):
-            found.append(CapturedArray(path, node))
-        elif id(node) not in above:
+            arrays.append(CapturedArray(path, node))
+        elif id(node) not in ancestors:
             for step, part in _parts(node):
                 if len(waiting) < _MOST_NODES and not isinstance(part, str | int | None):
-                    waiting.append(((*path, step), part, (*above, id(node))))
-    return found
+                    waiting.append(((*path, step), part, (*ancestors, id(node))))
+    return arrays
 
 
 def _function_with(old: types.FunctionType, step: Step, part: Any) -> types.FunctionType:

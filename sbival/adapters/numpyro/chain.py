@@ -18,6 +18,9 @@ from numpyro.infer.util import constrain_fn
 from sbival.adapters.numpyro.lengths import Lengths
 from sbival.adapters.numpyro.sites import Model, Values
 
+_ROUNDING = (1e-3, 1e-5)
+"""The relative and absolute error by which two float32 programs for one draw may differ."""
+
 
 def run_chains(
     make_kernel: Callable[[], MCMCKernel],
@@ -30,7 +33,8 @@ def run_chains(
 ) -> tuple[Values, Values]:
     """Return draws [chains * kept, ...], with one chain after another, and the fit's info.
 
-    `start` gives a chain's first position, for a kernel that has no model to find one in.
+    `start` gives a chain's first position, for a kernel that has no model to find one in. With
+    `check_bounds_of`, the info says whether the draws of that model have stale bounds.
     """
     num_warmup, num_chains, num_kept, skipped, *_ = lengths
 
@@ -54,7 +58,7 @@ def run_chains(
         last, history = lax.scan(advance, first, steps)
         positions, divergences = jax.tree.map(lambda leaf: leaf[1:], history)
         if kernel.is_ensemble_kernel:
-            positions = jax.tree.map(lambda leaf: _merged(leaf.swapaxes(0, 1)), positions)
+            positions = jax.tree.map(lambda leaf: _end_to_end(leaf.swapaxes(0, 1)), positions)
         draws = jax.vmap(kernel.postprocess_fn((), {}))(positions)
 
         inner, info = _inner_states(last), {}
@@ -74,8 +78,8 @@ def run_chains(
     if num_chains == 1:
         return run(key)
     draws, info = lax.map(run, jax.random.split(key, num_chains))
-    totals = {name: each.any() if each.dtype == bool else each.sum() for name, each in info.items()}
-    return jax.tree.map(_merged, draws), totals
+    totals = {name: rows.any() if rows.dtype == bool else rows.sum() for name, rows in info.items()}
+    return jax.tree.map(_end_to_end, draws), totals
 
 
 def _inner_states(state: Any) -> list[Any]:
@@ -94,21 +98,24 @@ def _divergence_flags(kernel: MCMCKernel, state: Any) -> list[jax.Array]:
     blocks = getattr(kernel, "blocks", ())
     if blocks:
         pairs = zip(blocks, state.block_states, strict=True)
-        return [flag for (block, _), own in pairs for flag in _divergence_flags(block, own)]
+        return [flag for (block, _), part in pairs for flag in _divergence_flags(block, part)]
     inner = getattr(state, "hmc_state", state)
     if hasattr(results := getattr(inner, "kernel_results", None), "has_divergence"):
         return [results.has_divergence]  # type: ignore[union-attr]
     return [inner.diverging] if hasattr(inner, "diverging") else []
 
 
-def _merged(leaf: jax.Array) -> jax.Array:
+def _end_to_end(leaf: jax.Array) -> jax.Array:
     return leaf.reshape(-1, *leaf.shape[2:])
 
 
 def _has_stale_bounds(model: Model, positions: Values, draws: Values) -> jax.Array:
-    """Whether NumPyro constrained the draws with bounds that are not those of each draw."""
+    """Whether NumPyro constrained all draws with the bounds of the model's first run.
+
+    That is wrong for `TruncatedNormal(high=cap)` with a latent `cap`, whose bound varies by draw.
+    """
     if not set(draws) <= set(positions):
         return jnp.bool_(False)
     replayed = jax.vmap(lambda position: constrain_fn(model, (), {}, position))(positions)
-    agree = [jnp.allclose(replayed[name], draws[name], rtol=1e-3, atol=1e-5) for name in draws]
+    agree = [jnp.allclose(replayed[name], draws[name], *_ROUNDING) for name in draws]
     return ~jnp.stack(agree).all()

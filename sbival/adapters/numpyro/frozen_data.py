@@ -1,4 +1,9 @@
-"""Uses of the data that no simulation reaches: a second likelihood, and constants made of them."""
+"""Refusing a NumPyro model that has a copy of its data which no simulation would renew.
+
+In `regression(x=y[:-1], y=y[1:])` the two arguments are separate arrays, so perturbing one does not
+show that it is the other. `adapters.reuse.copies` finds the copy by its values, and this module
+asks whether that copy shapes a distribution.
+"""
 
 import functools
 import itertools
@@ -10,14 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from sbival.adapters.numpyro import data_reuse
+from sbival.adapters.numpyro import data_reuse, sites
 from sbival.adapters.numpyro.carriers import Carrier
-from sbival.adapters.numpyro.data_reuse import DataSource, Input
-from sbival.adapters.numpyro.entries import counted
+from sbival.adapters.numpyro.data_reuse import DataSource, Input, Perturber
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.refusals import refusal
-from sbival.adapters.numpyro.sites import Trace, Values, data_shape, is_observed, masks_of, probe
-from sbival.adapters.reuse import copies, twice
+from sbival.adapters.numpyro.sites import Trace, Values
+from sbival.adapters.reuse import copies
 from sbival.core.compile import jaxprs
 
 _SIMULATED_FORM = (
@@ -29,122 +33,119 @@ _SIMULATED_FORM = (
 
 def observed_values(trace: Trace, hidden: Values) -> Values:
     """Each site's data as a fit has them, with NaN where they are masked or `hidden`."""
-    found = {}
+    data = {}
     for name, site in trace.items():
-        if is_observed(site):
-            values = np.asarray(site["value"])
+        if sites.is_observed(site):
+            values, shape = np.asarray(site["value"]), sites.data_shape(site)
             values = values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
-            seen = np.asarray(counted(site, data_shape(site))) if masks_of(site) else True
-            values = np.broadcast_to(copies.numbers(values), data_shape(site))
-            found[name] = np.where(seen & ~np.asarray(hidden.get(name, False)), values, np.nan)
-    return found
+            seen = np.asarray(sites.has_density(site, shape)) if sites.masks_of(site) else True
+            values = np.broadcast_to(copies.numbers(values), shape)
+            data[name] = np.where(seen & ~np.asarray(hidden.get(name, False)), values, np.nan)
+    return data
 
 
-def refuse_double_counting(call: ModelCall, data: Values, shared: list[Input]) -> None:
+def refuse_double_counting(
+    call: ModelCall, trace: Trace, data: Values, shared: list[Input]
+) -> None:
     """Raise if two sites observe the same data. `shared` are the arrays that reach several."""
-    # One placeholder that the user has put in several roles stands for several arrays.
-    single = [place for place in shared if len(place.arguments) + len(place.held) == 1]
-    pairs = (pair for place in single for pair in _sites_sharing(call, place) if pair)
-    if pair := next(pairs, None) or twice.sharing_values(data):
-        raise refusal(pair[1], twice.FAULT.format(other=pair[0]), twice.REMEDY)
 
+    def observe(array: Input, refill: Callable, values: np.ndarray) -> Values:
+        return observed_values(Perturber(call, trace, array).run(refill(values), {}), {})
 
-def _sites_sharing(call: ModelCall, place: Input) -> Iterator[tuple[str, str] | None]:
-    for template, holding in data_reuse.refillable(place.value):
-
-        def observe(array: np.ndarray, holding: Callable = holding) -> Values:
-            try:
-                with np.errstate(all="ignore"):
-                    trace = probe(data_reuse.model_with(call, [(place, holding(array))]))
-            except Exception:  # The model cannot run with these values, so nothing is learnt.
-                return {}
-            return observed_values(trace, {})
-
-        yield twice.sharing_entries(observe, template)
+    # An array with several references may be one placeholder that stands for several data sets.
+    for array in (array for array in shared if len(array.references) == 1):
+        for template, refill in data_reuse.refillable(array.value):
+            if pair := copies.sharing_entries(functools.partial(observe, array, refill), template):
+                raise refusal(*copies.counted_twice(*pair))
+    if pair := copies.sharing_values(data):
+        raise refusal(*copies.counted_twice(*pair))
 
 
 class _Constant(NamedTuple):
-    """A fixed array. users(other) lists the sites that change if it holds those values."""
+    """A fixed array. `readers(other)` lists the sites that change if it holds other values."""
 
     label: str
     values: np.ndarray
-    users: Callable[[np.ndarray], Iterable[str]]
+    readers: Callable[[np.ndarray], Iterable[str]]
 
 
-def _given_constants(call: ModelCall, trace: Trace, simulated: list[Any]) -> Iterator[_Constant]:
-    """The arrays that the model is given or has captured, before NumPy computes with them."""
-    perturber = data_reuse.Perturber(call, trace)
+def _given_constants(call: ModelCall, trace: Trace, simulated: set[int]) -> Iterator[_Constant]:
+    """The arrays that the model is given or has captured, but for those with `simulated` ids."""
 
-    def users(place: Input, holding: Callable, other: np.ndarray) -> Iterable[str]:
-        return perturber.changed_distributions(place, holding(other))
+    def readers(array: Input, refill: Callable, other: np.ndarray) -> Iterable[str]:
+        return Perturber(call, trace, array).shaped_sites(refill(other))
 
-    for place in data_reuse.inputs_of(call):
-        if hasattr(place.value, "columns") or not any(place.value is own for own in simulated):
-            for values, holding in data_reuse.refillable(place.value):
-                yield _Constant(repr(place.name), values, functools.partial(users, place, holding))
+    for array in data_reuse.inputs_of(call):
+        # A table that holds the data in one column may hold a copy of them in another.
+        if data_reuse.is_table(array.value) or id(array.value) not in simulated:
+            for values, refill in data_reuse.refillable(array.value):
+                yield _Constant(repr(array.name), values, functools.partial(readers, array, refill))
 
 
 def _traced_constants(call: ModelCall, trace: Trace) -> Iterator[_Constant]:
-    """The arrays in the traced density, however the model came by them."""
-    names = [*call.sites.latent, *call.sites.observed]
+    """The arrays in the traced density. These include arrays that the model computes with NumPy."""
+    shapes = call.sites.latent | call.sites.observed
 
     def densities(values: Values) -> list[jax.Array]:
-        own = call.trace_at(values, {name: values[name] for name in call.sites.observed})
-        return [own[name]["fn"].log_prob(own[name]["value"]) for name in names]
+        run = call.trace_at(values, {name: values[name] for name in call.sites.observed})
+        return [run[name]["fn"].log_prob(run[name]["value"]) for name in shapes]
 
-    shapes = call.sites.latent | call.sites.observed
-    given = {name: np.broadcast_to(trace[name]["value"], shapes[name]) for name in names}
+    given = {name: np.broadcast_to(trace[name]["value"], shape) for name, shape in shapes.items()}
     with numpyro.validation_enabled(False):
         traced = jax.make_jaxpr(densities)(given)
     constants = jaxprs.lifted_constants(traced)
 
-    def users(number: int, other: np.ndarray) -> Iterable[str]:
-        before, after = (
-            jaxprs.evaluate(
-                traced, map(jnp.asarray, own), [*map(jnp.asarray, jax.tree.leaves(given))]
-            )
-            for own in (constants, [*constants[:number], other, *constants[number + 1 :]])
-        )
-        return itertools.compress(names, map(data_reuse.differ, before, after))
+    def densities_with(arrays: list[Any]) -> list[jax.Array]:
+        arguments = list(map(jnp.asarray, jax.tree.leaves(given)))
+        return jaxprs.evaluate(traced, map(jnp.asarray, arrays), arguments)
 
-    for number, own in enumerate(map(np.asarray, constants)):
-        yield _Constant(f"a constant of shape {own.shape}", own, functools.partial(users, number))
+    def readers(number: int, other: np.ndarray) -> Iterable[str]:
+        after = densities_with([*constants[:number], other, *constants[number + 1 :]])
+        return itertools.compress(shapes, map(data_reuse.differ, densities_with(constants), after))
+
+    for number, values in enumerate(map(np.asarray, constants)):
+        label = f"a constant of shape {values.shape}"
+        yield _Constant(label, values, functools.partial(readers, number))
 
 
 def refuse_copies(
-    call: ModelCall, trace: Trace, data: Values, sources: list[DataSource], carriers: list[Carrier]
+    call: ModelCall, trace: Trace, data: Values, holders: list[DataSource | Carrier]
 ) -> list[str]:
     """Raise if a constant that shapes a distribution holds the `observed_values`, whole or shifted.
 
     Returns the sites whose distributions hold numbers from the data that are rightly kept fixed.
     """
-    if not (lines := copies.real_lines(data)):
+    if not (observed := copies.real_series(data)):
         return []
-    simulated = [*(own.value for own in sources), *(own.place.value for own in carriers)]
-    # To pass a covariate for the data too is a way to give a template of the right shape.
-    templates = {own.site for own in sources if not own.is_unique}
-    held, fresh = [], functools.cache(lambda: _simulated(call))
+    simulated = {id(holder.array.value) for holder in holders}
+    # A user may pass the covariate as the data too, just to give a template of the right shape.
+    placeholders = {h.site for h in holders if isinstance(h, DataSource) and not h.is_unique}
+    held_fixed, fresh = [], functools.cache(lambda: _simulated(call))
     for constant in (*_given_constants(call, trace, simulated), *_traced_constants(call, trace)):
-        for copy in copies.copies_in(constant.values, lines):
-            # Simulated data tell a harmful use from that of a total which all data sets share.
+        for copy in copies.copies_in(constant.values, observed):
+            # The copy is replaced with simulated data. That changes no site which reads only what
+            # all data sets share, such as a multinomial's total.
             changed = constant.values.flatten()
             changed[copy.places] = fresh()[copy.positions]
-            users = list(constant.users(changed.reshape(constant.values.shape)))
-            if copy.is_whole and copy.site in users and not copy.is_equal:
-                continue  # The template is a line through a covariate, without noise.
-            if copy.is_whole and copy.site in users and copy.site in templates:
-                held += users
-            elif users:
+            readers = list(constant.readers(changed.reshape(constant.values.shape)))
+            is_covariate = copy.is_whole and copy.site in readers
+            if is_covariate and not copy.is_equal:
+                continue  # The data are a placeholder made from the covariate, such as 2 * x + 1.
+            if is_covariate and copy.site in placeholders:
+                held_fixed += readers
+            elif readers:
                 raise refusal(
                     copy.site,
                     f"has {copy.in_words()} in {constant.label}, which shapes the distribution at "
-                    f"{users[0]!r} and would keep these values in every simulation",
+                    f"{readers[0]!r} and would keep these values in every simulation",
                     _SIMULATED_FORM,
                 )
     for name, site in trace.items():
-        if site["type"] == "sample" and copies.statistic_in(jax.tree.leaves(site["fn"]), lines):
-            held.append(name)
-    return list(dict.fromkeys(held))
+        if site["type"] == "sample" and copies.holds_statistic(
+            jax.tree.leaves(site["fn"]), observed
+        ):
+            held_fixed.append(name)
+    return list(dict.fromkeys(held_fixed))
 
 
 def _simulated(call: ModelCall) -> np.ndarray:

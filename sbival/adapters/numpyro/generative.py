@@ -1,4 +1,8 @@
-"""A model call that has passed the checks for forward simulation."""
+"""Checking that a model call can be simulated, and choosing how.
+
+`Normal(b * x, 1)` with `obs=y` is simulated in one run. `Normal(b * y[:-1], 1)` with `obs=y[1:]`
+needs steps. `Normal(b, y.std())` with `obs=y` is no recipe for drawing `y`, and is refused.
+"""
 
 import copy
 from collections.abc import Callable
@@ -10,31 +14,27 @@ import numpyro
 from jaxtyping import PRNGKeyArray
 from numpyro import handlers
 
-from sbival.adapters.numpyro import captured, data_reuse, frozen_data, refusals
+from sbival.adapters.numpyro import captured, frozen_data, refusals, sites
 from sbival.adapters.numpyro.agreement import disagreements, with_parents
-from sbival.adapters.numpyro.carriers import find_carriers
-from sbival.adapters.numpyro.imputation import find_imputations, hidden_entries
+from sbival.adapters.numpyro.carriers import Carrier, find_carriers
+from sbival.adapters.numpyro.data_reuse import DataSource, find_uses
+from sbival.adapters.numpyro.links import find_imputations, hidden_entries
 from sbival.adapters.numpyro.model_call import LogLikelihood, ModelCall
-from sbival.adapters.numpyro.sites import (
-    Model,
-    Site,
-    Values,
-    depends_on,
-    flat_sites,
-    is_masked_outside_scan,
-    is_observed,
-)
+from sbival.adapters.numpyro.sites import Model, Site, Values
 from sbival.adapters.numpyro.stepwise import Stepwise
 from sbival.core.compile.programs import TRACING
 from sbival.core.types import PyTree
 
 
 class GenerativeModel(ModelCall):
-    """It is simulated in one run if that follows its density, and else by `stepwise`.
+    """A model call that has passed the checks for forward simulation.
 
-    `faults` has a sentence for each distribution whose draws do not follow its `log_prob`, and
-    `faulty_sites` names those sites and their parents.
-    `held_fixed` names the sites whose distributions keep numbers from the user's own data.
+    Attributes:
+        stepwise: The simulation in steps, or None if one run follows the density.
+        flat: The latent sites with entries that are masked or improper.
+        faults: A sentence for each distribution whose draws do not follow its `log_prob`.
+        faulty_sites: The sites of those distributions, and their parents.
+        held_fixed: The sites whose distributions keep numbers from the user's data.
     """
 
     def __init__(self, model: Model, args: tuple, kwargs: dict[str, Any]) -> None:
@@ -43,34 +43,33 @@ class GenerativeModel(ModelCall):
         self._keeps_template = False
         trace = self.examine()
         with TRACING:
-            plain, self.flat = self.with_arguments({}), flat_sites(trace)
+            plain, self.flat = self.with_arguments({}), sites.flat_sites(trace)
             refusals.refuse_unsimulable(trace)
             refusals.refuse_random_observations(plain, trace, self.flat)
-            self._sources, reused, shared = data_reuse.find_uses(self, trace, bool(self.flat))
+            sources, reused, shared = find_uses(self, trace, bool(self.flat))
             imputations = find_imputations(self, trace, self.flat)
             hidden = hidden_entries(imputations, self.sites.observed)
             data = frozen_data.observed_values(trace, hidden)
-            frozen_data.refuse_double_counting(self, data, shared)
+            frozen_data.refuse_double_counting(self, trace, data, shared)
             self.carriers = find_carriers(self, trace, reused, hidden)
+            self._holders: list[DataSource | Carrier] = [*sources, *self.carriers]
             if (
                 self.flat
                 or any(carrier.feeds_back(self, trace) for carrier in self.carriers)
-                or is_masked_outside_scan(plain, trace)
+                or sites.is_masked_outside_scan(plain, trace)
             ):
                 self.stepwise = Stepwise(self, trace, self.flat, self.carriers, imputations)
             faults = dict(disagreements(plain, trace))
             self.faults = tuple(faults.values())
             self.faulty_sites = tuple(with_parents(plain, trace, list(faults)))
-            self.held_fixed = frozen_data.refuse_copies(
-                self, trace, data, self._sources, self.carriers
-            )
+            self.held_fixed = frozen_data.refuse_copies(self, trace, data, self._holders)
         self.template = {
             name: np.broadcast_to(trace[name]["value"], shape)
             for name, shape in self.sites.observed.items()
         }
 
     def with_template(self, kept: bool) -> Self:
-        """A copy whose fits see the template's data as well as the simulated ones, or do not."""
+        """A copy whose fits also see the template's data if `kept`, as posterior SBC needs."""
         other = copy.copy(self)
         other._keeps_template = kept
         return other
@@ -82,8 +81,10 @@ class GenerativeModel(ModelCall):
             trace = self.trace_at(params, data)
             return [trace[name]["fn"].log_prob(value) for name, value in params.items()]
 
+        if not self.template:
+            return False
         with TRACING:
-            return bool(self.template) and depends_on(log_priors, self.template, self.sites.shapes)
+            return sites.depends_on(log_priors, self.template, self.sites.shapes)
 
     def simulate(self, key: PRNGKeyArray, fixed: Values) -> tuple[Values, Values]:
         if self.stepwise is None:
@@ -100,26 +101,19 @@ class GenerativeModel(ModelCall):
     def guide_arguments(self, data: PyTree) -> Values:
         values, arguments = self.data_by_site(data), dict(self.arguments.arguments)
         leaves, structure = jax.tree.flatten(arguments, captured.is_array)
-        for source in self._sources:
-            for place in source.arguments:
-                leaves[place] = source.simulated(values)
-        for carrier in self.carriers:
-            for place in carrier.place.arguments:
-                leaves[place] = carrier.simulated(values)
+        for holder in self._holders:
+            for index in holder.array.leaf_indices:
+                leaves[index] = holder.simulated(values)
         return jax.tree.unflatten(structure, leaves)
 
     def guide_given(self, guide: Model, data: PyTree) -> Callable[[], Any]:
-        # The guide may hold the template itself, as the model may.
-        values, own = self.data_by_site(data), guide
+        # The guide may have captured the template, as the model may, so it is replaced there too.
+        values = self.data_by_site(data)
         for held in captured.arrays_in(guide):
-            for source in self._sources:
-                known = held.is_argument or (source.site and np.ndim(held.value) > 0)
-                if held.value is source.value and source.is_unique and known:
-                    own = captured.replaced(own, held.path, source.simulated(values))
-            for carrier in self.carriers:
-                if held.value is carrier.place.value:
-                    own = captured.replaced(own, held.path, carrier.simulated(values))
-        return super().guide_given(own, data)
+            for holder in self._holders:
+                if holder.stands_for(held):
+                    guide = captured.replaced(guide, held.path, holder.simulated(values))
+        return super().guide_given(guide, data)
 
     def _conditioned(self, data: PyTree) -> Callable[[], Any]:
         if (stepwise := self.stepwise) is None:
@@ -127,7 +121,7 @@ class GenerativeModel(ModelCall):
         values = self.data_by_site(data)
 
         def observation(site: Site) -> Any:
-            wanted = site["name"] in values and is_observed(site)
+            wanted = site["name"] in values and sites.is_observed(site)
             return stepwise.observation(site, values) if wanted else None
 
         return handlers.condition(stepwise.model(values), condition_fn=observation)

@@ -1,4 +1,8 @@
-"""Errors for an MCMC kernel that cannot fit this model's simulated data."""
+"""Errors for an MCMC kernel that cannot fit this model's simulated data.
+
+Most would crash inside NumPyro. But `HMCGibbs(NUTS(model), gibbs_fn, ["a"])`, with a `gibbs_fn`
+that has captured the real data, would run and quietly fit those in every simulation.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -52,11 +56,11 @@ def refuse_unusable(maker: KernelMaker, call: ModelCall, data: PyTree, num_chain
             "sbival.Simulator, and take the sampler from sbival.numpyro_samplers(model, ...) for "
             "the model with its subsample_size."
         )
-    for number, (_, own) in enumerate(_gibbs_updates(kernel, call.sites)):
-        if _needs_data(call, data, own) and not _reads_data(maker, call, data, number):
+    for number, (_, updated) in enumerate(_gibbs_updates(kernel, call.sites)):
+        if _needs_data(call, data, updated) and not _reads_data(maker, call, data, number):
             raise ValueError(
-                f"{name}'s gibbs_fn for {listed(map(repr, own))} does not read the simulated data, "
-                "although the likelihood depends on those sites. Pass lambda model, data: "
+                f"{name}'s gibbs_fn for {listed(map(repr, updated))} does not read the simulated "
+                "data, although the likelihood depends on those sites. Pass lambda model, data: "
                 f"{name}(...), and let gibbs_fn read `data`, the simulated data by site name."
             )
 
@@ -69,23 +73,24 @@ def _gibbs_updates(kernel: Any, sites: Sites) -> Iterator[tuple[Any, list[str]]]
     blocks = getattr(kernel, "blocks", ())
     specs = [spec for _, spec in blocks]
     named = {name for spec in specs if isinstance(spec, tuple) for name in spec}
+    # A block whose spec is None updates the sites that no other block names.
     rest = [] if any(map(callable, specs)) else [n for n in sites.latent if n not in named]
     for block, spec in blocks:
-        own = spec if isinstance(spec, tuple) else rest
+        updated = spec if isinstance(spec, tuple) else rest
         if hasattr(block, "blocks"):
             yield from _gibbs_updates(block, sites)
-        elif own and (function := compat.gibbs_function(block)) is not None:
-            yield function, list(own)
+        elif updated and (function := compat.gibbs_function(block)) is not None:
+            yield function, list(updated)
 
 
-def _needs_data(call: ModelCall, data: PyTree, own: list[str]) -> bool:
-    """Whether the likelihood depends on the sites `own`."""
+def _needs_data(call: ModelCall, data: PyTree, updated: list[str]) -> bool:
+    """Whether the likelihood depends on the `updated` sites."""
 
     def likelihood(varied: Values, others: Values) -> Values:
         return call.log_likelihood_terms(varied | others, data)
 
     others = call.sites.shapes
-    varied = {name: others.pop(name) for name in own if name in others}
+    varied = {name: others.pop(name) for name in updated if name in others}
     return bool(varied) and depends_on(likelihood, varied, others)
 
 
@@ -94,11 +99,11 @@ def _reads_data(maker: KernelMaker, call: ModelCall, data: PyTree, number: int) 
 
     def update(data: PyTree, values: Values) -> Values:
         kernel = maker(data)(call.given(data))
-        function, own = list(_gibbs_updates(kernel, call.sites))[number]
+        function, updated = list(_gibbs_updates(kernel, call.sites))[number]
         return function(
             rng_key=jax.random.key(0),
-            gibbs_sites={name: value for name, value in values.items() if name in own},
-            hmc_sites={name: value for name, value in values.items() if name not in own},
+            gibbs_sites={name: value for name, value in values.items() if name in updated},
+            hmc_sites={name: value for name, value in values.items() if name not in updated},
         )
 
     return depends_on(update, data, call.sites.shapes)

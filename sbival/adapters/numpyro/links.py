@@ -1,7 +1,9 @@
-"""Which entry of an array each observed entry is.
+"""Which entry of an array each observed entry is, so that the array can be rebuilt from data.
 
-The array is an argument, or a latent site that imputes missing values. It is filled with the binary
-digits of its own indices, one digit for each run, and the observed values spell out those indices.
+The array may be an argument, as `y` is in `obs=log(y[1:])`. Or it may be a latent site that imputes
+missing values, as in `obs=y.at[gaps].set(guesses)`: then the whole vector is simulated, and its
+entries at the gaps are the truth of `guesses`. The array is filled with the binary digits of its
+indices, one digit for each run of the model, and the observed values spell out those indices.
 """
 
 import math
@@ -12,12 +14,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
+from numpyro import handlers
 
-from sbival.adapters.numpyro.entries import is_binary
-from sbival.adapters.numpyro.sites import Trace, Values
+from sbival.adapters.numpyro.model_call import ModelCall
+from sbival.adapters.numpyro.refusals import random_observation, refusal
+from sbival.adapters.numpyro.sites import Trace, Values, depends_on, has_density, is_binary, probe
 from sbival.core.compile.programs import freshly_compiled
 
+_CONSTANTS = 3
+"""Fillings with all 0, all 1 and all 2 give the offset and the slope, also on a log scale."""
 _TRIALS = 4
+"""Random fillings that must confirm them. Each makes it less likely that another form slips by."""
+_MISFIT = 1e-2
+"""The error allowed in those, as a share of the slope. It leaves room for float32's rounding."""
 _SCALES: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "plain": (lambda x: x, lambda x: x),
     "log": (np.log, jnp.exp),
@@ -37,7 +46,7 @@ class Link(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the site observes the array's own values."""
+        """Whether the site observes the array's values untransformed."""
         return self.scale == "plain" and not self.offset.any() and bool((self.slope == 1).all())
 
     def where(self, kept: np.ndarray) -> "Link":
@@ -47,24 +56,30 @@ class Link(NamedTuple):
         return self._replace(**{name: getattr(self, name)[chosen] for name in parts})
 
 
-def marked(size: tuple[int, ...], indices: list[np.ndarray]) -> np.ndarray:
+def marked(shape: tuple[int, ...], indices: list[np.ndarray]) -> np.ndarray:
     """An array of this shape that is true at all these flat indices."""
-    flags = np.zeros(math.prod(size), bool)
-    for each in indices:
-        flags[each] = True
-    return flags.reshape(size)
+    flags = np.zeros(math.prod(shape), bool)
+    for chosen in indices:
+        flags[chosen] = True
+    return flags.reshape(shape)
 
 
 def rebuilt(array: Any, links: list[Link], values: Values) -> Array:
-    """The array with the entries that give the linked sites these values."""
+    """The array with its linked entries set so that the sites observe these values."""
     flat = jnp.asarray(array).ravel()
     for link in links:
-        own = jnp.asarray(values[link.site]).ravel()[link.entries]
+        entries = jnp.asarray(values[link.site]).ravel()[link.entries]
         if not link.is_plain:
-            own = _SCALES[link.scale][1]((own - link.offset) / link.slope)
-            own = own if jnp.issubdtype(flat.dtype, jnp.floating) else own.round()
-        flat = flat.at[link.places].set(own.astype(flat.dtype))
+            entries = _SCALES[link.scale][1]((entries - link.offset) / link.slope)
+            entries = entries if jnp.issubdtype(flat.dtype, jnp.floating) else entries.round()
+        flat = flat.at[link.places].set(entries.astype(flat.dtype))
     return flat.reshape(np.shape(array))
+
+
+def observations(call: ModelCall, model: Callable[[], Any], latents: Values) -> Values:
+    """What each site observes when this variant of the model runs with these latent values."""
+    trace = probe(handlers.substitute(model, data=latents))
+    return {n: jnp.broadcast_to(trace[n]["value"], s) for n, s in call.sites.observed.items()}
 
 
 def find_links(
@@ -79,7 +94,7 @@ def find_links(
     digits = np.arange(size) >> np.arange(num_digits)[:, None] & 1
     fillings = np.concatenate(
         [
-            np.arange(3)[:, None].repeat(size, 1),
+            np.arange(_CONSTANTS)[:, None].repeat(size, 1),
             random.integers(0, 2, (_TRIALS, size)),
             random.integers(1, 10, (_TRIALS, size)),
             digits,
@@ -87,15 +102,16 @@ def find_links(
     ).astype(array.dtype)
     if array.dtype.kind == "f":
         fillings[:, np.isnan(array).ravel()] = np.nan
-    seen = freshly_compiled(jax.vmap(observe))(fillings.reshape(-1, *array.shape))
+    observed = freshly_compiled(jax.vmap(observe))(fillings.reshape(-1, *array.shape))
     links = []
-    for name, values in seen.items():
+    for name, values in observed.items():
         values = values.reshape(len(fillings), -1).astype(float)
         same = (values == values[0]) | np.isnan(values) & np.isnan(values[0])
         entries = np.flatnonzero(~same.all(0) & ~np.ravel(ignored.get(name, False)))
         if not len(entries):
             continue
         values = values[:, entries]
+        # A digit is 1 where the entry has the value that the filling of all ones gave it.
         places = (values[-num_digits:] == values[1]).T @ (1 << np.arange(num_digits))
         binary = is_binary(trace[name]) or array.dtype == bool
         given = fillings[:, places.clip(max=size - 1)].astype(float)
@@ -108,12 +124,63 @@ def find_links(
 @np.errstate(all="ignore")
 def _form(values: np.ndarray, given: np.ndarray, binary: bool) -> tuple[str, Any, Any] | None:
     """The scale, offset and slope that constant fillings suggest and random ones confirm."""
-    first, start = (0, 3) if binary else (1, 3 + _TRIALS)
+    first, start = (0, _CONSTANTS) if binary else (1, _CONSTANTS + _TRIALS)
     trials = slice(start, start + _TRIALS)
     for name, (scale, _) in _SCALES.items():
         slope = (values[first + 1] - values[first]) / (scale(first + 1) - scale(first))
         offset = values[first] - slope * scale(first)
         expected = offset + slope * scale(given[trials])
-        if slope.all() and (abs(values[trials] - expected) <= 1e-2 * abs(slope)).all():
+        if slope.all() and (abs(values[trials] - expected) <= _MISFIT * abs(slope)).all():
             return name, offset, slope
     return None
+
+
+def find_imputations(call: ModelCall, trace: Trace, flat: list[str]) -> dict[str, list[Link]]:
+    """Link each of the `flat` latent sites that fills observed entries to those entries."""
+    latents = {name: jnp.asarray(trace[name]["value"]) for name in call.sites.latent}
+    observed, imputations = list(call.sites.observed), {}
+
+    def observe(varied: Values) -> Values:
+        return observations(call, call.with_arguments({}), latents | varied)
+
+    def fills(names: list[str], sites: list[str]) -> bool:
+        varied = {name: latents[name] for name in names}
+        return depends_on(lambda values, _: list(map(observe(values).get, sites)), varied, None)
+
+    # One trace for all flat sites together settles the usual case, in which none imputes.
+    for name in flat if flat and fills(flat, observed) else ():
+        if not fills([name], observed):
+            continue
+
+        def observe_one(value: jax.Array, name: str = name) -> Values:
+            return observe({name: value})
+
+        links = find_links(observe_one, np.asarray(latents[name]), trace, {})
+        if links is None or not all(link.is_plain for link in links):
+            raise random_observation(next(site for site in observed if fills([name], [site])))
+        if links:
+            _require_one_density(name, links, trace, call.sites.observed)
+            imputations[name] = links
+    return imputations
+
+
+def hidden_entries(imputations: dict[str, list[Link]], shapes: Values) -> Values:
+    """For each observed site that has any, the entries that a latent site imputes."""
+    links = [link for site_links in imputations.values() for link in site_links]
+    return {
+        name: marked(shapes[name], [link.entries for link in links if link.site == name])
+        for name in dict.fromkeys(link.site for link in links)
+    }
+
+
+def _require_one_density(name: str, links: list[Link], trace: Trace, shapes: Values) -> None:
+    num_densities = np.ravel(has_density(trace[name], np.shape(trace[name]["value"]))).astype(int)
+    for link in links:
+        at_site = np.ravel(has_density(trace[link.site], shapes[link.site]))
+        np.add.at(num_densities, link.places, at_site[link.entries])
+    if (num_densities[np.concatenate([link.places for link in links])] != 1).any():
+        raise refusal(
+            name,
+            f"imputes entries of {links[0].site!r}, but some of them get two densities, or none",
+            f"Mask {name!r} wherever it imputes, and observe each of its entries once, unmasked",
+        )

@@ -1,4 +1,8 @@
-"""A NumPyro model with its arguments, which can be simulated or conditioned on new data."""
+"""A NumPyro model with its arguments, which can be simulated or conditioned on new data.
+
+`model(x, y)` with `sample("y", Normal(b * x), obs=y)` is written to fit one data set. Handlers set
+other values at its observed sites, so the user's code runs unchanged.
+"""
 
 import copy
 import functools
@@ -15,20 +19,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from sbival.adapters.numpyro.entries import this_step
+from sbival.adapters.numpyro import sites
 from sbival.adapters.numpyro.refusals import RefuseReversedScan, refuse_misaligned_scan
-from sbival.adapters.numpyro.sites import (
-    Model,
-    Site,
-    Sites,
-    Trace,
-    Values,
-    data_shape,
-    is_observed,
-    layers,
-    masks_of,
-    probe,
-)
+from sbival.adapters.numpyro.sites import Model, Site, Sites, Trace, Values
 from sbival.adapters.numpyro.structure import Priors, priors_of
 from sbival.core import inputs
 from sbival.core.compile.programs import TRACING
@@ -40,7 +33,7 @@ def _is_binomial(node: Any) -> bool:
 
 
 def _with_whole_count(node: Any) -> Any:
-    """NumPyro has a density for a binomial whose count is a float, but cannot sample it."""
+    """Round a binomial's count to an int, since NumPyro cannot sample one that is a float."""
     if not _is_binomial(node) or jnp.result_type(node.total_count).kind != "f":
         return node
     whole = copy.copy(node)
@@ -49,15 +42,15 @@ def _with_whole_count(node: Any) -> Any:
 
 
 def fresh_draw(site: Site) -> Array:
-    """Draw a new value for a site that is running."""
-    own = site["fn"]
-    if any(map(_is_binomial, layers(own))):
-        own = jax.tree.map(_with_whole_count, own, is_leaf=_is_binomial)
-    if not is_observed(site):
-        return own.sample(numpyro.prng_key(), site["kwargs"]["sample_shape"])
+    """Draw a new value for a site, from inside a handler."""
+    distribution = site["fn"]
+    if any(map(_is_binomial, sites.layers(distribution))):
+        distribution = jax.tree.map(_with_whole_count, distribution, is_leaf=_is_binomial)
+    if not sites.is_observed(site):
+        return distribution.sample(numpyro.prng_key(), site["kwargs"]["sample_shape"])
     # Without a plate the distribution has fewer axes than the data, so it is expanded.
-    shape = data_shape(site)
-    widened = own.expand(shape[: len(shape) - own.event_dim])
+    shape = sites.data_shape(site)
+    widened = distribution.expand(shape[: len(shape) - distribution.event_dim])
     try:
         return widened.sample(numpyro.prng_key())
     except NotImplementedError as error:
@@ -68,7 +61,7 @@ def fresh_draw(site: Site) -> Array:
 
 
 def filler_of(site: Site, like: Array) -> Array:
-    """What masked data hold. The sampler cannot see them, so they must not vary for the tests."""
+    """A fixed, finite value for masked data. If they varied, tests would see more than a fit."""
     template = jnp.asarray(site["value"])
     filler = jnp.where(jnp.isfinite(template), template, site["fn"].support.feasible_like(like))
     return filler.astype(like.dtype)
@@ -79,10 +72,10 @@ def _fresh_observation(site: Site) -> Any:
 
     `handlers.uncondition` would do the same, but does not reach into `scan`.
     """
-    if not is_observed(site):
+    if not sites.is_observed(site):
         return None
     value = fresh_draw(site)
-    for mask in masks_of(site):
+    for mask in sites.masks_of(site):
         value = jnp.where(mask, value, filler_of(site, value))
     return value
 
@@ -106,7 +99,7 @@ class ModelCall:
     def examine(self) -> Trace:
         """Run the model once, store its sites in `self.sites`, and return the trace."""
         with TRACING:
-            trace = probe(RefuseReversedScan(self.with_arguments({})))
+            trace = sites.probe(RefuseReversedScan(self.with_arguments({})))
         refuse_misaligned_scan(trace)
         self.sites, self.priors = Sites.of(trace), priors_of(trace)
         self._frozen = self.sites.frozen
@@ -117,7 +110,7 @@ class ModelCall:
     def absent_arguments(self) -> list[str]:
         """Return the names of the arguments that are None, as given or by default."""
         given, known = self.arguments.arguments, self.arguments.signature.parameters
-        return [name for name, own in known.items() if given.get(name, own.default) is None]
+        return [name for name in known if given.get(name, known[name].default) is None]
 
     def call_arguments(self, replaced: Values) -> tuple[tuple, dict[str, Any]]:
         """Return the positional and keyword arguments, with some replaced by name."""
@@ -145,10 +138,10 @@ class ModelCall:
         observed = self.sites.observed
         if not isinstance(data, Mapping) and len(observed) == 1 and hasattr(data, "shape"):
             data = dict.fromkeys(observed, data)
-        came = jax.tree.map(np.shape, dict(data) if isinstance(data, Mapping) else data)
-        if came != observed:
+        shapes = jax.tree.map(np.shape, dict(data) if isinstance(data, Mapping) else data)
+        if shapes != observed:
             raise ValueError(
-                f"The sampler's model observes {observed}, but the simulator's data are {came}. "
+                f"The sampler's model observes {observed}, but the simulator's data are {shapes}. "
                 "Data are matched to observed sites by name and shape: rename the sites, or pass "
                 "the model a template of the right shape."
             )
@@ -162,9 +155,9 @@ class ModelCall:
         values = self.data_by_site(data)
 
         def observation(site: Site) -> Any:
-            if site["name"] not in values or not is_observed(site):
+            if site["name"] not in values or not sites.is_observed(site):
                 return None
-            return this_step(site, values[site["name"]])
+            return sites.this_step(site, values[site["name"]])
 
         return handlers.condition(self.with_arguments({}), condition_fn=observation)
 
@@ -200,7 +193,7 @@ class ModelCall:
         missing = tuple(name for name in self.sites.deterministic if name not in draws)
         if not missing or not set(self.sites.latent) <= set(draws):
             return draws
-        return draws | jax.vmap(lambda one: _values(self.trace_at(one, data), missing))(draws)
+        return draws | jax.vmap(lambda row: _values(self.trace_at(row, data), missing))(draws)
 
     def log_likelihood_terms(self, params: Values, data: PyTree) -> dict[str, Float[Array, "..."]]:
         """Return the log density of each observation, by observed site."""

@@ -1,7 +1,8 @@
-"""The order in which a model's entries can be drawn, read off how their densities respond.
+"""The order in which a model's entries can be drawn, found from how their densities respond.
 
-An entry is ready when its distribution stays the same whatever the entries that are not yet drawn
-hold. Those that are ready together make up a step. If none is ready, the dependence has a cycle.
+In `Normal(phi * y[:-1], 1)` with `obs=y[1:]`, the order is `phi`, `y[1]`, `y[2]` and so on. An
+entry is ready when its density stays the same whatever trial values the entries not yet drawn hold.
+Those that are ready together make up a step. If none is ready, the dependence has a cycle.
 """
 
 from collections.abc import Callable
@@ -10,71 +11,106 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jaxtyping import Array, Bool
 
-from sbival.adapters.numpyro.sites import Values
+from sbival.adapters.numpyro.sites import Site, Values, generator_for, is_binary, support_of
 from sbival.core.columns import take_rows
-from sbival.core.compile.programs import freshly_compiled
 
 WAITING, NOT_DRAWN = -1, -2
 """In place of an entry's step: it has none yet, or it takes its value from elsewhere."""
-# Rows of `trial_values`, and then the template. One of a pair fills the drawn entries, and the
-# other the waiting ones.
-_FIRST = np.array([0, 1, 2, 3, 0, 1, 0, 1, 1, 2, 1])
-_SECOND = np.array([1, 0, 3, 2, 2, 2, 4, 4, 5, 6, 7])
+LOW, HIGH, _MIXED, _REMIXED, _FAR_ABOVE, _FAR_BELOW, _FAR_MIXED, _TEMPLATE = range(8)
+"""The rows of a site's trial values. `trial_values` makes all but the last."""
+_BEFORE, _AFTER = np.transpose(
+    [
+        *((LOW, HIGH), (HIGH, LOW), (_MIXED, _REMIXED), (_REMIXED, _MIXED)),
+        *((LOW, _MIXED), (HIGH, _MIXED), (LOW, _FAR_ABOVE), (HIGH, _FAR_ABOVE)),
+        *((HIGH, _FAR_BELOW), (_MIXED, _FAR_MIXED), (HIGH, _TEMPLATE)),
+    ]
+)
+"""In each trial, all entries start at the first row of a pair, and some move to the second."""
+_ROUNDING = 1e-3
+"""A smaller change in a log density could be float32's rounding, and shows no dependence."""
 
 Densities = Callable[[Values, Values], Values]
 """densities(state, at) gives each entry's log density at `at`, with all sites set to `state`."""
 
 
-def differs(first: Array, second: Array, tolerance: float = 1e-3) -> Bool[Array, "..."]:
-    """NaN shows nothing: it spreads through a product with 0, where there is no dependence."""
+def discrete_bounds(site: Site) -> tuple[Any, Any]:
+    """The least and the greatest value of a discrete site. The greatest may be None."""
+    if is_binary(site):
+        return 0, 1
+    support = support_of(site)
+    return getattr(support, "lower_bound", 0), getattr(support, "upper_bound", None)
+
+
+def trial_values(site: Site, shape: tuple[int, ...], reach: float) -> Array:
+    """Values [7, ...] in the site's support. The far ones are about `reach` from 0, if allowed."""
+    random, support = generator_for(site), support_of(site)
+
+    def pattern(shape: tuple[int, ...], far: float) -> np.ndarray:
+        signs = np.ones((_TEMPLATE, *shape))
+        signs[[LOW, _FAR_BELOW]] = -1
+        signs[[_MIXED, _REMIXED, _FAR_MIXED]] = random.choice([-1, 1], (3, *shape))
+        sizes = random.uniform(0.4, 1, signs.shape)
+        sizes[_FAR_ABOVE:] *= far
+        return signs * sizes
+
+    if support.is_discrete:
+        least, most = discrete_bounds(site)
+        # A low value is the least, and a high one is 2 or 3 more.
+        values = np.asarray(least) + np.ceil(3 * pattern(shape, reach / 3)).clip(0).astype(int)
+        # A computed bound, such as a binomial's count, may follow the data, so it is not applied.
+        is_fixed = isinstance(most, int | np.integer | np.ndarray)
+        return jnp.asarray(np.minimum(values, most) if is_fixed else values)
+    if isinstance(support, type(dist.constraints.real)):
+        return jnp.asarray(pattern(shape, reach), float)
+    try:
+        transform = dist.biject_to(support)
+    except NotImplementedError:
+        return jnp.broadcast_to(jnp.asarray(site["value"], float), (_TEMPLATE, *shape))
+    free = pattern(transform.inverse_shape(shape), float(np.log(reach)))
+    return jax.vmap(transform)(jnp.asarray(free, float))
+
+
+def differs(first: Array, second: Array, tolerance: float = _ROUNDING) -> Bool[Array, "..."]:
+    """Where log densities differ. NaN does not count, as it spreads even through a factor of 0."""
     close = jnp.isclose(first, second, rtol=tolerance, atol=tolerance)
     return ~close & ~jnp.isnan(first) & ~jnp.isnan(second)
 
 
-def _responses(densities: Densities, trials: Values) -> Callable[[Values], Values]:
-    """A function that marks the entries whose density moves with the entries that it is given."""
-    first, second = take_rows(trials, _FIRST), take_rows(trials, _SECOND)
-    before = jax.vmap(densities)(first, first)
-
-    def respond(varied: Values) -> Values:
-        after = jax.vmap(densities)(jax.tree.map(jnp.where, varied, second, first), first)
-        return jax.tree.map(lambda old, new: differs(old, new).any(0), before, after)
-
-    return respond
-
-
 def any_true(flags: Any) -> Bool[Array, ""]:
-    """Whether any entry of any leaf is true."""
     return jnp.stack([leaf.any() for leaf in jax.tree.leaves(flags)]).any()
 
 
-def step_finder(densities: Densities) -> Callable[[Values, Values], Values]:
-    """find(trials, steps) gives each `WAITING` entry its step, unless a cycle holds it back."""
+def _responses(densities: Densities, trials: Values) -> tuple[Values, Callable[[Values], Values]]:
+    """The densities before each trial, and a function of the entries to move that marks changes."""
+    start, moved = take_rows(trials, _BEFORE), take_rows(trials, _AFTER)
+    before = jax.vmap(densities)(start, start)
 
-    def find(trials: Values, steps: Values) -> Values:
-        respond = _responses(densities, trials)
+    def respond(varied: Values) -> Values:
+        after = jax.vmap(densities)(jax.tree.map(jnp.where, varied, moved, start), start)
+        return jax.tree.map(lambda old, new: differs(old, new).any(0), before, after)
 
-        def take_step(carry: tuple) -> tuple:
-            steps, number, _ = carry
-            waiting = jax.tree.map(lambda own: own == WAITING, steps)
-            ready = jax.tree.map(lambda own, moved: own & ~moved, waiting, respond(waiting))
-            steps = jax.tree.map(lambda now, own: jnp.where(now, number, own), ready, steps)
-            return steps, number + 1, any_true(ready)
-
-        return jax.lax.while_loop(lambda carry: carry[2], take_step, (steps, np.int32(0), True))[0]
-
-    return freshly_compiled(find)
+    return before, respond
 
 
-def reach_finder(densities: Densities) -> Callable[[Values, Values], Values]:
-    """find(trials, chosen) says for each site if it moves with the chosen entries where masked."""
+def find_steps(densities: Densities, trials: Values, steps: Values) -> Values:
+    """Give each `WAITING` entry the number of its step, unless a cycle holds it back."""
+    _, respond = _responses(densities, trials)
 
-    def find(trials: Values, chosen: Values) -> Values:
-        first = take_rows(trials, _FIRST)
-        masked = jax.tree.map(jnp.isposinf, jax.vmap(densities)(first, first))
-        moved = _responses(densities, trials)(jax.tree.map(jnp.logical_and, chosen, masked))
-        return jax.tree.map(jnp.any, moved)
+    def take_step(carry: tuple) -> tuple:
+        steps, number, _ = carry
+        waiting = jax.tree.map(lambda step: step == WAITING, steps)
+        ready = jax.tree.map(lambda waits, responds: waits & ~responds, waiting, respond(waiting))
+        steps = jax.tree.map(lambda is_ready, step: jnp.where(is_ready, number, step), ready, steps)
+        return steps, number + 1, any_true(ready)
 
-    return freshly_compiled(find)
+    return jax.lax.while_loop(lambda carry: carry[2], take_step, (steps, np.int32(0), True))[0]
+
+
+def depends_on_masked(densities: Densities, trials: Values, chosen: Values) -> Values:
+    """For each site, whether its density changes with those `chosen` entries that are masked."""
+    before, respond = _responses(densities, trials)
+    varied = jax.tree.map(lambda flags, density: flags & jnp.isposinf(density), chosen, before)
+    return jax.tree.map(jnp.any, respond(varied))

@@ -1,4 +1,4 @@
-"""NumPyro's NUTS on a density that another library has made."""
+"""NumPyro's NUTS on a density that another library has made, such as a PyMC model's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from sbival.adapters.numpyro.sites import Values
 
 
 def check_options(options: dict[str, Any]) -> None:
-    """Refuse a misspelt option here, and not in a trace."""
+    """Raise for a misspelt option at once, since the error is hard to read from inside a trace."""
     NUTS(potential_fn=sum, **options)
 
 
@@ -42,9 +42,8 @@ def run_nuts(
         def is_bad(number: jax.Array) -> jax.Array:
             return (number < tries - 1) & ~jnp.isfinite(potential(unflatten(points[number])))
 
-        return unflatten(
-            points[jax.lax.while_loop(is_bad, lambda number: number + 1, jnp.int32(0))]
-        )
+        first_good = jax.lax.while_loop(is_bad, lambda number: number + 1, jnp.int32(0))
+        return unflatten(points[first_good])
 
     return run_chains(
         lambda: NUTS(potential_fn=potential, **options), key, lengths, thinning, start=start

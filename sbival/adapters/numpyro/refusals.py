@@ -1,42 +1,38 @@
-"""Errors for models whose forward draws would not follow their own density.
+"""Errors for models whose forward draws would not follow their density.
 
-A correct sampler would fail on such simulations.
+`numpyro.factor("penalty", -mu**2)`, for one, changes the density that a sampler sees, and forward
+draws ignore it. A correct sampler would fail on such simulations.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from sbival.adapters.numpyro import compat
-from sbival.adapters.numpyro.sites import (
-    Site,
-    Trace,
-    Values,
-    data_shape,
-    depends_on,
-    is_factor,
-    is_latent,
-    is_observed,
-    is_subsampled,
-    layers,
-    masks_of,
-)
+from sbival.adapters.numpyro import compat, sites
+from sbival.adapters.numpyro.sites import Site, Trace, Values
 
-OWN_SIMULATOR = (
+_BY_HAND = (
     "write the simulator yourself with sbival.Simulator, and take the sampler from "
     "sbival.numpyro_samplers(model, ...)"
 )
 
 
+class Fault(NamedTuple):
+    """Why a site cannot be simulated and what to do about it, as parts of a `refusal`."""
+
+    problem: str
+    remedy: str
+
+
 def refusal(name: str, fault: str, remedy: str) -> ValueError:
     """Make the error for a site that cannot be simulated, with its remedy."""
     return ValueError(
-        f"The model cannot be simulated: the site {name!r} {fault}. {remedy}; or {OWN_SIMULATOR}."
+        f"The model cannot be simulated: the site {name!r} {fault}. {remedy}; or {_BY_HAND}."
     )
 
 
@@ -54,7 +50,7 @@ class RefuseReversedScan(Messenger):
 def refuse_misaligned_scan(trace: Trace) -> None:
     """Raise where NumPyro would broadcast a scan's steps against an axis of the data."""
     for name, site in trace.items():
-        scanned = is_observed(site) and compat.is_scanned(site)
+        scanned = sites.is_observed(site) and compat.is_scanned(site)
         if scanned and np.ndim(site["value"]) > len(site["fn"].shape()):
             raise ValueError(
                 f"The site {name!r}, in a scan, observes shape {np.shape(site['value'])} from a "
@@ -66,7 +62,7 @@ def refuse_misaligned_scan(trace: Trace) -> None:
 def refuse_unsimulable(trace: Trace) -> None:
     """Raise for the first site that forward sampling would get wrong."""
     for name, site in trace.items():
-        if is_subsampled(site):
+        if sites.is_subsampled(site):
             raise refusal(
                 name,
                 "is a subsampled plate, which sees only part of the data",
@@ -77,44 +73,30 @@ def refuse_unsimulable(trace: Trace) -> None:
             raise refusal(name, *fault)
 
 
-def _fault_of(site: Site) -> tuple[str, str] | None:
-    """Return why a sample site cannot be simulated, and the remedy; or None if it can be."""
-    kinds = [type(layer).__name__ for layer in layers(site["fn"])]
-    if is_factor(site):
-        return (
+def _fault_of(site: Site) -> Fault | None:
+    kinds = [type(layer).__name__ for layer in sites.layers(site["fn"])]
+    if sites.is_factor(site):
+        return Fault(
             "is a factor, which changes the density but not forward draws",
             "State it as a prior or an observed site",
         )
     if site["scale"] is not None and np.any(np.asarray(site["scale"]) != 1):
-        return "is scaled, which changes the density but not forward draws", "Remove the scale"
+        return Fault(
+            "is scaled, which changes the density but not forward draws", "Remove the scale"
+        )
     if any(kind.endswith("CensoredDistribution") for kind in kinds):
-        return (
+        return Fault(
             "is censored, and NumPyro samples it as if it were not",
             "Observe which values are censored at a Bernoulli site, and mask those values",
         )
-    if is_observed(site) and 1 < np.size(site["value"]) < math.prod(data_shape(site)):
-        return (
+    if sites.is_observed(site) and 1 < np.size(site["value"]) < math.prod(sites.data_shape(site)):
+        return Fault(
             f"observes shape {np.shape(site['value'])} from a distribution of shape "
-            f"{site['fn'].shape()}, which broadcast to {data_shape(site)} and count each value "
-            "many times",
+            f"{site['fn'].shape()}, which broadcast to {sites.data_shape(site)} and count each "
+            "value many times",
             "Reshape the data or the distribution's parameters so that they agree",
         )
     return None
-
-
-def improper(name: str) -> ValueError:
-    """The error for an improper site that imputes nothing."""
-    return refusal(name, "is ImproperUniform, which cannot be sampled", "Give it a proper prior")
-
-
-def flat_prior(name: str, reached: str) -> ValueError:
-    """The error for a latent site whose masked entries matter."""
-    return refusal(
-        name,
-        f"is a masked latent site whose masked entries shape the distribution at {reached!r}. "
-        "They have a flat prior, which cannot be sampled",
-        f"Take {name!r} out of the mask, so that all its entries have their prior",
-    )
 
 
 def random_observation(name: str) -> ValueError:
@@ -134,7 +116,7 @@ def cycle(stuck: list[str], trace: Trace, arrays: dict[str, str]) -> ValueError:
     source = (
         f"takes its data from {arrays[name]!r}, which also shapes" if name in arrays else "shapes"
     )
-    if is_latent(trace[stuck[0]]):
+    if sites.is_latent(trace[stuck[0]]):
         remedy = (
             f"Compute the numbers in the prior of {stuck[0]!r} outside the model, and pass them as "
             "arguments of their own"
@@ -157,18 +139,20 @@ def refuse_random_observations(model: Callable[[], Any], trace: Trace, flat: lis
     key, imputing = jax.ShapeDtypeStruct((2,), np.uint32), {n: trace[n]["value"] for n in flat}
 
     def first_random(names: list[str], read: Callable[[Site], Any], varied: Values) -> str | None:
+        """The first site of which the part `read(site)` depends on the key or on `varied`."""
+
         def is_random(chosen: list[str]) -> bool:
             def parts(given: tuple[jax.Array, Values], _: None) -> list:
                 filled = handlers.substitute(model, data=imputing | given[1])
-                own = handlers.trace(handlers.seed(filled, given[0])).get_trace()
-                return [read(own[name]) for name in chosen]
+                run = handlers.trace(handlers.seed(filled, given[0])).get_trace()
+                return [read(run[name]) for name in chosen]
 
-            return depends_on(parts, (key, varied), None)
+            return sites.depends_on(parts, (key, varied), None)
 
         return next(name for name in names if is_random([name])) if is_random(names) else None
 
-    observed = [name for name, site in trace.items() if is_observed(site)]
-    masked = [name for name in (*observed, *flat) if masks_of(trace[name])]
+    observed = [name for name, site in trace.items() if sites.is_observed(site)]
+    masked = [name for name in (*observed, *flat) if sites.masks_of(trace[name])]
     try:
         if name := first_random(observed, lambda site: site["value"], {}):
             raise random_observation(name)
@@ -176,9 +160,9 @@ def refuse_random_observations(model: Callable[[], Any], trace: Trace, flat: lis
         site = _failing_site(handlers.substitute(model, data=imputing))
         raise ValueError(
             f"The model cannot be simulated: the site {site!r} has no sample method. Give it one; "
-            f"or {OWN_SIMULATOR}."
+            f"or {_BY_HAND}."
         ) from error
-    if masked and (name := first_random(masked, masks_of, imputing)):
+    if masked and (name := first_random(masked, sites.masks_of, imputing)):
         raise refusal(
             name,
             "has a mask that depends on a latent site",

@@ -1,4 +1,8 @@
-"""Fitting a guide with NumPyro's SVI, and drawing from it."""
+"""Fitting a guide with NumPyro's SVI, and drawing from it.
+
+An autoguide such as `AutoNormal(model)` keeps the model and the data of its first use. So it is
+built anew for each simulated data set, whether the user gave a class, an instance or a function.
+"""
 
 import copy
 import functools
@@ -57,16 +61,18 @@ def guide_builder(guide: Any, call: ModelCall) -> Callable[..., Any] | None:
     names = list(inspect.signature(guide).parameters)
     if names in (["model"], ["model", "data"]):
         return guide
+    # If its first argument is none of the model's, it may take a model under another name.
     foreign = names and names[0] not in call.arguments.signature.parameters
-    return guide if foreign and _builds_autoguide(guide, call) else None
+    return guide if foreign and isinstance(_trial_guide(guide, call), AutoGuide) else None
 
 
-def _builds_autoguide(function: Callable[..., Any], call: ModelCall) -> bool:
+def _trial_guide(build: Callable[..., Any], call: ModelCall, **options: Any) -> Any:
+    """What `build(model)` returns, or None if it fails. The first fit reports a true fault."""
     try:
         with handlers.block(), handlers.seed(rng_seed=0):
-            return isinstance(function(call.with_arguments({})), AutoGuide)
-    except Exception:  # A hand-written guide, which expects data and not a model.
-        return False
+            return build(call.with_arguments({}), **options)
+    except Exception:  # It may be a hand-written guide, which expects data and not a model.
+        return None
 
 
 def _refuse_second_model(kind: type) -> None:
@@ -95,7 +101,7 @@ def built_guide(build: Callable[..., Any], call: ModelCall, model: Model, data: 
 
 
 def svi_notes(build: Callable[..., Any] | None, call: ModelCall) -> Iterator[str]:
-    """Where what is validated differs from what a user's own calls may do."""
+    """The report's sentences on how these fits differ from the user's calls of NumPyro."""
     if frozen := call.sites.frozen:
         yield (
             f"SVI.run would fit the model's own {listed(frozen)} too. Here only the guide was "
@@ -112,11 +118,7 @@ def svi_notes(build: Callable[..., Any] | None, call: ModelCall) -> Iterator[str
 def _builds_several_parts(build: Callable[..., Any], call: ModelCall) -> bool:
     data = {name: jnp.zeros(shape) for name, shape in call.sites.observed.items()}
     options = {"data": data} if takes_data(build) else {}
-    try:
-        with handlers.block():
-            guide = build(call.with_arguments({}), **options)
-    except Exception:  # If it fails on simulated data too, the first fit reports that.
-        return False
+    guide = _trial_guide(build, call, **options)
     return isinstance(guide, AutoGuideList) and len(guide) > 1
 
 
@@ -145,7 +147,7 @@ def _needing_sample_posterior(guide: Any, model: Model, sites: Sites) -> list[Au
     that their first trace happened to have.
     """
     if isinstance(guide, AutoGuideList):
-        return [own for part in guide for own in _needing_sample_posterior(part, model, sites)]
+        return [inner for part in guide for inner in _needing_sample_posterior(part, model, sites)]
     if not isinstance(guide, AutoGuide):
         return []
     alike = type(guide).sample_posterior in _PLAIN_SAMPLE_POSTERIOR and not sites.is_subsampled
@@ -180,7 +182,7 @@ def run_svi(
 
     draws = jax.vmap(draw)(jax.random.split(draw_key, num_draws))
     for number, part in enumerate(_needing_sample_posterior(guide, model, sites)):
-        own_key = jax.random.fold_in(key, 2 + number)
-        own = part.sample_posterior(own_key, result.params, sample_shape=(num_draws,))
-        draws |= {name: own[name] for name in draws if name in own}
+        part_key = jax.random.fold_in(key, 2 + number)
+        redrawn = part.sample_posterior(part_key, result.params, sample_shape=(num_draws,))
+        draws |= {name: redrawn[name] for name in draws if name in redrawn}
     return draws, {"loss": result.losses[-1]}

@@ -1,4 +1,8 @@
-"""Whether the `random` function of a `CustomDist` follows its `logp`."""
+"""Whether the `random` function of a `CustomDist` follows its `logp`.
+
+If `random` takes a rate where `logp` takes a scale, no sampler can pass. The test lets the report
+blame the model for that, and not the sampler.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,42 +18,41 @@ from sbival.core.environment import optional
 from sbival.stats import agreement
 
 _DRAWS = 5000
+"""More would show smaller faults, but PyMC draws them one by one in Python."""
 
 
 def custom_variables(graphs: Graphs) -> list[Any]:
-    """Those whose draws and density the user wrote apart."""
-    return [own for own in graphs.model.basic_RVs if "CustomDistRV" in kinds_of(own)]
+    """The variables for which the user wrote the draws and the density as two functions."""
+    return [rv for rv in graphs.model.basic_RVs if "CustomDistRV" in kinds_of(rv)]
 
 
 def disagreements(graphs: Graphs, forward: Forward) -> Iterator[tuple[str, str]]:
-    """Each of those that fails, with a sentence. One whose density JAX cannot run is not tested."""
+    """Yield the name of each custom variable that fails the test, with a sentence for the user."""
     for variable in custom_variables(graphs):
         states = [params | data for params, data in map(forward.joint, range(2))]
         try:
-            drifts, balance = _terms(graphs, variable, states)
-        except (NotImplementedError, TypeError):
+            terms = _test_terms(graphs, variable, states)
+        except (NotImplementedError, TypeError):  # JAX cannot run the density, so it goes untested.
             continue
-        if any(map(agreement.is_off, [*drifts, balance])):
-            name = variable.name
-            yield (
-                name,
-                f"The CustomDist {name!r} has a random function that does not follow its logp.",
-            )
+        if any(map(agreement.is_off, terms)):
+            fault = "has a random function that does not follow its logp"
+            yield variable.name, f"The CustomDist {variable.name!r} {fault}."
 
 
 def with_ancestors(graphs: Graphs, names: list[str]) -> list[str]:
     """These variables, and the random ones that they depend on."""
-    above = set(optional("pytensor.graph").ancestors([graphs.model[name] for name in names]))
-    return [own.name for own in graphs.model.basic_RVs if own in above]
+    ancestors = set(optional("pytensor.graph").ancestors([graphs.model[name] for name in names]))
+    return [rv.name for rv in graphs.model.basic_RVs if rv in ancestors]
 
 
-def _terms(graphs: Graphs, variable: Any, states: list[Values]) -> Any:
+def _test_terms(graphs: Graphs, variable: Any, states: list[Values]) -> list[Any]:
+    """Terms with mean 0 if the variable is sound. Each state fixes all the other variables."""
     pymc, replace = optional("pymc"), optional("pytensor.graph.replace").graph_replace
     constant, value = optional("pytensor.tensor").constant, variable.type()
-    parents = [own for own in graphs.model.basic_RVs if own is not variable]
+    parents = [rv for rv in graphs.model.basic_RVs if rv is not variable]
     draws, densities = [], []
     for seed, state in enumerate(states):
-        fixed = {own: constant(state[own.name].astype(own.dtype)) for own in parents}
+        fixed = {rv: constant(state[rv.name].astype(rv.dtype)) for rv in parents}
         alone = replace(variable, fixed, strict=False)
         with uncompiled():
             draws.append(pymc.draw(alone, _DRAWS, random_seed=seed))
@@ -60,7 +63,7 @@ def _terms(graphs: Graphs, variable: Any, states: list[Values]) -> Any:
     def terms(first: jax.Array, second: jax.Array) -> Any:
         discrete = np.dtype(variable.dtype).kind != "f"
         drifts = agreement.drifts(jax.random.key(0), first, densities[0], discrete=discrete)
-        return drifts, agreement.balance(first, second, *densities)
+        return [*drifts, agreement.balance(first, second, *densities)]
 
     with graphs.precision():
         return freshly_compiled(terms)(*draws)

@@ -12,7 +12,7 @@ _JAX_BACK_END = "pytensor.link.jax.dispatch"
 
 
 def jax_graphs() -> Any:
-    """`pymc.sampling.jax`. Its import turns on JAX's 64-bit mode and asks for 100 CPU devices.
+    """Import `pymc.sampling.jax`, which turns on JAX's 64-bit mode and asks for 100 CPU devices.
 
     Both are undone here, as they would change every other run in the process. The 64-bit mode
     comes on when the user's own code first runs PyTensor through JAX, as it would without sbival.
@@ -45,10 +45,9 @@ def _defer_x64() -> None:
     converters.register(graph, convert_in_x64)
 
 
-def own_copy(model: Any) -> Any:
-    """A copy with its own data and random generators. PyMC's own refuses a model with `initval`."""
-    bare = object.__new__(type(model))
-    vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.rvs_to_initial_values))
+def private_copy(model: Any) -> Any:
+    """A copy that shares no data or generators. PyMC cannot copy `initval`, so it is set again."""
+    bare = copy_with(model, rvs_to_initial_values=dict.fromkeys(model.rvs_to_initial_values))
     copy = optional("pymc.model.fgraph").clone_model(bare)
     for variable, start in model.rvs_to_initial_values.items():
         if start is not None:
@@ -56,11 +55,11 @@ def own_copy(model: Any) -> Any:
     return copy
 
 
-def in_order(model: Any, names: list[str]) -> Any:
-    """The same model with its free variables in this order, which is that of its steps."""
-    ordered = object.__new__(type(model))
-    vars(ordered).update(vars(model), free_RVs=[model[name] for name in names])
-    return ordered
+def copy_with(model: Any, **attributes: Any) -> Any:
+    """A shallow copy with other attributes. `copy.copy` would clone the model's graphs."""
+    shallow = object.__new__(type(model))
+    vars(shallow).update(vars(model), **attributes)
+    return shallow
 
 
 def default_transform(variable: Any) -> Any:
@@ -70,7 +69,7 @@ def default_transform(variable: Any) -> Any:
 
 
 def bambi_parameters(model: Any) -> dict[str, Any]:
-    """The parts of a Bambi model's likelihood, by name. Bambi for PyMC 5 has another word."""
+    """The parts of a Bambi model's likelihood, by name. Bambi for PyMC 5 says `components`."""
     return model.parameters if hasattr(model, "parameters") else model.components
 
 

@@ -1,10 +1,12 @@
-"""Uses of the observed data that no simulation reaches.
+"""Observed data that a PyMC model also reads elsewhere, where no simulation would renew them.
 
-Simulated data are set at the observed variables. A container or a constant that holds the same
-data elsewhere in the graph would keep the user's values.
+Simulated data are set only at the observed variables. In `pm.Normal("y", phi * y[:-1],
+observed=y[1:])`, the mean would keep the user's values. A `pm.Data` that is read in both roles is
+found in the graph, and a constant that copies the data is found by its values.
 """
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +15,15 @@ from sbival.adapters.pymc import compat
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
 from sbival.adapters.pymc.refusals import refusal
-from sbival.adapters.reuse import copies, twice
+from sbival.adapters.reuse import copies
+from sbival.core.environment import optional
 
 _SIMULATED_FORM = (
     "Use the variable {name!r} itself in later distributions, and pm.AR or a CustomDist for a time "
     "series"
 )
-_SHAPE_READERS = ("Shape", "Shape_i")
-_SELECTIONS = ("Subtensor", "Sum")
+_Constants = Mapping[str, list[tuple[str, Any]]]
+"""For each variable, the label and the value of each fixed array that its density reads."""
 
 
 class Formula(NamedTuple):
@@ -36,16 +39,15 @@ class Formula(NamedTuple):
 
     @classmethod
     def of(cls, model: Any) -> "Formula":
-        """Read it from a `bambi.Model`."""
         parts = compat.bambi_parameters(model)
-        terms = [getattr(own, "common_terms", {}) for own in parts.values()]
-        columns = {name: term.data for own in terms for name, term in own.items()}
+        terms = [getattr(part, "common_terms", {}) for part in parts.values()]
+        columns = {name: term.data for by_name in terms for name, term in by_name.items()}
         scaler = model.scaler if model.auto_scale else None
         if scaler is None or (scaler.response_mean, scaler.response_std) == (0, 1):
             return cls(columns)  # Only the Gaussian and Student families read the response.
         scalable = {**scaler.parent_component.terms, "sigma": parts["sigma"]}
-        priors = {name: getattr(own, "prior", None) for name, own in scalable.items()}
-        return cls(columns, tuple(n for n, own in priors.items() if getattr(own, "auto_scale", 0)))
+        priors = {name: getattr(term, "prior", None) for name, term in scalable.items()}
+        return cls(columns, tuple(n for n in priors if getattr(priors[n], "auto_scale", False)))
 
 
 def refuse_reuse(graphs: Graphs, forward: Forward, formula: Formula) -> list[str]:
@@ -57,128 +59,145 @@ def refuse_reuse(graphs: Graphs, forward: Forward, formula: Formula) -> list[str
         name: _containers([value], set(), through_indices=False)
         for name, value in graphs.given.items()
     }
-    data = {name: own.get_value() for name, own in graphs.data.items()}
-    if pair := next(_sharing_a_container(graphs, sources), None) or twice.sharing_values(data):
-        raise refusal(pair[1], twice.FAULT.format(other=pair[0]), twice.REMEDY)
-    for name, source, user in _reused(graphs, sources):
+    data = {name: shared.get_value() for name, shared in graphs.data.items()}
+    if pair := _sharing_a_container(graphs, sources) or copies.sharing_values(data):
+        raise refusal(*copies.counted_twice(*pair))
+    _refuse_reused_containers(graphs, forward, sources)
+    if not (observed := copies.real_series(data)):
+        return list(formula.scaled)
+    constants = _constants(graphs, set(graphs.data.values()).union(*sources.values()))
+    terms = [(f"the term {name!r}", value) for name, value in formula.columns.items()]
+    _refuse_copies(dict.fromkeys(graphs.data, terms), observed)
+    _refuse_copies(constants, observed)
+    return list(formula.scaled) or [
+        name
+        for name, labelled in constants.items()
+        if copies.holds_statistic((value for _, value in labelled), observed)
+    ]
+
+
+def _refuse_reused_containers(
+    graphs: Graphs, forward: Forward, sources: Mapping[str, list[Any]]
+) -> None:
+    """Raise if the `pm.Data` from which an observed variable takes its data shapes a variable."""
+    variables = graphs.model.basic_RVs
+    readers: dict[Any, str] = {}
+    for variable in variables:
+        for container in _containers(variable.owner.inputs, set(variables), through_indices=True):
+            readers.setdefault(container, variable.name)
+    for name, containers in sources.items():
+        # In `observed=counts / exposure` the exposure may rightly shape the distribution too. So
+        # if any one container shapes nothing, that one is taken for the data.
+        if not containers or not all(container in readers for container in containers):
+            continue
+        source = containers[0]
         if not _is_same_for_all_data(graphs, source, name, forward.joint(0)[1]):
+            label = "an unnamed shared variable" if source.name is None else repr(source.name)
             raise refusal(
                 name,
-                f"takes its data from {_name_of(source)}, which also shapes the distribution of "
-                f"{user!r}, and there it would keep the observed values",
+                f"takes its data from {label}, which also shapes the distribution of "
+                f"{readers[source]!r}, and there it would keep the observed values",
                 _SIMULATED_FORM.format(name=name)
                 + ". Pass a fixed covariate or statistic as a pm.Data of its own",
             )
-    if not (lines := copies.real_lines(data)):
-        return list(formula.scaled)
-    examined = {*graphs.data.values(), *(own for each in sources.values() for own in each)}
-    constants = dict(_constants_by_variable(graphs, examined))
-    terms = [(f"the term {name!r}", value) for name, value in formula.columns.items()]
-    _refuse_copies(dict.fromkeys(graphs.data, terms), lines)
-    _refuse_copies(constants, lines)
-    scaled = [n for n, own in constants.items() if copies.statistic_in((x for _, x in own), lines)]
-    return list(formula.scaled) or scaled
 
 
-def _refuse_copies(
-    constants: Mapping[str, list[tuple[str, Any]]], lines: list[copies.Line]
-) -> None:
-    found = [
-        (user, label, copy)
-        for user, own in constants.items()
-        for label, value in own
-        for copy in copies.copies_in(value, lines)
+def _refuse_copies(constants: _Constants, observed: list[copies.ObservedSeries]) -> None:
+    matches = [
+        (reader, label, copy)
+        for reader, labelled in constants.items()
+        for label, value in labelled
+        for copy in copies.copies_in(value, observed)
     ]
-    # A template may be a line through a covariate of its own variable, without noise.
-    lines_through = {label for user, label, copy in found if user == copy.site}
-    for user, label, copy in found:
-        if copy.is_equal or not copy.is_whole or label not in lines_through:
+    # A placeholder such as `y = 2 * x + 1` makes a variable's covariate look like a copy of its
+    # data in other units. That is allowed.
+    covariates = {label for reader, label, copy in matches if reader == copy.site}
+    for reader, label, copy in matches:
+        if copy.is_equal or not copy.is_whole or label not in covariates:
             raise refusal(
                 copy.site,
-                f"has {copy.in_words()} in {label}, which shapes the distribution of {user!r} and "
-                "would keep these values in every simulation",
+                f"has {copy.in_words()} in {label}, which shapes the distribution of {reader!r} "
+                "and would keep these values in every simulation",
                 _SIMULATED_FORM.format(name=copy.site)
                 + ". If it is meant as a fixed covariate, observe a placeholder, such as a range",
             )
 
 
-def _name_of(variable: Any) -> str:
-    if variable.name is not None:
-        return repr(variable.name)
-    return "an unnamed shared variable" if hasattr(variable, "get_value") else "a constant"
+def _walk(roots: list[Any], stops: set[Any], inputs_of: Callable[[Any], list[Any]]) -> list[Any]:
+    """The variables reached from the roots by `inputs_of(operation)`, short of the `stops`."""
+
+    def expand(variable: Any) -> list[Any]:
+        return [] if variable in stops or variable.owner is None else inputs_of(variable.owner)
+
+    reached = optional("pytensor.graph.traversal").walk(roots, expand, bfs=False)
+    return [variable for variable in reached if variable not in stops]
+
+
+def _read_inputs(node: Any) -> list[Any]:
+    """The inputs whose values, and not just shapes, the operation reads."""
+    if type(node.op).__name__ in ("Shape", "Shape_i"):
+        return []
+    # `Second`, of which ones_like is made, takes only the shape of its first input.
+    is_second = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"
+    return node.inputs[1:] if is_second else node.inputs
+
+
+def _containers(roots: list[Any], stops: set[Any], *, through_indices: bool) -> list[Any]:
+    """The shared variables, such as `pm.Data`, whose values these graphs read."""
+
+    def inputs_of(node: Any) -> list[Any]:
+        skips_indices = "Subtensor" in type(node.op).__name__ and not through_indices
+        return _read_inputs(node)[: 1 if skips_indices else None]
+
+    return [leaf for leaf in _walk(roots, stops, inputs_of) if hasattr(leaf, "get_value")]
 
 
 def _value_of(variable: Any) -> Any:
-    """That of a container or a constant, and None for any other variable."""
+    """The value of a container or a constant, and None for any other variable."""
     if variable.owner is not None:
         return None
     return variable.get_value() if hasattr(variable, "get_value") else vars(variable).get("data")
 
 
-def _read_inputs(node: Any) -> list[Any]:
-    """The inputs whose values, and not just shapes, the operation reads."""
-    if type(node.op).__name__ in _SHAPE_READERS:
-        return []
-    fills = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"  # As ones_like does.
-    return node.inputs[1:] if fills else node.inputs
+def _constants(graphs: Graphs, skipped: set[Any]) -> _Constants:
+    """Find the fixed arrays in each variable's log density, other than the `skipped` ones."""
 
+    def is_fixed_selection(node: Any) -> bool:
+        is_fixed = (x not in skipped and _value_of(x) is not None for x in node.inputs)
+        return type(node.op).__name__ in ("Subtensor", "Sum") and all(is_fixed)
 
-def _constants_by_variable(
-    graphs: Graphs, skipped: set[Any]
-) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
-    """Each variable, and the label and value of each fixed array that its log density reads."""
+    def inputs_of(node: Any) -> list[Any]:
+        inner = getattr(node.op, "inner_outputs", ())
+        return [] if is_fixed_selection(node) else [*_read_inputs(node), *inner]
+
+    def labelled(density: Any, stops: set[Any]) -> Iterator[tuple[str, Any]]:
+        for variable in _walk([density], stops, inputs_of):
+            if variable.owner and is_fixed_selection(variable.owner):
+                # Only the selected part counts, as a table may have the data in another column.
+                with uncompiled():
+                    name, value = variable.owner.inputs[0].name, np.asarray(variable.eval())
+            else:
+                name, value = variable.name, _value_of(variable)
+            if isinstance(value, np.ndarray):
+                yield repr(name) if name else f"a constant of shape {value.shape}", value
+
     variables = graphs.model.basic_RVs
     try:
         densities = graphs.model.logp(variables, sum=False)
     except NotImplementedError:  # A CustomDist without a logp still has parameters to read.
         densities = variables
-    for own, density in zip(variables, densities, strict=True):
-        waiting, seen, found = [density], {*skipped, *variables} - {own}, []
-        while waiting:
-            if (variable := waiting.pop()) in seen:
-                continue
-            seen.add(variable)
-            if (node := variable.owner) is None:
-                if isinstance(value := _value_of(variable), np.ndarray):
-                    found.append((_label(variable, value), value))
-            elif type(node.op).__name__ in _SELECTIONS and _are_fixed(node.inputs, skipped):
-                # Only what is selected counts, as a table may have the data in another column.
-                with uncompiled():
-                    found.append((_label(node.inputs[0], value := variable.eval()), value))
-            else:
-                waiting += [*_read_inputs(node), *getattr(node.op, "inner_outputs", ())]
-        yield own.name, found
-
-
-def _are_fixed(variables: list[Any], skipped: set[Any]) -> bool:
-    return all(own not in skipped and _value_of(own) is not None for own in variables)
-
-
-def _label(variable: Any, value: np.ndarray) -> str:
-    return repr(variable.name) if variable.name else f"a constant of shape {value.shape}"
-
-
-def _containers(graphs: list[Any], stop: set[Any], *, through_indices: bool) -> list[Any]:
-    """The shared variables whose values, and not just shapes, these graphs read."""
-    waiting, seen, found = list(graphs), set(stop), []
-    while waiting:
-        if (variable := waiting.pop()) in seen:
-            continue
-        seen.add(variable)
-        if variable.owner is None:
-            found += [variable] * hasattr(variable, "get_value")
-        else:
-            only_first = "Subtensor" in type(variable.owner.op).__name__ and not through_indices
-            waiting += _read_inputs(variable.owner)[: 1 if only_first else None]
-    return found
+    return {
+        variable.name: list(labelled(density, {*skipped, *variables} - {variable}))
+        for variable, density in zip(variables, densities, strict=True)
+    }
 
 
 def _sharing_a_container(
     graphs: Graphs, sources: Mapping[str, list[Any]]
-) -> Iterator[tuple[str, str]]:
-    """Pairs of observed variables that read the same entries of a `pm.Data`."""
-    for source in dict.fromkeys(own for each in sources.values() for own in each):
-        names = [name for name, each in sources.items() if source in each]
+) -> tuple[str, str] | None:
+    """Two observed variables that read the same entries of a `pm.Data`."""
+    for source in dict.fromkeys(itertools.chain(*sources.values())):
+        names = [name for name, containers in sources.items() if source in containers]
         template = np.asarray(source.get_value())
 
         def observe(array: np.ndarray, source: Any = source, names: list[str] = names) -> Values:
@@ -187,26 +206,13 @@ def _sharing_a_container(
                 return {name: graphs.given[name].eval() for name in names}
 
         try:
-            pair = twice.sharing_entries(observe, template) if len(names) > 1 else None
-        except IndexError:  # It holds indices too, which the filling has put out of range.
-            pair = None
+            if len(names) > 1 and (pair := copies.sharing_entries(observe, template)):
+                return pair
+        except IndexError:  # The container holds indices too, which the filling put out of range.
+            pass
         finally:
             source.set_value(template)
-        yield from [pair] if pair else ()
-
-
-def _reused(graphs: Graphs, sources: Mapping[str, list[Any]]) -> Iterator[tuple[str, Any, str]]:
-    """An observed variable, a container of its data, and a variable that reads that container."""
-    variables = graphs.model.basic_RVs
-    reads = {
-        own.name: _containers(own.owner.inputs, set(variables), through_indices=True)
-        for own in variables
-    }
-    for name, each in sources.items():
-        users = [next((user for user in reads if own in reads[user]), None) for own in each]
-        # An exposure may be in both, so one container that holds only data settles it.
-        if users and all(users):
-            yield name, each[0], str(users[0])
+    return None
 
 
 def _is_same_for_all_data(graphs: Graphs, source: Any, name: str, data: Values) -> bool:

@@ -1,4 +1,9 @@
-"""Forward draws by PyMC's own random functions."""
+"""Simulating a PyMC model with PyMC's random functions.
+
+Those ignore transforms, while samplers obey them: `pm.Normal("cuts", shape=3, transform=ordered)`
+is fitted in order, but drawn in any order. So a simulation is repeated until it meets every such
+constraint, which gives draws from the density that the sampler sees.
+"""
 
 import threading
 from typing import Any
@@ -12,31 +17,31 @@ from sbival.core.environment import optional
 from sbival.core.types import Seed
 
 MOST_TRIES = 20_000
-"""Of a draw that must meet a transform's constraint. Six ordered values take 720 on average."""
+"""The most repeats of one simulation. Six ordered values take 720 on average."""
+_ROUND_TRIP_ERROR, _NEAR_ZERO = 1e-5, 1e-3
+"""The relative error that rounding may leave in a transform and its inverse, and a floor for the
+size to which it is relative."""
 _GENERATORS = threading.RLock()
+"""Threads take turns, since a compiled function's random generators are set before each call."""
 
 
-class Unmet(Exception):
-    """No draw met the constraint of the transform of the variable that the argument names."""
+class UnmetConstraint(Exception):
+    """No draw met a transform's constraint. The argument is the name of its variable."""
 
 
 class Forward:
-    """Draws from the model's density.
-
-    PyMC's forward draws ignore transforms, while its samplers keep to what those allow, such as
-    ordered values. So a simulation is drawn again until it meets all such constraints.
-    """
+    """Draws from the model. `constrained` names the variables whose transforms may reject one."""
 
     def __init__(self, graphs: Graphs) -> None:
         self._graphs, model = graphs, graphs.model
         self._functions: dict[bool, tuple[Any, list[Any]]] = {}
-        self.constrained = [own.name for own in model.free_RVs if _may_constrain(model, own)]
+        self.constrained = [rv.name for rv in model.free_RVs if _may_constrain(model, rv)]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_functions": {}}
 
     def _run(self, seeds: np.random.Generator, params: Values | None) -> list[np.ndarray]:
-        """The observed variables; without `params`, also the parameters and the constraints."""
+        """Draw the data; without `params`, also the parameters and whether constraints are met."""
         model, pymc = self._graphs.model, optional("pymc")
         free = [] if params is None else model.free_RVs
         with _GENERATORS, uncompiled():
@@ -49,16 +54,16 @@ class Forward:
                 generators = [x for x in function.get_shared() if _is_generator(x)]
                 self._functions[bool(free)] = function, generators
             function, generators = self._functions[bool(free)]
-            for generator, own in zip(generators, seeds.spawn(len(generators)), strict=True):
-                generator.set_value(own, borrow=True)
+            for generator, seeded in zip(generators, seeds.spawn(len(generators)), strict=True):
+                generator.set_value(seeded, borrow=True)
             with np.errstate(all="ignore"):
-                given = (np.asarray((params or {})[own.name], own.dtype) for own in free)
+                given = (np.asarray((params or {})[rv.name], rv.dtype) for rv in free)
                 return [np.array(value) for value in function(*given)]
 
     def joint(self, seed: Seed, _: None = None) -> tuple[Values, Values]:
         """The parameters and the data of one simulation."""
         seeds, graphs = np.random.default_rng(inputs.seed_words(seed)), self._graphs
-        names = [*graphs.data, *(own.name for own in graphs.parameters)]
+        names = [*graphs.data, *(rv.name for rv in graphs.parameters)]
         successes = np.zeros(len(self.constrained), int)
         for _try in range(MOST_TRIES):
             values = self._run(seeds, None)
@@ -66,10 +71,9 @@ class Forward:
                 named = list(zip(names, values, strict=False))
                 return dict(named[len(graphs.data) :]), dict(named[: len(graphs.data)])
             successes += met
-        raise Unmet(self.constrained[successes.argmin()])
+        raise UnmetConstraint(self.constrained[successes.argmin()])
 
     def prior(self, seed: Seed) -> Values:
-        """The parameters of one simulation."""
         return self.joint(seed)[0]
 
     def likelihood(self, seed: Seed, params: Values) -> Values:
@@ -83,7 +87,7 @@ def _is_generator(variable: Any) -> bool:
 
 
 def _may_constrain(model: Any, variable: Any) -> bool:
-    """Whether it has another transform than its distribution's own. Two intervals may differ."""
+    """Whether the transform may differ from the distribution's default. Any interval may."""
     transform = model.rvs_to_transforms[variable]
     if transform is None:
         return False
@@ -92,7 +96,7 @@ def _may_constrain(model: Any, variable: Any) -> bool:
 
 
 def _is_met(model: Any, variable: Any) -> Any:
-    """A graph of whether the draw is a value that the transform can give."""
+    """A graph of whether the draw meets the constraint: the transform and its inverse keep it."""
     transform, given = model.rvs_to_transforms[variable], variable.owner.inputs
     back = transform.backward(transform.forward(variable, *given), *given)
-    return (abs(back - variable) <= 1e-5 * (1e-3 + abs(variable))).all()
+    return (abs(back - variable) <= _ROUND_TRIP_ERROR * (_NEAR_ZERO + abs(variable))).all()

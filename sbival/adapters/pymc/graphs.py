@@ -1,4 +1,8 @@
-"""A PyMC model whose observed values can be exchanged, and its graphs as functions of dicts."""
+"""A PyMC model's densities as functions of the parameters and of any data set.
+
+PyMC builds `observed=y` into its graphs as a constant, so each simulated data set would need a new
+compilation. Here a copy of the model reads its data from variables instead.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -20,7 +24,7 @@ def uncompiled() -> Any:
 
 
 class Graphs:
-    """A private copy of the user's model. What is built from it is made anew in each process.
+    """A private copy of the user's model. Each process compiles its functions anew.
 
     Attributes:
         model: The copy. Each observed variable's value is read from the shared variable in `data`.
@@ -31,23 +35,24 @@ class Graphs:
 
     def __init__(self, model: Any) -> None:
         pytensor = optional("pytensor")
-        self.order = [own.name for own in model.free_RVs]
-        self.model = model = compat.own_copy(model)
+        self.order = [rv.name for rv in model.free_RVs]
+        self.model = model = compat.private_copy(model)
         self.x64 = pytensor.config.floatX == "float64"
-        self.given = {own.name: model.rvs_to_values[own] for own in model.observed_RVs}
+        self.given = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
         self.data = {}
         with uncompiled():
-            for own in model.observed_RVs:
-                value = np.asarray(self.given[own.name].eval(), own.dtype)
-                self.data[own.name] = pytensor.shared(value, own.name, shape=value.shape)
-                value = self.data[own.name]
-                if hasattr(own.type, "dims"):  # A variable of pymc.dims has named axes.
-                    value = optional("pytensor.xtensor").as_xtensor(value, own.type.dims)
-                model.rvs_to_values[own], model.values_to_rvs[value] = value, own
-        self.shapes = {name: own.type.shape for name, own in self.data.items()}
+            for rv in model.observed_RVs:
+                value = np.asarray(self.given[rv.name].eval(), rv.dtype)
+                self.data[rv.name] = pytensor.shared(value, rv.name, shape=value.shape)
+                value = self.data[rv.name]
+                if hasattr(rv.type, "dims"):  # A variable of pymc.dims has named axes.
+                    value = optional("pytensor.xtensor").as_xtensor(value, rv.type.dims)
+                model.rvs_to_values[rv], model.values_to_rvs[value] = value, rv
+        self.shapes = {name: shared.type.shape for name, shared in self.data.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: own for name, own in vars(self).items() if not hasattr(type(self), name)}
+        # The cached properties are left out, since compiled functions cannot be pickled.
+        return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
 
     @property
     def parameters(self) -> list[Any]:
@@ -75,8 +80,8 @@ class Graphs:
         self, inputs: Values, outputs: Values, *, in_jax: bool
     ) -> Callable[[Values, Any], Values]:
         """f(values, data) evaluates the outputs. It needs a value for each of the inputs."""
-        data = {name: own.type() for name, own in self.data.items()}
-        exchanged = {self.data[name]: own for name, own in data.items()}
+        data = {name: shared.type() for name, shared in self.data.items()}
+        exchanged = {self.data[name]: argument for name, argument in data.items()}
         graphs = optional("pytensor.graph.replace").graph_replace(
             list(outputs.values()), exchanged, strict=False
         )
@@ -93,7 +98,7 @@ class Graphs:
             arguments = [*(values[name] for name in inputs), *(given[name] for name in data)]
             with self.precision():
                 convert: Any = jnp.asarray if in_jax else np.asarray
-                results = run(*map(convert, arguments, (own.dtype for own in variables)))
+                results = run(*map(convert, arguments, (variable.dtype for variable in variables)))
                 return dict(zip(outputs, map(convert, results), strict=True))
 
         return evaluate
@@ -101,21 +106,21 @@ class Graphs:
     @property
     def unconstrained(self) -> Values:
         """The variables that a sampler moves, by PyMC's names for them."""
-        return {own.name: own for own in self.model.value_vars}
+        return {variable.name: variable for variable in self.model.value_vars}
 
     def constrained(self) -> Values:
         """Each parameter as a graph of the `unconstrained` variables."""
         graphs = self.model.replace_rvs_by_values(self.parameters)
-        return {own.name: graph for own, graph in zip(self.parameters, graphs, strict=True)}
+        return {rv.name: graph for rv, graph in zip(self.parameters, graphs, strict=True)}
 
     def _plain_values(self) -> tuple[Values, dict[Any, Any]]:
-        """A variable for each free one on its own scale: by name, and beside the data's by key."""
-        free = {own.name: own.type(own.name) for own in self.model.free_RVs}
-        observed = {own: self.model.rvs_to_values[own] for own in self.model.observed_RVs}
+        """Untransformed inputs for the free variables by name, and each random variable's value."""
+        free = {rv.name: rv.type(rv.name) for rv in self.model.free_RVs}
+        observed = {rv: self.model.rvs_to_values[rv] for rv in self.model.observed_RVs}
         return free, {self.model[name]: value for name, value in free.items()} | observed
 
     def log_likelihood_graphs(self) -> tuple[Values, Values]:
-        """The free variables on their own scales, and each observation's log density in them."""
+        """Untransformed inputs for the free variables, and each observation's log density."""
         free, values = self._plain_values()
         terms = optional("pymc.logprob.basic").conditional_logp(values)
         return free, {name: terms[values[self.model[name]]] for name in self.data}
@@ -127,7 +132,7 @@ class Graphs:
 
     @functools.cached_property
     def host_terms(self) -> Callable[[Values, Any], Values]:
-        """The same in NumPy."""
+        """f(params, data) gives the observations' log densities, in NumPy."""
         return self.function(*self.log_likelihood_graphs(), in_jax=False)
 
     @functools.cached_property
@@ -136,7 +141,7 @@ class Graphs:
         free, values = self._plain_values()
         replace = optional("pymc.logprob.utils").replace_rvs_by_values
         graphs = replace(self.model.deterministics, rvs_to_values=values)
-        names = [own.name for own in self.model.deterministics]
+        names = [rv.name for rv in self.model.deterministics]
         return self.function(free, dict(zip(names, graphs, strict=True)), in_jax=True)
 
     @functools.cached_property
@@ -158,11 +163,11 @@ class Graphs:
     def coordinates(self) -> dict[str, list[list[str]]]:
         """The labels along each axis of those parameters that have any."""
         labels = {}
-        for own in self.parameters:
-            dims = self.model.named_vars_to_dims.get(own.name) or ()
+        for rv in self.parameters:
+            dims = self.model.named_vars_to_dims.get(rv.name) or ()
             axes = [list(map(_label, self.model.coords.get(dim) or ())) for dim in dims]
             if any(axis != list(map(str, range(len(axis)))) for axis in axes):
-                labels[own.name] = axes
+                labels[rv.name] = axes
         return labels
 
 

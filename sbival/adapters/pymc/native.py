@@ -1,7 +1,7 @@
 """PyMC's own step methods, compiled once and run on one data set after another.
 
-`pm.sample` would compile the density again for each. The starts, the seeds and the steps here are
-those of its chains, and so are the draws.
+`pm.sample` would compile the density again for each data set. This module makes the same starts,
+seeds and steps, and so gives the same draws.
 """
 
 import functools
@@ -20,10 +20,11 @@ from sbival.core.environment import optional
 from sbival.core.types import Fit
 
 JITTER, START_TRIES = 1.0, 11
-"""PyMC starts NUTS this far from its initial point at most, and tries so often."""
+"""PyMC starts NUTS this far from its initial point at most, and tries this many starts."""
 _SEEDS = 2**30
 """PyMC draws the seed of a chain's initial point below this."""
-_DATA = threading.Lock()
+_ONE_FIT = threading.Lock()
+"""Fits take turns, since they share the step method and the variables that hold the data."""
 
 
 class _Compiled(NamedTuple):
@@ -33,7 +34,8 @@ class _Compiled(NamedTuple):
         step: The step method.
         state: Its `sampling_state` before any step.
         start: start(seed) gives an initial point.
-        density: The log density, if that point has jitter. PyMC adds it only for its own NUTS.
+        density: The log density, to check a start with jitter. It is None unless PyMC chose NUTS
+            for all variables, as only then does it add jitter.
         constrain: The map from a point to the parameters.
     """
 
@@ -45,7 +47,7 @@ class _Compiled(NamedTuple):
 
 
 class NativeChains:
-    """run(seed, data, thinning) for `MarkovChain`."""
+    """A function of (seed, data, thinning) that fits one data set, as `MarkovChain` needs."""
 
     def __init__(
         self, graphs: Graphs, lengths: Lengths, step: Callable[[Any], Any] | None, options: Values
@@ -54,7 +56,7 @@ class NativeChains:
         self._options = options
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: own for name, own in vars(self).items() if name != "_compiled"}
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
 
     @functools.cached_property
     def _compiled(self) -> _Compiled:
@@ -62,7 +64,9 @@ class NativeChains:
         level = (log := logging.getLogger("pymc")).level
         log.setLevel(logging.WARNING)
         try:
-            with compat.in_order(graphs.model, graphs.order) as model:
+            # PyMC's steps follow the order of the free variables, so the user's order is restored.
+            in_order = [graphs.model[name] for name in graphs.order]
+            with compat.copy_with(graphs.model, free_RVs=in_order) as model:
                 step, is_plain_nuts = self._steps(model)
                 jittered = set(model.free_RVs if is_plain_nuts else ())
                 graph = list(graphs.constrained().values())
@@ -87,10 +91,10 @@ class NativeChains:
         options = {"nuts": self._options} if self._options else {}
         step = mcmc.instantiate_steppers(model, steps, chosen, step_kwargs=options)
         step = methods.CompoundStep(step) if isinstance(step, list) else step
-        for own in methods.compound.flatten_steps(step):
-            if isinstance(own, methods.arraystep.PopulationArrayStepShared):
+        for method in methods.compound.flatten_steps(step):
+            if isinstance(method, methods.arraystep.PopulationArrayStepShared):
                 raise ValueError(
-                    f"{type(own).__name__} moves a population of chains together, and sample() "
+                    f"{type(method).__name__} moves a population of chains together, and sample() "
                     "runs one chain at a time. Use pm.DEMetropolisZ, or wrap pm.sample in "
                     "sbival.external."
                 )
@@ -109,8 +113,9 @@ class NativeChains:
     def _chain(
         self, point: Values, centre: Any, random: np.random.Generator, thinning: int
     ) -> tuple[list[Values], int]:
+        """Run one chain from `point`, and return its kept draws and its number of divergences."""
         (step, state, *_, constrain), lengths = self._compiled, self._lengths
-        names, kept, divergences = [own.name for own in self._graphs.parameters], [], 0
+        names, kept, divergences = [rv.name for rv in self._graphs.parameters], [], 0
         num_steps = lengths.skipped + lengths.num_kept * thinning
         compat.restart(step, state, centre, random, lengths.num_warmup, num_steps)
         for _ in range(lengths.num_warmup):
@@ -119,14 +124,14 @@ class NativeChains:
         for number in range(-lengths.skipped, lengths.num_kept * thinning):
             point, statistics = step.step(point)
             if number >= 0:
-                divergences += any(own.get("diverging", False) for own in statistics)
+                divergences += any(record.get("diverging", False) for record in statistics)
                 if (number + 1) % thinning == 0:
                     kept.append(dict(zip(names, map(np.array, constrain(point)), strict=True)))
         return kept, divergences
 
     def __call__(self, seed: int, data: Any, thinning: int = 1) -> Fit:
         randoms = np.random.default_rng(seed).spawn(self._lengths.num_chains)
-        with _DATA:
+        with _ONE_FIT:
             for name, value in self._graphs.checked(data).items():
                 shared = self._graphs.data[name]
                 shared.set_value(np.asarray(value, shared.dtype))

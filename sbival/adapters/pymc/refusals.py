@@ -1,10 +1,14 @@
-"""Errors for PyMC models whose forward draws would not follow their own density."""
+"""Errors for PyMC models whose forward draws would not follow their density.
+
+`pm.Potential("penalty", -mu**2)`, for one, changes the density that a sampler sees, and forward
+draws ignore it. A correct sampler would fail on such simulations.
+"""
 
 from typing import Any
 
-from sbival.adapters.pymc.forward import MOST_TRIES, Forward, Unmet
+from sbival.adapters.pymc.forward import MOST_TRIES, Forward, UnmetConstraint
 from sbival.adapters.pymc.graphs import Graphs, uncompiled
-from sbival.adapters.reuse import twice
+from sbival.adapters.reuse import copies
 from sbival.core.environment import optional
 
 _UNSIMULABLE = {
@@ -13,10 +17,7 @@ _UNSIMULABLE = {
         "is HalfFlat, which cannot be sampled",
         "Give it a proper prior, such as a HalfNormal",
     ),
-    "ICARRV": (
-        "is an ICAR, whose density is improper",
-        "Use pm.CAR with alpha a little below 1",
-    ),
+    "ICARRV": ("is an ICAR, whose density is improper", "Use pm.CAR with alpha a little below 1"),
     "MinibatchRandomVariable": (
         "has a total_size, so its density stands for more data than it holds",
         "Validate with all the data, without Minibatch and total_size",
@@ -27,6 +28,7 @@ _UNSIMULABLE = {
     ),
 }
 _TRIAL_SIMULATIONS = 3
+"""More would find faults that only some draws show, and would make `from_pymc` slower."""
 
 
 def refusal(name: str, fault: str, remedy: str) -> ValueError:
@@ -54,16 +56,17 @@ def refuse_by_kind(model: Any) -> None:
         for kind in set(kinds_of(variable)) & set(_UNSIMULABLE):
             raise refusal(variable.name, *_UNSIMULABLE[kind])
     observers: dict[Any, str] = {}
-    for variable in model.observed_RVs:  # PyMC 5 cannot even copy such a model.
+    # PyMC 5 cannot copy a model in which two variables observe one pm.Data, so this comes first.
+    for variable in model.observed_RVs:
         value = model.rvs_to_values[variable]
         if value.name and (other := observers.setdefault(value, variable.name)) != variable.name:
-            raise refusal(variable.name, twice.FAULT.format(other=other), twice.REMEDY)
+            raise refusal(*copies.counted_twice(other, variable.name))
     ancestors = optional("pytensor.graph.traversal").ancestors
     for variable in model.basic_RVs:
-        # The blocker keeps the fault with the variable that reads the batch, not with later ones.
-        others = [own for own in model.basic_RVs if own is not variable]
-        for own in ancestors([variable, model.rvs_to_values[variable]], others):
-            if own.owner and "MinibatchOp" in kinds_of(own):
+        # The search stops at other variables, so that the error names the one that reads the batch.
+        others = [other for other in model.basic_RVs if other is not variable]
+        for ancestor in ancestors([variable, model.rvs_to_values[variable]], others):
+            if ancestor.owner and "MinibatchOp" in kinds_of(ancestor):
                 raise refusal(
                     variable.name,
                     "reads a Minibatch, which is another part of the data at each step",
@@ -75,7 +78,7 @@ def refuse_by_trial(graphs: Graphs, forward: Forward) -> None:
     """Raise unless a few simulations succeed and have the data's shapes."""
     try:
         *_, (_, data) = map(forward.joint, range(_TRIAL_SIMULATIONS))
-    except Unmet as error:
+    except UnmetConstraint as error:
         raise refusal(
             error.args[0],
             f"has a transform whose constraint none of {MOST_TRIES:,} forward draws met",
@@ -84,7 +87,7 @@ def refuse_by_trial(graphs: Graphs, forward: Forward) -> None:
         ) from None
     except NotImplementedError as error:
         raise refusal(
-            _without_draws(graphs.model),
+            _name_without_draws(graphs.model),
             "has no forward draws",
             "Give its CustomDist a random or a dist function",
         ) from error
@@ -97,7 +100,7 @@ def refuse_by_trial(graphs: Graphs, forward: Forward) -> None:
             )
 
 
-def _without_draws(model: Any) -> str:
+def _name_without_draws(model: Any) -> str:
     for variable in model.basic_RVs:
         try:
             with uncompiled():

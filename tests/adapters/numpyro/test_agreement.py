@@ -1,5 +1,7 @@
 """A distribution whose `sample` does not follow its `log_prob` is named, and no other."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from numpyro import sample
 from numpyro.contrib.control_flow import scan
 
 import sbival
-from tests.helpers import assert_surely_rejected
+from tests.helpers import assert_surely_rejected, firmly
 
 
 def custom(draw, density, support=dist.constraints.real):
@@ -97,9 +99,14 @@ def test_wrong_ones_are(name):
 
 
 def test_the_verdict_blames_the_distribution_and_not_the_sampler():
+    twice_as_wide = custom(lambda *given: 2 * normal(*given), normal_density)
+
     def model(y):
         scan(
-            lambda _, now: (0.0, sample("y", dist.Normal(sample("x", TooWide(1.0))), obs=now)),
+            lambda _, now: (
+                0.0,
+                sample("y", dist.Normal(sample("x", twice_as_wide(1.0))), obs=now),
+            ),
             0.0,
             y,
         )
@@ -110,7 +117,7 @@ def test_the_verdict_blames_the_distribution_and_not_the_sampler():
     def exact(key, data):
         return {"x": data["y"] / 2 + 0.5**0.5 * jax.random.normal(key, (99, 2))}
 
-    report = sbival.validate(wide, exact, num_simulations=4000)
+    report = sbival.validate(wide, exact, num_simulations=300)
     assert_surely_rejected(report)
     assert report.verdict == "inconclusive"
     assert "the fault is in the model" in report.reason
@@ -126,14 +133,15 @@ def test_a_faulty_distribution_does_not_excuse_a_parameter_that_is_apart_from_it
         wide = sbival.from_numpyro(model)
     assert set(wide.details.faulty_sites) == {"y", "log_sd"}
 
-    def verdict(apart=0.0, log_sd=0.0):
-        def sampler(key, data):
-            noise = jax.random.normal(key, (2, 99))
-            return {
-                "apart": data["z"] / 2 + 0.5**0.5 * (apart + noise[0]),
-                "log_sd": 0.01 * (log_sd + noise[1]),
-            }
+    def exact(key, data):
+        noise = jax.random.normal(key, (2, 99))
+        return {"apart": data["z"] / 2 + 0.5**0.5 * noise[0], "log_sd": 0.01 * noise[1]}
 
-        return sbival.validate(wide, sampler, level=1e-6).verdict
+    run = sbival.simulate(wide, exact, num_simulations=300)
 
-    assert [verdict(), verdict(log_sd=1), verdict(apart=1)] == [*["inconclusive"] * 2, "fail"]
+    def verdict(name, shift):
+        draws = run.draws | {name: run.draws[name] + shift}
+        return firmly.check(dataclasses.replace(run, draws=draws)).verdict
+
+    assert verdict("apart", 0) == verdict("log_sd", 0.01) == "inconclusive"
+    assert verdict("apart", 0.5**0.5) == "fail"

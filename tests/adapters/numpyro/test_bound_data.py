@@ -82,6 +82,11 @@ def test_one_array_may_be_both_the_covariate_and_the_template():
     assert model.log_likelihood({"b": 2.0}, {"y": Y}) == pytest.approx(expected)
 
 
+def test_a_random_key_among_the_arguments_is_left_alone():
+    model = sbival.from_numpyro(lambda key, y: generative(X, y), jax.random.key(0), Y)
+    assert model.likelihood(jax.random.key(0), {"b": 1.0})["y"].shape == (3,)
+
+
 def test_a_held_constant_does_not_hide_reuse():
     scale = np.array([2.0])
 

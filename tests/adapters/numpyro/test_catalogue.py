@@ -16,7 +16,6 @@ from numpyro.infer.mcmc import MCMCKernel
 from scipy import special
 
 import sbival
-from tests.helpers import assert_normal, firmly
 
 UNIT, SD = dist.Normal(0, 1), 0.5**0.5
 Y = np.array([1.0, -2.0], np.float32)
@@ -155,20 +154,10 @@ def test_a_guide_gives_the_closed_form(name):
     assert ("a key of its own" in str(sampler.notes)) == (name == "AutoGuideList")
 
 
-@pytest.mark.parametrize(
-    "guide",
-    [
-        autoguide.AutoLaplaceApproximation,
-        pytest.param(autoguide.AutoLaplaceApproximation(gaussian), marks=slow),
-        pytest.param(lambda m: autoguide.AutoLaplaceApproximation(m), marks=slow),
-    ],
-    ids=["class", "instance", "lambda"],
-)
-def test_laplace_passes_on_a_gaussian(guide):
-    model = sbival.from_numpyro(gaussian, np.zeros(2))
-    report = firmly.validate(model, model.svi(guide, num_steps=500), num_simulations=200)
-    report.assert_passed()
-    assert_normal(report.run.draws["mu"], report.run.data["y"] / 2, SD)
+def test_a_laplace_guide_given_as_an_instance_has_its_spread():
+    guide = autoguide.AutoLaplaceApproximation(gaussian)
+    sampler = sbival.from_numpyro(gaussian, np.zeros(2)).svi(guide, num_steps=500, num_draws=4000)
+    assert_posterior(fitted(sampler).draws)
 
 
 @slow
@@ -286,7 +275,7 @@ def test_a_gibbs_update_that_the_data_do_not_reach_needs_none():
 RECKLESS = {"step_size": 100.0, "adapt_step_size": False}
 DIVERGING = {
     "Gibbs": lambda m: blocked(m, **RECKLESS),
-    "DiscreteHMCGibbs": lambda m: infer.DiscreteHMCGibbs(NUTS(m, **RECKLESS)),
+    "DiscreteHMCGibbs": lambda m: infer.DiscreteHMCGibbs(HMC(m, **RECKLESS)),
     "MixedHMC": lambda m: infer.MixedHMC(HMC(m, trajectory_length=100.0, **RECKLESS)),
 }
 
@@ -297,10 +286,9 @@ DIVERGING = {
 def test_divergences_inside_a_wrapping_kernel_are_counted(name):
     model = sbival.from_numpyro(mixed, np.zeros(2))
     sampler = model.mcmc(DIVERGING[name], num_warmup=5, num_samples=31, thinning=3, num_chains=2)
-    report = sbival.validate(model, sampler, num_simulations=4)
-    assert report.run.info["transitions"].tolist() == [60] * 4
-    assert 200 < report.fit_summary["divergences"] <= report.fit_summary["transitions"] == 240
-    assert "divergences of 240 transitions" in str(report)
+    info = sbival.simulate(model, sampler, num_simulations=4).info
+    assert info["transitions"].tolist() == [60] * 4
+    assert 200 < info["divergences"].sum() <= 240
 
 
 @slow

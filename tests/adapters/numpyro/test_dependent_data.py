@@ -327,14 +327,15 @@ def test_a_model_without_data_is_validated_against_its_prior_and_says_so():
     def model(y=None):
         sample("y", dist.Normal(sample("mu", UNIT)), obs=y)
 
-    def exact(key, _, spread=1.0):
-        mu, noise = spread * jax.random.normal(key, (2, 99))
+    def exact(key, _):
+        mu, noise = jax.random.normal(key, (2, 99))
         return {"mu": mu, "y": mu + noise}
 
     with pytest.warns(UserWarning, match="If 'y' is for the data, pass it"):
         prior = sbival.from_numpyro(model)
-    report = firmly.validate(prior, exact)
+    report = firmly.validate(prior, exact, num_simulations=300)
     assert report.passed
     assert "its posterior is its prior" in " ".join(report.notes)
     assert "Give data=" not in " ".join(report.unchecked)
-    assert_surely_rejected(sbival.validate(prior, functools.partial(exact, spread=0.7)))
+    narrow = jax.tree.map(lambda draws: draws / 2, report.run.draws)
+    assert_surely_rejected(sbival.check(dataclasses.replace(report.run, draws=narrow)))

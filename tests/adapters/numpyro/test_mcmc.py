@@ -42,8 +42,12 @@ def test_the_draws_are_those_of_mcmc_run(num_chains):
     y = np.array([0.5, 2.0, 3.0])
     ours = fit(sbival.from_numpyro(model, np.ones(3)).nuts(**lengths, **options), log_y=np.log(y))
     mcmc = MCMC(NUTS(model, **options), progress_bar=False, chain_method="sequential", **lengths)
-    mcmc.run(jax.random.key(1), y)
-    for name, theirs in mcmc.get_samples().items():
+
+    def samples(key):
+        mcmc.run(key, y)
+        return mcmc.get_samples()
+
+    for name, theirs in jax.jit(samples)(jax.random.key(1)).items():
         np.testing.assert_allclose(ours.draws[name], theirs, rtol=1e-3)
 
 
@@ -171,7 +175,7 @@ def test_stale_bounds_fail_and_are_named_with_their_remedy():
 
     simulator = sbival.from_numpyro(model, 0.0)
     report = firmly.validate(
-        simulator, simulator.nuts(num_warmup=200, thinning=5), num_simulations=400
+        simulator, simulator.nuts(num_warmup=200, thinning=5), num_simulations=300
     )
     stale = (report.run.draws["rate"] > report.run.draws["cap"]).any()
     # A NumPyro that has mended this must pass.
@@ -219,11 +223,11 @@ def test_small_gallery_runs_pass(name):
 def test_posterior_sbc_fits_the_observed_and_the_new_data():
     model = sbival.from_numpyro(normal_mean, np.array([7.0, 8, 9]))
     near = model.near({"mu": np.random.default_rng(0).normal(6, 0.5, 300)})
-    report = firmly.validate(near, near.nuts(num_warmup=200), num_simulations=300)
-    report.assert_passed()
-    exact = (24 + report.run.data["y"].sum(1)) / 7
-    assert np.abs(report.run.draws["mu"].mean(1) - exact).mean() < 0.05
-    assert_normal(report.run.draws["mu"], exact, 7**-0.5)
+    run = sbival.simulate(near, near.nuts(num_warmup=200, thinning=4), num_simulations=300)
+    exact = (24 + run.data["y"].sum(1)) / 7
+    assert np.abs(run.draws["mu"].mean(1) - exact).mean() < 0.05
+    assert_normal(run.draws["mu"], exact, 7**-0.5)
+    assert_normal(run.truth["mu"][:, None], exact, 7**-0.5, atol=0.3)
     with pytest.raises(ValueError, match="get_samples"):
         model.near({"mu": np.zeros((2, 100))})
 

@@ -19,11 +19,9 @@ UNIT = dist.Normal(0, 1)
 
 
 def simulations(model, total=5000):
-    """Truths and data, as the runner makes them."""
-    shapes = jax.eval_shape(model.prior, jax.random.key(0))
-    blank = {name: np.zeros((1, *leaf.shape), leaf.dtype) for name, leaf in shapes.items()}
-    run = sbival.simulate(model, lambda *_: blank, num_simulations=total)
-    return run.truth, run.data
+    """Truths and data from the function that the runner calls, without compiling its fits."""
+    draw = jax.jit(jax.vmap(lambda key: model.details.joint(key, None)))
+    return jax.device_get(draw(jax.random.split(jax.random.key(0), total)))
 
 
 def assert_standard_normal(residuals):

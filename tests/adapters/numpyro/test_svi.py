@@ -100,9 +100,12 @@ def test_a_checkpoint_knows_the_fixed_data_and_the_settings(tmp_path):
     def regression(x, y):
         sample("y", dist.Normal(sample("b", UNIT) * x, 1), obs=y)
 
+    def guide(x, y):
+        sample("b", dist.Normal(numpyro.param("centre", 0.0)))
+
     def run(x, num_steps):
         model = sbival.from_numpyro(regression, x, np.zeros(2))
-        sampler = model.svi(AutoNormal, num_steps=num_steps)
+        sampler = model.svi(guide, optimizer=optax.sgd(0.01), num_steps=num_steps)
         return sbival.simulate(model, sampler, num_simulations=4, checkpoint=tmp_path)
 
     np.testing.assert_array_equal(run(jnp.ones(2), 10).draws["b"], run(jnp.ones(2), 10).draws["b"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sbival.adapters.reuse import copies, twice
+from sbival.adapters.reuse import copies
 
 N = 60
 T = np.arange(N)
@@ -44,7 +44,7 @@ FORMS = {
 
 
 def found(data, constant):
-    return list(copies.copies_in(constant, copies.real_lines({"y": data})))
+    return list(copies.copies_in(constant, copies.real_series({"y": data})))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -73,7 +73,7 @@ def test_independent_data_never_match():
         for size in (6, 12, 25, N) * 2:
             y, x = make(r)[:size], np.column_stack([make(r)[:size] for _ in range(10)])
             assert not found(y, x), (kind, size)
-            assert not twice.sharing_values({"a": y, "b": x[:, 0]}), (kind, size)
+            assert not copies.sharing_values({"a": y, "b": x[:, 0]}), (kind, size)
 
 
 def test_heavy_tails_do_not_match_dummies():
@@ -85,7 +85,7 @@ def test_heavy_tails_do_not_match_dummies():
 
 def test_placeholders_never_match():
     for own in PLACEHOLDERS:
-        assert not copies.real_lines({"y": own}), own
+        assert not copies.real_series({"y": own}), own
 
 
 def test_a_covariate_that_often_equals_the_data_is_no_copy():
@@ -102,24 +102,24 @@ def test_a_covariate_that_often_equals_the_data_is_no_copy():
 def test_overlapping_slices_count_twice_and_adjoining_ones_do_not(kind):
     y = np.concatenate([DATA[kind](np.random.default_rng(seed)) for seed in range(3)])
     for first, second in ((y, y), (y[:120], y[70:]), (y[70:], y[:120]), (y, y[50:110])):
-        assert twice.sharing_values({"a": first, "b": second}) == ("a", "b")
-    assert not twice.sharing_values({"a": y[:90], "b": y[90:]})
+        assert copies.sharing_values({"a": first, "b": second}) == ("a", "b")
+    assert not copies.sharing_values({"a": y[:90], "b": y[90:]})
 
 
 def test_continuous_data_count_twice_however_few_or_scattered():
     y = np.random.default_rng(0).normal(size=N)
-    assert twice.sharing_values({"a": y[:31], "b": y[30:]})
-    assert twice.sharing_values({"a": y[::2], "b": y[y > -0.5]})
-    assert not twice.sharing_values({"a": np.log([9, 4, 30, 2, 7]), "b": np.log([7, 3, 12, 5, 6])})
-    assert twice.sharing_values({"a": [0.5, -1, 2], "b": [0.5, -1, 2]})
+    assert copies.sharing_values({"a": y[:31], "b": y[30:]})
+    assert copies.sharing_values({"a": y[::2], "b": y[y > -0.5]})
+    assert not copies.sharing_values({"a": np.log([9, 4, 30, 2, 7]), "b": np.log([7, 3, 12, 5, 6])})
+    assert copies.sharing_values({"a": [0.5, -1, 2], "b": [0.5, -1, 2]})
 
 
 def test_statistics_are_told_from_typed_numbers():
     y = np.random.default_rng(0).normal(3, 2, N)
-    lines = copies.real_lines({"y": y})
+    lines = copies.real_series({"y": y})
     for value in (y.mean(), 2.5 * y.std(), np.full(3, y.std(ddof=1), np.float32)):
-        assert copies.statistic_in([1.0, value], lines) == "y"
-    assert copies.statistic_in([0.0, 1.0, np.pi], lines) is None
-    assert (
-        copies.statistic_in([0.0, 1.0], copies.real_lines({"y": (y - y.mean()) / y.std()})) is None
+        assert copies.holds_statistic([1.0, value], lines)
+    assert not copies.holds_statistic([0.0, 1.0, np.pi], lines)
+    assert not copies.holds_statistic(
+        [0.0, 1.0], copies.real_series({"y": (y - y.mean()) / y.std()})
     )
