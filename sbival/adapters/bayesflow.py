@@ -10,8 +10,10 @@ from sbival.adapters import bayesflow_density
 from sbival.core import inputs
 from sbival.core.columns import power_of_two_below, size_in_bytes, take_rows
 from sbival.core.environment import optional
+from sbival.core.facts import SamplerFacts
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.fitting.networks import Mismatch, Network, checked_bounds
+from sbival.simulation.fitting.contract import Mismatch
+from sbival.simulation.fitting.networks import Network, checked_bounds
 
 _DATA_BYTES = 2**20
 """BayesFlow's density takes a copy of the data for each draw, and summarises every copy."""
@@ -124,7 +126,11 @@ def bayesflow_sampler(
     return Network(
         sample=sample,
         log_density=log_density if has_density else None,
+        num_draws=count,
         settings=settings | {name: repr(value) for name, value in options.items()},
+        facts=SamplerFacts(
+            is_network=True, density_is_normalised=why_not is None, why_no_density=why_not
+        ),
         bounds=checked_bounds(bounds),
         pads=True,
     )

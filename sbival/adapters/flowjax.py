@@ -9,6 +9,7 @@ import numpy as np
 
 from sbival.core import inputs
 from sbival.core.environment import optional
+from sbival.core.facts import SamplerFacts
 from sbival.core.types import Fit, PyTree
 from sbival.simulation.fitting.networks import Network, checked_bounds, checked_names, one_array
 
@@ -75,6 +76,8 @@ def flowjax_sampler(
     return Network(
         sample=sample,
         log_density=log_density if density else None,
+        num_draws=count,
+        facts=SamplerFacts(is_network=True, density_is_normalised=True),
         settings={"library": "FlowJAX", "num_draws": count, "normalised": True},
         names=checked_names(names),
         bounds=checked_bounds(bounds),

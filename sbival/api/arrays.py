@@ -78,11 +78,9 @@ def with_log_density(run: Run, given: Mapping[str, Any], axes: str | None) -> Ru
             f"{wanted[:1]} and {wanted}: one number for each.{swapped}"
         )
     true, drawn = (x if holds_nan(x.dtype) else x.astype(float) for x in (true.ravel(), drawn))
-    sampler = {k: v for k, v in run.settings.get("sampler", {}).items() if k != "normalised"}
     return dataclasses.replace(
         run,
         info={**run.info, LOG_Q_TRUTH: true, LOG_Q_DRAWS: drawn},
-        settings={**run.settings, "sampler": sampler} if sampler else run.settings,
         facts=dataclasses.replace(
             run.facts, sampler=dataclasses.replace(run.facts.sampler, density_is_normalised=None)
         ),

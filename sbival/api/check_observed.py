@@ -13,7 +13,7 @@ from sbival.api.uneven import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.leaves import with_numpy_leaves
-from sbival.core.protocols import Simulator
+from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.observed.predictive import Replicate
@@ -21,7 +21,6 @@ from sbival.explain.observed.answer import judge_observed
 from sbival.results.observed import ObservedReport
 from sbival.results.report import Report
 from sbival.simulation import replicates
-from sbival.simulation.sources.stored import StoredSimulations
 
 
 def check_observed(
@@ -115,8 +114,8 @@ def _replicator(run: Run, draws: Any, simulator: Any, total: int, words: list[in
             f"{'draws' if draws is None else 'simulator'} is missing. Predictions are simulated "
             "from the posterior's draws for the observed data, so give both or neither."
         )
-    if isinstance(simulator, StoredSimulations):
-        simulator.likelihood()
+    if details_of(simulator).num_stored:
+        simulator.likelihood()  # It raises, since stored simulations cannot make new data.
     if not isinstance(simulator, Simulator):
         inputs.function("simulator", simulator, "of a batch of parameters, or an sbival.Simulator")
     draws = plain_draws(draws, words)

@@ -1,27 +1,20 @@
 """`sbival.simulate` and `sbival.replay`."""
 
 import contextlib
-import dataclasses
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from sbival.api.options import checked_executor, traced_job
+from sbival.api.options import DEFAULT_SIMULATIONS, checked_executor, checked_plan, traced_job
 from sbival.core import inputs
 from sbival.core.columns import take_rows
-from sbival.core.protocols import Sampler, Simulator
+from sbival.core.protocols import Rule, Sampler, Simulator, details_of
 from sbival.core.types import Fit, Path, PyTree, Run, Seed
 from sbival.simulation.execution.workers import Workers
-from sbival.simulation.fitting.fitters import CompiledFitter
-from sbival.simulation.fitting.samplers import call_sampler
+from sbival.simulation.fitting.contract import Batch
 from sbival.simulation.job import trace
-from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
-from sbival.simulation.runs import resumed_note, time_limit_note
-from sbival.simulation.seeds import Role, key_for
-from sbival.simulation.sources.screening import Rule
-from sbival.simulation.sources.stored import StoredSimulations
+from sbival.simulation.notes import with_ending
 from sbival.simulation.stream import prepare, run_in_parts
 
 
@@ -102,8 +95,7 @@ def simulate(
         executor=executor,
         progress=progress,
     )
-    notes = (*resumed_note(run), *run.notes, *time_limit_note(job, run.num_simulations))
-    return dataclasses.replace(run, notes=notes)
+    return with_ending(run, plan)
 
 
 class Replay(NamedTuple):
@@ -143,20 +135,17 @@ def replay(simulator: Simulator, sampler: Sampler, index: int, *, seed: Seed = 0
         (99,)
     """
     indices = np.array([inputs.whole_number("index", index, least=0)])
-    total = 1
-    if isinstance(simulator, StoredSimulations) and index >= (total := len(simulator)):
-        raise ValueError(f"index is {index}, but only {total:,} simulations are stored.")
+    if (stored := details_of(simulator).num_stored) and index >= stored:
+        raise ValueError(f"index is {index}, but only {stored:,} simulations are stored.")
     plan = checked_plan(
-        simulator, sampler, seed=seed, num_simulations=total, batch_size=1, reject=None
+        simulator, sampler, seed=seed, num_simulations=stored or 1, batch_size=1, reject=None
     )
     job = trace(plan)
     with plan.context.entered():
         simulated = job.source(indices, catch=False)
     with contextlib.closing(Workers(job, None, lambda: None)) as workers:
         thinning = prepare(job, workers.fit, kept=1).thinning
-    truth, data = take_rows((simulated.truth, simulated.data), 0)
     with plan.context.entered():
-        if not isinstance(job.fitter, CompiledFitter):
-            return Replay(truth, data, job.fitter.fit(indices, simulated.data, thinning))
-        key = key_for(plan.words, index, Role.SAMPLER)
-        return Replay(truth, data, call_sampler(sampler, key, jax.device_put(data), thinning))
+        fit = job.fitter.replay(Batch(*simulated[:3]), thinning)
+    truth, data = take_rows((simulated.truth, simulated.data), 0)
+    return Replay(truth, data, fit)

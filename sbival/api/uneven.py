@@ -14,6 +14,7 @@ from sbival.core.types import LOG_Q_DRAWS, Fit, PyTree, Run
 from sbival.core.uneven import GIVEN_DRAWS, Sample
 from sbival.diagnostics.candidates.fits import declare_chains, holds_density
 from sbival.simulation.fitting.equalising import Equalised, equalise
+from sbival.simulation.notes import of_resampling
 
 
 def _is_list(node: Any) -> bool:
@@ -96,7 +97,7 @@ def _finished(run: Run, done: Equalised) -> Run:
         run,
         info=info,
         failures=dict(sorted((done.failures | dict(run.failures)).items())),
-        notes=(*run.notes, done.plan.note),
+        notes=(*run.notes, of_resampling(done.plan)),
     )
     return declare_chains(run, done.plan.num_chains) if done.plan.num_chains else run
 

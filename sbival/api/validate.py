@@ -9,9 +9,9 @@ from typing import Any
 
 from jaxtyping import ArrayLike
 
-from sbival.api.options import checked_executor, traced_job
+from sbival.api.options import DEFAULT_SIMULATIONS, checked_executor, checked_plan, traced_job
 from sbival.core.columns import power_of_two_below
-from sbival.core.protocols import Sampler, Simulator, details_of
+from sbival.core.protocols import Rule, Sampler, Simulator, details_of
 from sbival.core.types import LOG_Q_DRAWS, Path, PyTree, Quantity, Run, Seed
 from sbival.diagnostics.candidates.blocks import FIRST_BLOCK
 from sbival.diagnostics.criteria import Criteria
@@ -20,14 +20,15 @@ from sbival.diagnostics.verdict import pipeline
 from sbival.diagnostics.verdict.combiner import combine
 from sbival.explain.report import judge
 from sbival.results.report import Report
-from sbival.simulation import runs
-from sbival.simulation.fitting.fitters import CompiledFitter
-from sbival.simulation.fitting.networks import Network
 from sbival.simulation.job import Job
-from sbival.simulation.plan import DEFAULT_SIMULATIONS, checked_plan
-from sbival.simulation.salvage import carrying_fits, fits_of
-from sbival.simulation.sources.screening import Rule
-from sbival.simulation.sources.stored import StoredSimulations
+from sbival.simulation.notes import with_ending
+from sbival.simulation.parts import (
+    carrying_fits,
+    fits_of,
+    joined_runs,
+    judged_shapes,
+    placeholder_run,
+)
 from sbival.simulation.stream import run_in_parts
 
 EARLY_SHARE = 0.2
@@ -36,10 +37,6 @@ _PART_BYTES = 64 * 2**20
 _LONGEST_PART = 2**16
 _EXTERNAL_PART = 1024
 _TIMED_PART = 4096
-_SORTED = (
-    "The stored simulations look sorted or repeated, so they were all judged at once, without "
-    "early looks."
-)
 
 
 def validate(
@@ -165,21 +162,20 @@ def validate(
     criteria.require_embedding_of(plan.num_simulations)
     executor = checked_executor(executor, plan)
     job, keeper = traced_job(plan, checkpoint, trust_checkpoint)
-    holds_density = isinstance(sampler, Network) and sampler.log_density is not None
-    start = pipeline.init(criteria, job.log_likelihood, holds_density=holds_density)
-    pipeline.trace_quantities(start, *runs.judged_shapes(job), details_of(simulator).coordinates)
+    details = details_of(simulator)
+    start = pipeline.init(criteria, job.log_likelihood, holds_density=job.sampler.has_density)
+    pipeline.trace_quantities(start, *judged_shapes(job), details.coordinates)
 
-    notes: tuple[str, ...] = ()
     total = plan.num_simulations
     looks = planned_looks(total) if stop_early else []
     longest = total if keep_draws else _part_length(job)
     if time_limit is not None:  # Judging takes time too, so it must not all be left to the end.
         longest = min(longest, _part_length(job), _TIMED_PART)
     in_parts = looks or longest < total
-    if in_parts and isinstance(simulator, StoredSimulations) and simulator.look_sorted:
-        looks, longest, notes = [], total, (_SORTED,)
-    if isinstance(job.fitter, CompiledFitter):
-        start = start._replace(resident=job.fitter.keep_on_device(longest))
+    if is_sorted := bool(in_parts) and details.look_sorted():
+        looks, longest = [], total
+    job.fitter.keep_on_device(longest)
+    start = start._replace(resident=job.fitter.resident)
     stops = sorted({*looks, *range(longest, total, longest), total})
     parts = run_in_parts(
         job,
@@ -189,17 +185,13 @@ def validate(
         keeper=keeper,
         executor=executor,
         progress=progress,
-        meanwhile=lambda: pipeline.precompile(start, runs.placeholder_run(job)),
+        meanwhile=lambda: pipeline.precompile(start, placeholder_run(job)),
     )
     with contextlib.closing(parts):  # type: ignore[type-var]
         run, outcome, level_share = check_parts(parts, start, looks, keep_draws=keep_draws)
 
-    notes += (*runs.resumed_note(run), *run.notes)
-    if level_share > EARLY_SHARE:
-        notes += runs.time_limit_note(job, run.num_simulations)
-    else:
-        notes += (f"Stopped early, after {run.num_simulations:,} of {total:,} simulations.",)
-    run = dataclasses.replace(run, notes=notes, settings={**run.settings, "stop_early": stop_early})
+    run = with_ending(run, plan, stopped_early=level_share <= EARLY_SHARE, judged_whole=is_sorted)
+    run = dataclasses.replace(run, settings={**run.settings, "stop_early": stop_early})
     with carrying_fits(lambda: run):
         return judge(run, outcome, level_share=level_share)
 
@@ -231,7 +223,7 @@ def check_parts(
         seen.append(part)
 
     def kept() -> Run | None:
-        return runs.joined_runs(seen) if seen else None
+        return joined_runs(seen) if seen else None
 
     with carrying_fits(kept):
         for part in _kept_on_the_way(parts, keep):
@@ -240,10 +232,10 @@ def check_parts(
                 outcome, share = pipeline.finish(state, early=True), EARLY_SHARE / len(looks)
                 if combine(outcome.evidence, share).p_value <= state.criteria.level:
                     # A rejection that a broken premise could explain is no reason to stop.
-                    run = runs.joined_runs(seen)
+                    run = joined_runs(seen)
                     if settle(run, outcome, level_share=share).decision.is_wrong:
                         return run, outcome, share
-        return runs.joined_runs(seen), pipeline.finish(state), 1 - EARLY_SHARE if looks else 1.0
+        return joined_runs(seen), pipeline.finish(state), 1 - EARLY_SHARE if looks else 1.0
 
 
 def _kept_on_the_way(parts: Iterator[Run], keep: Callable[[Run], None]) -> Iterator[Run]:

@@ -12,11 +12,6 @@ from jaxtyping import Bool, Shaped
 
 from sbival.core.types import PyTree
 
-TRUTH_CHECKSUM = "truth_checksum"
-"""The setting that shows a run's rows to be still in the order in which they were simulated."""
-COORDINATES = "coordinates"
-"""The setting with the labels along each axis of those parameters that have any."""
-
 
 def named_leaves(tree: PyTree, root: str = "theta") -> dict[str, PyTree]:
     """Leaves in JAX's order, named by path: `mu`, `layer.w`, or `root` for a bare array."""
@@ -26,6 +21,15 @@ def named_leaves(tree: PyTree, root: str = "theta") -> dict[str, PyTree]:
         if count > 1:
             raise ValueError(f"Two leaves are both called {name!r}. Rename one of them.")
     return {name: leaf for name, (_, leaf) in zip(names, paths, strict=True)}
+
+
+def in_structure_of(tree: PyTree, leaves: dict[str, PyTree], root: str = "theta") -> PyTree:
+    """Named leaves in the structure of `tree`. If any is absent, the others stay in a dict."""
+    names = named_leaves(tree, root)
+    present = {name: leaves[name] for name in names if name in leaves}
+    if len(present) < len(names):
+        return present
+    return jax.tree.unflatten(jax.tree.structure(tree), present.values())
 
 
 def _path_name(path: tuple, root: str) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
@@ -16,9 +16,11 @@ class External:
 
     function: Callable[..., Any]
     batched: bool = False
+    holds_users_code: ClassVar[bool] = True
+    """Tells `closures.reachable` that the values inside this wrapper are still the user's."""
 
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.function(*args, **options)
 
 
 def external(function: Callable[..., Any], *, batched: bool = False) -> External:

@@ -14,6 +14,7 @@ class SamplerFacts:
         is_network: Whether it is a trained network.
         is_variational: Whether it fits a guide to each data set.
         num_warmup: The warm-up steps of each Markov chain.
+        draws_per_chain: The draws that each Markov chain keeps.
         thinning: The steps that each chain took for each draw that it returned.
         density_is_normalised: Whether the sampler's own density integrates to 1.
         why_no_density: For a network without a density, the reason, as a clause for the user.
@@ -30,6 +31,7 @@ class SamplerFacts:
     is_network: bool = False
     is_variational: bool = False
     num_warmup: int | None = None
+    draws_per_chain: int | None = None
     thinning: int | None = None
     density_is_normalised: bool | None = None
     why_no_density: str | None = None

@@ -17,16 +17,22 @@ TREES = ("truth", "data", "draws", "info")
 def with_numpy_leaves(run: Run) -> Run:
     """The run with JAX arrays, tensors, numbers and lists of numbers as NumPy arrays."""
     trees = {name: _converted(getattr(run, name), name) for name in TREES}
-    for index, failure in run.failures.items():
-        if not isinstance(failure, tuple | list) or len(failure) != 2:
-            raise TypeError(f"failures[{index}] is {failure!r}, but must be (stage, message).")
+    failures = {int(index): _as_failure(why, index) for index, why in run.failures.items()}
     rejected = _as_array(run.rejected, "rejected")
     return dataclasses.replace(
         run,
         **trees,
-        failures={int(index): Failure(*failure) for index, failure in run.failures.items()},
+        failures=failures,
         rejected=rejected if rejected.size else rejected.astype(int),
     )
+
+
+def _as_failure(given: Any, index: int) -> Failure:
+    if isinstance(given, tuple | list) and len(given) == 2:
+        return Failure(*given)
+    if not isinstance(given, Failure):
+        raise TypeError(f"failures[{index}] is {given!r}, but must be (stage, message).")
+    return given
 
 
 def _is_list_of_numbers(node: Any) -> bool:

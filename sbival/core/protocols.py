@@ -6,6 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from sbival.core.types import PyTree, Quantity
 
+Rule = Callable[[PyTree], Any]
+"""reject(data) is True for a data set that is to be left unfitted."""
+
 
 @runtime_checkable
 class Simulator(Protocol):
@@ -45,6 +48,8 @@ class SimulatorDetails:
             any has an empty list.
         x64: Whether the run needs JAX's 64-bit mode, which it then has without affecting others.
         is_thread_safe: Whether external parts may be called from several threads.
+        num_stored: How many simulations it holds, if it hands those out and can make no others.
+        look_sorted: look_sorted() is True if the first stored simulations are no fair sample.
     """
 
     notes: tuple[str, ...] = ()
@@ -58,6 +63,8 @@ class SimulatorDetails:
     coordinates: Mapping[str, list[list[str]]] = dataclasses.field(default_factory=dict)
     x64: bool = False
     is_thread_safe: bool = False
+    num_stored: int | None = None
+    look_sorted: Callable[[], bool] = lambda: False
 
 
 def details_of(simulator: Simulator) -> SimulatorDetails:

@@ -24,6 +24,8 @@ LOG_Q_TRUTH, LOG_Q_DRAWS = "log_q_truth", "log_q_draws"
 """In a run's info, the sampler's own log density at the truth [N] and at the draws [N, S]."""
 OUTSIDE_PRIOR = "outside_prior"
 """In a fit's info, the share of the sampler's draws that lay outside the prior's support."""
+UNRECORDED = "unrecorded"
+"""In a checkpoint's manifest, a value that is not known, and so cannot be compared."""
 
 
 @jax.tree_util.register_dataclass
@@ -57,18 +59,38 @@ class Fit:
 
 
 Stage: TypeAlias = Literal["prior", "simulator", "sampler", "quantity", "unfinished"]
+FailureKind: TypeAlias = Literal[
+    "raised",  # The code raised an exception, or returned None.
+    "lost",  # The fit timed out, or its process died.
+    "no_draws",  # The fit is empty, as when ABC accepts nothing.
+    "not_finite",  # There is NaN or infinity among the numbers.
+    "bad_weights",  # The draws' weights are negative, infinite or all zero.
+    "gave_up",  # The sampler itself reported that it had failed.
+    "absurd_data",  # The data are so large that rounding has swallowed the usual values.
+    "impossible_data",  # Rounding has put the data outside their distribution's support.
+    "unfinished",  # The run ended before the fit did.
+    "other",
+]
 
 
-class Failure(NamedTuple):
-    """Why one simulation gave no usable fit. The message of an exception is its traceback."""
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    """Why one simulation gave no usable fit.
+
+    Attributes:
+        stage: The part of the simulation that failed.
+        message: The reason, for the user. The message of an exception is its traceback.
+        kind: The reason, for code.
+    """
 
     stage: Stage
     message: str
+    kind: FailureKind = "other"
 
     @property
     def depends_on_data_alone(self) -> bool:
-        """TEMPORARY: whether leaving this simulation out keeps the other ranks uniform."""
-        return self.stage == "prior" and self.message.startswith("absurd")
+        """Whether the truth had no say in it, so that the other ranks stay uniform without it."""
+        return self.kind == "absurd_data"
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -86,7 +108,7 @@ class Run:
         log_likelihood: The simulator's, if it has one. It is not saved with the run.
         num_chains: How many Markov chains make up each fit, if the draws are chains.
         thinned: Whether the sampler has thinned those chains already.
-        settings: The seed, the sampler's options and the schedule.
+        settings: A record of the seed, the sampler's options and the schedule.
         notes: What was chosen or left out on the way, in words.
         facts: What sbival knows of the model and the sampler, for the diagnosis. It is not public.
 
@@ -176,6 +198,12 @@ class FinishedFits(NamedTuple):
     skipped: Int[np.ndarray, " skipped"]
     failures: dict[int, Failure]
     structure: DrawStructure | None = None
+
+    @property
+    def unanswered(self) -> Int[np.ndarray, " unanswered"]:
+        """The simulations that failed for a cause that may pass: an error, a timeout or a crash."""
+        causes = ("raised", "lost")
+        return np.array(sorted(i for i, why in self.failures.items() if why.kind in causes), int)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from sbival.core.columns import finite_rows, named_leaves, stack_rows, take_rows
-from sbival.core.types import PyTree
+from sbival.core.types import Failure, PyTree
 
 LOG_WEIGHTS, LENGTH = "log weights of the draws", "number of draws"
 """In the info of finished fits: each draw's log weight, and a padded fit's own length."""
 EFFECTIVE_SIZE, GIVEN_DRAWS = "effective_size", "given_draws"
 """In a run's info: each fit's effective size under its weights, and its draws before resampling."""
+NO_DRAWS = Failure("sampler", "the fit has no draws", "no_draws")
 
 
 class Sample(NamedTuple):
@@ -27,20 +28,22 @@ class Sample(NamedTuple):
         return len(jax.tree.leaves(self.draws)[0])
 
     @property
-    def fault(self) -> str | None:
-        """Why it cannot be used, if it cannot. A draw of weight 0 may hold anything."""
+    def failure(self) -> Failure | None:
+        """Why the fit cannot be used, if it cannot. A draw of weight 0 may hold anything."""
         logs = np.zeros(self.length) if self.log_weights is None else self.log_weights
         if not self.length:
-            return "the fit has no draws"
-        if np.isnan(logs).any():
-            return "a weight is negative or NaN, or its log is NaN"
-        if np.isposinf(logs).any():
-            return "a weight is infinite"
-        if np.isneginf(logs).all():
-            return "all weights are zero"
+            return NO_DRAWS
+        for is_bad, message in (
+            (np.isnan(logs).any(), "a weight is negative or NaN, or its log is NaN"),
+            (np.isposinf(logs).any(), "a weight is infinite"),
+            (np.isneginf(logs).all(), "all weights are zero"),
+        ):
+            if is_bad:
+                return Failure("sampler", message, "bad_weights")
         leaves, unused = named_leaves(self.draws), np.isneginf(logs)
         bad = [name for name, x in leaves.items() if not (finite_rows(x, len(x)) | unused).all()]
-        return f"NaN or infinity in the draws: {', '.join(bad)}" if bad else None
+        message = f"NaN or infinity in the draws: {', '.join(bad)}"
+        return Failure("sampler", message, "not_finite") if bad else None
 
 
 def is_uneven(info: dict[str, Any]) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from sbival.core.columns import holds_nan, take_rows
 from sbival.core.types import DrawStructure, Failure, FinishedFits
 from sbival.core.uneven import LENGTH, LOG_WEIGHTS, Sample, is_uneven, sample_at
-from sbival.simulation.execution.stragglers import Overdue
-from sbival.simulation.fitting.fitters import require_same_shapes
+from sbival.simulation.fitting.matching import require_same_shapes
 from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.stragglers import Overdue
 
 
 def _width(draws: dict[str, np.ndarray]) -> int:
@@ -69,7 +69,7 @@ class Assembly:
 
     def _fail_overdue(self, rows: np.ndarray, message: str) -> None:
         self.finished[rows] = self.overdue[rows] = True
-        self.failures |= dict.fromkeys(rows.tolist(), Failure("unfinished", message))
+        self.failures |= dict.fromkeys(rows.tolist(), Failure("unfinished", message, "unfinished"))
 
     def fair_count(self) -> int:
         """How many of the first simulations to judge, when there is no time to finish the rest.

@@ -1,34 +1,31 @@
 """A job: a traced plan that can simulate and fit any of a run's simulations."""
 
 import dataclasses
+import functools
 
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.columns import (
-    finite_rows,
-    named_leaves,
-    non_finite_leaves,
-    size_in_bytes,
-    take_rows,
-)
+from sbival.core.columns import finite_rows, named_leaves, size_in_bytes, take_rows
 from sbival.core.external import External
+from sbival.core.facts import SamplerFacts
 from sbival.core.protocols import details_of
-from sbival.core.types import DrawStructure, Failure, FinishedFits, Quantity
+from sbival.core.types import DrawStructure, Failure, FinishedFits, PyTree, Quantity
 from sbival.core.uneven import is_uneven, sample_at
-from sbival.simulation.execution.costs import loop_depth
-from sbival.simulation.execution.stragglers import Reading
+from sbival.simulation.fitting.compiled import CompiledFitter
+from sbival.simulation.fitting.contract import Batch, Fitted, Fitter
 from sbival.simulation.fitting.equalising import Equalising
-from sbival.simulation.fitting.fitters import CompiledFitter, Fitted, HostFitter
+from sbival.simulation.fitting.external import ExternalFitter
 from sbival.simulation.fitting.network_fitter import NetworkFitter
-from sbival.simulation.fitting.networks import Network
-from sbival.simulation.fitting.samplers import SiteSampler, inner_function
+from sbival.simulation.fitting.samplers import Description, describe
+from sbival.simulation.fitting.schedule import loop_depth
+from sbival.simulation.notes import History
 from sbival.simulation.plan import Plan
-from sbival.simulation.sources.contract import Simulated
-from sbival.simulation.sources.generated import CompiledSource, HostSource
+from sbival.simulation.sources.compiled import CompiledSource
+from sbival.simulation.sources.contract import Simulated, Source
+from sbival.simulation.sources.external import ExternalSource
 from sbival.simulation.sources.stored import StoredSimulations, StoredSource
-
-Source = CompiledSource | HostSource | StoredSource
+from sbival.simulation.stragglers import Reading
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,45 +34,48 @@ class Job:
 
     Attributes:
         plan: The user's arguments.
+        sampler: What the plan's sampler can do.
         source: Simulates truths and data.
         fitter: Runs the sampler.
-        notes: Sentences for the report.
+        history: What has happened so far, for the run's notes.
         thinning: The steps that a Markov chain takes for each draw.
+        thinning_needed: What the chains need, if the pilot found that to exceed `max_thinning`.
         structure: That of the draws, once a fit has succeeded.
         equalising: How fits are brought to one S, once a part of the run has settled that.
     """
 
     plan: Plan
+    sampler: Description
     source: Source
-    fitter: CompiledFitter | HostFitter | NetworkFitter
-    notes: tuple[str, ...]
+    fitter: Fitter
+    history: History
     thinning: int = 1
+    thinning_needed: int | None = None
     structure: DrawStructure | None = None
     equalising: Equalising | None = None
 
     @property
     def is_external(self) -> bool:
         """Whether it runs code that may not be safe to call from several threads."""
-        has_rule = isinstance(self.source, StoredSource) and self.plan.reject is not None
-        is_safe = details_of(self.plan.simulator).is_thread_safe and self.plan.reject is None
-        on_host = isinstance(self.source, HostSource) and not is_safe
-        return on_host or has_rule or self.fitter.program is None
+        return self.sampler.is_external or not self.source.is_thread_safe
 
     @property
     def may_hang(self) -> bool:
         """Whether it has loops or external code, so that one simulation can take far longer."""
-        program, is_single = self.fitter.program, self.fitter.schedule.batch == 1
-        on_host = isinstance(self.source, HostSource)
-        return program is None or is_single or on_host or loop_depth(program.jaxpr) > 0
+        if (program := self.fitter.program) is None or self.source.stopwatch is not None:
+            return True
+        return self.fitter.schedule.batch == 1 or loop_depth(program.jaxpr) > 0
 
     def readings(self) -> dict[str, Reading]:
         """The stopwatches of its sampler and of an external simulator, in this process."""
-        timed = {"sampler": self.fitter, "simulator": self.source}
-        return {
-            part: own.stopwatch.read()
-            for part, own in timed.items()
-            if not isinstance(own, CompiledSource | StoredSource)
-        }
+        watches = {"sampler": self.fitter.stopwatch, "simulator": self.source.stopwatch}
+        return {part: watch.read() for part, watch in watches.items() if watch}
+
+    @functools.cached_property
+    def sampler_facts(self) -> SamplerFacts:
+        """What is known of the sampler, with the thinning that was chosen for it."""
+        facts = self.sampler.facts_for(self.plan.simulator, self.source.shapes)
+        return dataclasses.replace(facts, thinning=self.thinning) if self.sampler.chain else facts
 
     @property
     def expected_structure(self) -> DrawStructure:
@@ -96,9 +96,8 @@ class Job:
 
     def compile(self) -> None:
         """Compile the sampler, which one thread can do while another starts simulating."""
-        if isinstance(self.fitter, CompiledFitter):
-            with self.plan.context.entered():
-                self.fitter.compile()
+        with self.plan.context.entered():
+            self.fitter.compile()
 
     def simulate(self, index: Int[np.ndarray, " n"]) -> FinishedFits:
         """Do these simulations without fitting them."""
@@ -109,42 +108,50 @@ class Job:
         """Do these simulations, and fit those whose data are usable."""
         self.fitter.stopwatch.expect(thinning)
         with self.plan.context.entered():
-            simulated = self.source(index)
-            wanted = ~simulated.skipped & ~np.isin(simulated.indices, list(simulated.failures))
-            fitted = Fitted(index[:0], {}, {}, {}, None)
-            if wanted.any():
-                chosen, truth, data = take_rows(simulated[:3], wanted)
-                if isinstance(self.fitter, NetworkFitter):
-                    fitted = self.fitter(chosen, data, truth)
-                else:
-                    fitted = self.fitter(chosen, data, thinning)
+            return self.fit(index, self.source(index), thinning)
+
+    def fit(
+        self, index: Int[np.ndarray, " n"], simulated: Simulated, thinning: int
+    ) -> FinishedFits:
+        """Fit the usable data among the simulations with these indices, in the plan's context."""
+        wanted = ~simulated.skipped & ~np.isin(simulated.indices, list(simulated.failures))
+        fitted = Fitted(index[:0], {}, {}, {}, None)
+        if wanted.any():
+            fitted = self.fitter(take_rows(Batch(*simulated[:3]), wanted), thinning)
         return _finished(index, simulated, fitted)
 
 
 def trace(plan: Plan) -> Job:
     """Trace the simulator and the sampler, which checks their shapes. Nothing is compiled yet."""
-    fitter: CompiledFitter | HostFitter | NetworkFitter
+    sampler = describe(plan.sampler)
     with plan.context.entered():
         source = source_of(plan)
-        if isinstance(plan.sampler, Network):
-            fitter = NetworkFitter(plan, plan.sampler)
-        elif isinstance(inner_function(plan.sampler), External):
-            fitter = HostFitter(plan, source.shapes)
-        else:
-            fitter = CompiledFitter(plan, source.shapes)
-    function = inner_function(plan.sampler)
-    own_notes = function.notes if isinstance(function, SiteSampler) else ()
-    return Job(plan, source, fitter, (*own_notes, *details_of(plan.simulator).notes))
+        fitter = fitter_of(plan, sampler, source.shapes)
+    history = History(
+        sentences=(*sampler.notes, *details_of(plan.simulator).notes),
+        lost=sampler.lost,
+        lacks_density=sampler.has_density,
+    )
+    return Job(plan, sampler, source, fitter, history)
 
 
 def source_of(plan: Plan) -> Source:
-    """What makes the plan's truths and data."""
+    """Choose what makes the plan's truths and data."""
     simulator = plan.simulator
     if isinstance(simulator, StoredSimulations):
         return StoredSource(simulator, plan.reject)
     if any(isinstance(part, External) for part in (simulator.prior, simulator.likelihood)):
-        return HostSource(plan)
+        return ExternalSource(plan)
     return CompiledSource(plan)
+
+
+def fitter_of(plan: Plan, sampler: Description, shapes: tuple[PyTree, PyTree]) -> Fitter:
+    """Choose what runs the sampler. `shapes` are those of one simulation's truth and data."""
+    if sampler.network:
+        return NetworkFitter(plan, sampler, shapes)
+    if sampler.is_external:
+        return ExternalFitter(plan, sampler, shapes)
+    return CompiledFitter(plan, sampler, shapes)
 
 
 def _finished(index: Int[np.ndarray, " n"], simulated: Simulated, fitted: Fitted) -> FinishedFits:
@@ -163,20 +170,15 @@ def _finished(index: Int[np.ndarray, " n"], simulated: Simulated, fitted: Fitted
 
 
 def _unusable(fitted: Fitted) -> dict[int, Failure]:
-    failures = {}
-    if is_uneven(fitted.info):
-        faults = (
-            sample_at(fitted.draws, fitted.info, row).fault for row in range(len(fitted.indices))
-        )
-        failures = {
-            int(i): Failure("sampler", f) for i, f in zip(fitted.indices, faults, strict=True) if f
-        }
-    else:
-        for row in np.flatnonzero(~finite_rows(fitted.draws, len(fitted.indices))):
-            message = f"NaN or infinity in the draws: {non_finite_leaves(fitted.draws, int(row))}"
-            failures[int(fitted.indices[row])] = Failure("sampler", message)
+    count = len(fitted.indices)
+    suspect = np.full(count, is_uneven(fitted.info)) | ~finite_rows(fitted.draws, count)
+    failures = {
+        int(fitted.indices[row]): failure
+        for row in np.flatnonzero(suspect).tolist()
+        if (failure := sample_at(fitted.draws, fitted.info, row).failure)
+    }
     if "failed" in fitted.info:
         for index in fitted.indices[fitted.info["failed"].reshape(len(fitted.indices), -1).any(1)]:
             message = "the sampler reported failure, such as a log density that is not finite"
-            failures[int(index)] = Failure("sampler", message)
+            failures[int(index)] = Failure("sampler", message, "gave_up")
     return failures

@@ -1,5 +1,7 @@
 """Choosing a Markov chain's thinning from a few extra simulations."""
 
+import dataclasses
+import math
 from time import monotonic
 
 import numpy as np
@@ -8,28 +10,52 @@ from sbival.core.columns import take_rows
 from sbival.core.types import DrawStructure
 from sbival.core.uneven import LENGTH
 from sbival.simulation.execution.workers import FitStream
-from sbival.simulation.fitting.samplers import MarkovChain
+from sbival.simulation.fitting.samplers import THINNING_WITHOUT_PILOT
+from sbival.simulation.job import Job
+from sbival.simulation.notes import Pilot
 from sbival.simulation.seeds import FIRST_PILOT
 from sbival.stats import chains
 
+_FITS, _EXTERNAL_FITS = 16, 4
+"""The fits in each round of a pilot. External fits are slow, and run one at a time."""
+_SHARE_OF_TIME = 0.25
+"""After this share of a time limit, the pilot tries no further thinning."""
 _FAR_PAST_THE_CAP = 2
 
 
-def choose_thinning(
-    sampler: MarkovChain, fit: FitStream, num_fits: int, deadline: float
-) -> tuple[int, str, DrawStructure | None]:
-    """Return the thinning, a note on how it was chosen, and the structure of the pilot's draws.
+def with_pilot(job: Job, fit: FitStream) -> Job:
+    """The job of a Markov chain, with the thinning that a pilot has chosen."""
+    assert job.sampler.chain is not None
+    most = job.sampler.chain.max_thinning
+    pilot, structure = _choose_thinning(job, fit, most)
+    if job.sampler.wraps_chain:
+        # The wrapper may reorder the draws, and so hide their autocorrelation from the pilot.
+        least = min(THINNING_WITHOUT_PILOT, most)
+        pilot = dataclasses.replace(pilot, thinning=max(pilot.thinning, least))
+    return dataclasses.replace(
+        job,
+        thinning=pilot.thinning,
+        thinning_needed=pilot.needed,
+        structure=structure,
+        history=dataclasses.replace(job.history, pilot=pilot),
+    )
+
+
+def _choose_thinning(job: Job, fit: FitStream, most: int) -> tuple[Pilot, DrawStructure | None]:
+    """Return the pilot's choice, which is at most `most`, and the structure of its draws.
 
     A short chain cannot show slow drift, so each choice is tried in turn, until the kept draws
-    look independent or the `deadline` has passed.
+    look independent or the pilot's share of the time has passed.
     """
+    deadline = monotonic() + _SHARE_OF_TIME * (job.plan.time_limit or math.inf)
+    num_fits = _EXTERNAL_FITS if job.sampler.is_external else _FITS
     thinning, wanted = 1, 0
     layout: chains.Layout | None = None
     while True:
         finished = list(fit(FIRST_PILOT + np.arange(num_fits), thinning))
         structure = next((fits.structure for fits in finished if fits.structure), None)
         usable = {
-            int(index): chains.as_chains(take_rows(fits.draws, [row]), sampler.num_chains)
+            int(index): chains.as_chains(take_rows(fits.draws, [row]), job.sampler.num_chains)
             for fits in finished
             for row, index in enumerate(fits.fitted)
             if index not in fits.failures
@@ -45,12 +71,7 @@ def choose_thinning(
             layout = layout or chains.find_layout(np.concatenate(measured))
             measured = [layout.arrange(each) for each in measured]
         if not measured or not chains.is_measurable(measured[0]):
-            cause = "its chains keep too few draws" if measured else "none of its fits was usable"
-            note = (
-                f"The pilot could not measure autocorrelation, as {cause}, so the chains were "
-                f"thinned by max_thinning = {sampler.max_thinning}."
-            )
-            return sampler.max_thinning, note, structure
+            return Pilot(most, "too_short" if measured else "unusable"), structure
         sample = np.concatenate(measured)
         time = chains.autocorrelation_time(sample)
         independent = time <= chains.time_of_independent_draws(sample)
@@ -58,16 +79,12 @@ def choose_thinning(
             break
         wanted = chains.thinning_for(thinning * time)
         # A slow chain needs no trial at the cap, which would be the dearest one.
-        if thinning == sampler.max_thinning or wanted > _FAR_PAST_THE_CAP * sampler.max_thinning:
-            thinning = sampler.max_thinning
+        if thinning == most or wanted > _FAR_PAST_THE_CAP * most:
+            thinning = most
             break
-        thinning = min(wanted, sampler.max_thinning)
+        thinning = min(wanted, most)
         if monotonic() > deadline:
-            note = f"A pilot chose to thin by {thinning}, and had no time to try that choice."
-            return thinning, note, structure
+            return Pilot(thinning, "out_of_time"), structure
     # Correlation too slight to be sure of is still worth thinning away.
-    thinning = min(round(thinning * time**2), sampler.max_thinning)
-    note = f"A pilot of {len(measured)} fits chose to thin by {thinning}."
-    if not independent:
-        note += f" That is the cap; the chains need {wanted} or more. Raise max_thinning."
-    return thinning, note, structure
+    thinning = min(round(thinning * time**2), most)
+    return Pilot(thinning, "measured", len(measured), None if independent else wanted), structure

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
@@ -12,27 +11,23 @@ import numpy as np
 from jaxtyping import Int
 
 from sbival.core import inputs
+from sbival.core.columns import size_in_bytes
 from sbival.core.compile import tuning
+from sbival.core.environment import memory
 from sbival.core.types import FinishedFits, Run
 from sbival.simulation.assembly import Assembly
 from sbival.simulation.checkpoints.resuming import Keeper
-from sbival.simulation.execution.memory import bytes_of_one, require_memory
 from sbival.simulation.execution.progress import Bar
-from sbival.simulation.execution.stragglers import naming_stragglers
 from sbival.simulation.execution.workers import FitStream, TimeUp, Workers
-from sbival.simulation.fitting.fitters import CompiledFitter
-from sbival.simulation.fitting.samplers import MarkovChain, sampler_settings
 from sbival.simulation.job import Job
-from sbival.simulation.pilot import choose_thinning
-from sbival.simulation.runs import make_run
-from sbival.simulation.salvage import carrying_fits
+from sbival.simulation.parts import carrying_fits, make_run
+from sbival.simulation.pilot import with_pilot
+from sbival.simulation.plan import FAILURES_BEFORE_STOPPING
 from sbival.simulation.seeds import FIRST_PILOT
-from sbival.simulation.sources.generated import FAILURES_BEFORE_STOPPING
+from sbival.simulation.stragglers import naming_stragglers
 
-_PILOT_FITS = 16
-_EXTERNAL_PILOT_FITS = 4
-_PILOT_SHARE = 0.25
-"""Of a time limit, after which the pilot tries no further thinning."""
+_SUMMARY_BYTES = (300, 30)
+"""What judging a simulation takes: a fixed part, and a multiple of its parameters' bytes."""
 _TIMED_TASKS = 3
 
 
@@ -84,7 +79,7 @@ def run_in_parts(
             teller = _Teller(job, workers, bar)
             for start, stop in spans:
                 assembly = Assembly(start, stop)
-                if isinstance(job.fitter, CompiledFitter):  # Fits redone to compare do not count.
+                if job.fitter.resident:  # Fits redone to compare do not count.
                     job.fitter.resident.forget()
                 retries = _take_up(keeper, assembly, bar) if keeper else np.zeros(0, int)
                 # Fits that timed out before come last, so that they cannot use up every call.
@@ -92,9 +87,7 @@ def run_in_parts(
                     stream = _after_first_success(workers.fit(index, job.thinning), job, kept)
                     stream = keeper.saved(stream, job) if keeper else stream
                     assembly.add_all(teller.watching(bar.timed(stream)))
-                job = dataclasses.replace(job, structure=assembly.structure or job.structure)
-                run, equalising = make_run(job, assembly, stop - start, damaged)
-                job = dataclasses.replace(job, equalising=equalising)
+                run, job = make_run(job, assembly, stop - start, damaged)
                 yield run
         except TimeUp:
             last = cut_short(at_limit=True)
@@ -129,7 +122,7 @@ class _Teller:
         job, timings, parallel = self._job, self._workers.timings, self._workers.parallel
         left = job.plan.num_simulations - self._bar.done
         if not self._told and parallel and left and timings.count() >= enough:
-            self._told, seconds = True, timings.at(job.thinning, sampler_settings(job.plan.sampler))
+            self._told, seconds = True, timings.at(job.thinning, job.sampler_facts)
             if time.monotonic() + left * seconds / parallel < job.plan.deadline:
                 self._bar.forecast(left, left * seconds / parallel)
 
@@ -138,26 +131,17 @@ def prepare(
     job: Job, fit: FitStream, kept: int, announce: Callable[[str], None] = lambda _: None
 ) -> Job:
     """The job with its thinning settled, by a pilot if the sampler is a chain that needs one."""
-    sampler = job.plan.sampler
-    if not isinstance(sampler, MarkovChain):
+    if (chain := job.sampler.chain) is None:
         return job
-    if sampler.thinning is not None:
-        return dataclasses.replace(job, thinning=sampler.thinning)
+    if chain.thinning is not None:
+        return dataclasses.replace(job, thinning=chain.thinning)
     announce("Compiling, and running the pilot")
-    thinning, note, structure = choose_thinning(
-        sampler,
-        lambda index, thinning: _after_first_success(fit(index, thinning), job, kept),
-        _EXTERNAL_PILOT_FITS if job.fitter.program is None else _PILOT_FITS,
-        time.monotonic() + _PILOT_SHARE * (job.plan.time_limit or math.inf),
-    )
-    return dataclasses.replace(
-        job, thinning=thinning, structure=structure, notes=(*job.notes, note)
-    )
+    return with_pilot(job, lambda *task: _after_first_success(fit(*task), job, kept))
 
 
 def _check_feasible(job: Job, kept: int) -> None:
     total = job.plan.num_simulations
-    require_memory(total, kept, job.row_bytes)
+    _require_memory(total, kept, job.row_bytes)
     if total > FIRST_PILOT:
         raise ValueError(f"num_simulations is {total}; the most is {FIRST_PILOT}.")
     one_at_a_time = job.fitter.program is not None and job.fitter.schedule.width == 1
@@ -180,7 +164,7 @@ def _after_first_success(
     held: list[FinishedFits] = []
     for fits in stream if job.structure is None else ():
         if len(fits.fitted):
-            require_memory(job.plan.num_simulations, kept, bytes_of_one(fits))
+            _require_memory(job.plan.num_simulations, kept, _bytes_of_one(fits))
             if job.fitter.program is not None or not set(fits.fitted) <= set(fits.failures):
                 held.insert(0, fits)
                 break
@@ -199,3 +183,32 @@ def _stop_if_hopeless(held: list[FinishedFits], enough: int) -> None:
             f"The first {len(faults)} simulations all failed, so the run was stopped. The first "
             f"failure:\n\n{faults[min(faults)].message}"
         )
+
+
+def _require_memory(simulations: int, kept: int, row: dict[str, int]) -> None:
+    """Raise MemoryError unless `kept` simulations' arrays fit. `row` has the bytes of one."""
+    summaries = simulations * (_SUMMARY_BYTES[0] + _SUMMARY_BYTES[1] * row["truth"])
+    needed, free = summaries + kept * sum(row.values()), memory().available
+    if needed <= free:
+        return
+    remedy = "Lower num_simulations."
+    if summaries < free and kept >= simulations:
+        remedy = (
+            "validate(..., keep_draws=False) keeps only ranks and summaries, about "
+            f"{summaries / 1e9:.2g} GB."
+        )
+    elif kept >= simulations:
+        remedy = f"Even keep_draws=False would need {summaries / 1e9:,.1f} GB. {remedy}"
+    raise MemoryError(
+        f"{simulations:,} simulations need about {needed / 1e9:,.1f} GB of memory, and "
+        f"{free / 1e9:,.1f} GB is free. {remedy}"
+    )
+
+
+def _bytes_of_one(fits: FinishedFits) -> dict[str, int]:
+    """The bytes of one simulation's truth, data and draws. At least one must have been fitted."""
+    return {
+        "truth": size_in_bytes(fits.truth) // len(fits.simulated),
+        "data": size_in_bytes(fits.data) // len(fits.simulated),
+        "draws": size_in_bytes(fits.draws) // len(fits.fitted),
+    }

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import sbival
+from sbival.core.facts import SamplerFacts
 from sbival.simulation.fitting.networks import Network
 from tests import helpers
 from tests.helpers import assert_rate_at_most, assert_same, assert_surely_rejected, firmly
@@ -104,7 +105,9 @@ def network(spread=1.0, fails_at=None):
     return Network(
         sample=sample,
         log_density=lambda theta, x, _: helpers.log_posterior(theta, x[:, None], spread),
-        settings={"num_draws": 99, "normalised": True},
+        num_draws=99,
+        settings={"num_draws": 99},
+        facts=SamplerFacts(is_network=True, density_is_normalised=True),
     )
 
 

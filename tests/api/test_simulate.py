@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sbival
-from sbival.simulation.execution import schedule
+from sbival.simulation.fitting import schedule
 from tests import helpers
 from tests.helpers import assert_same, firmly, sampler, simulator
 
@@ -145,8 +145,8 @@ def test_absurd_data_are_blamed_on_the_prior_and_a_rule_rejects_them():
 
     model = sbival.Simulator(simulator().prior, likelihood)
     report = firmly.validate(model, sampler())
-    messages = {failure.message.split()[0] for failure in report.failures.values()}
-    assert messages == {"NaN", "absurd"}
+    kinds = {(failure.kind, failure.depends_on_data_alone) for failure in report.failures.values()}
+    assert kinds == {("not_finite", False), ("absurd_data", True)}
     assert report.verdict == "inconclusive"
     assert "the prior's doing, not the sampler's" in str(report)
     ruled = firmly.validate(model, sampler(), reject=lambda y: ~(jnp.abs(y) < 100).all())

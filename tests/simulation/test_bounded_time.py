@@ -13,8 +13,8 @@ import pytest
 
 import sbival
 from sbival import cli
+from sbival.simulation import stragglers
 from sbival.simulation.assembly import Assembly
-from sbival.simulation.execution import stragglers
 from tests.helpers import SD, assert_same, firmly, simulator
 
 
@@ -112,7 +112,7 @@ def test_a_fit_that_hangs_or_dies_fails_alone(batched):
     run = sbival.simulate(
         simulator(), sampler, num_simulations=12, fit_timeout=2, batch_size=6 if batched else None
     )
-    assert {index: tuple(why) for index, why in run.failures.items()} == {
+    assert {index: (why.stage, why.message) for index, why in run.failures.items()} == {
         3: ("sampler", "it was stopped after fit_timeout = 2 s"),
         9: ("sampler", "its process died, with SIGKILL(-9)"),
     }

@@ -8,7 +8,7 @@ from numpyro.infer import HMC
 
 import sbival
 from sbival.cli.demo import EFFECTS, SIGMA, non_centred
-from sbival.simulation.execution.costs import has_uneven_cost
+from sbival.simulation.fitting.schedule import has_uneven_cost
 
 
 def count_to(bound, x):

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import sbival
+from sbival.core.types import Failure
 from tests import helpers
 from tests.helpers import SD, assert_same, firmly, sampler, simulator
 
@@ -190,7 +191,7 @@ def test_a_sampler_that_returns_none_once_fails_that_simulation(nothing):
     value = sbival.replay(model, numpy_sampler, 5).data
     fit = sbival.external(lambda seed, y: nothing if (y == value).all() else numpy_sampler(seed, y))
     run = sbival.simulate(model, fit, num_simulations=8)
-    assert run.failures == {5: ("sampler", "it returned None in place of draws")}
+    assert run.failures == {5: Failure("sampler", "it returned None in place of draws", "raised")}
 
 
 @pytest.mark.parametrize("option", ["quantities", "transform", "embedding", "log_likelihood"])

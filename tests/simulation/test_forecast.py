@@ -1,7 +1,8 @@
 import pytest
 
 import sbival
-from sbival.simulation.execution.forecast import Timings, duration, forecast
+from sbival.core.facts import SamplerFacts
+from sbival.simulation.execution.progress import Timings, duration, forecast
 from tests.helpers import simulator
 from tests.simulation.test_markov_chain import autoregressive
 
@@ -10,7 +11,7 @@ def test_the_time_is_scaled_to_the_thinning_and_leaves_out_the_compiler():
     timings = Timings()
     for seconds in [1000, *[2] * 15]:
         timings.add(1, seconds)
-    steps = {"num_warmup": 100, "draws_per_chain": 100}
+    steps = SamplerFacts(num_warmup=100, draws_per_chain=100)
     assert timings.at(9, steps) == pytest.approx(5 * (15 * 2 + 10) / 16)
 
 

@@ -89,7 +89,9 @@ def dear_fits(monkeypatch):
 def as_version_3(directory):
     manifest = json.loads((file := directory / "manifest.json").read_text())
     del manifest["changing"]
-    file.write_text(json.dumps(manifest | {"format_version": 3, "closures": {}}))
+    file.write_text(
+        json.dumps(manifest | {"format_version": 3, "closures": {}, "compilation": "quick"})
+    )
 
 
 CLIPPED = ("z = model.tame(", "z = z.clip(max=1.5); z = model.tame(")

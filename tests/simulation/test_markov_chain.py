@@ -33,7 +33,9 @@ def test_the_pilot_thins_enough_with_one_compilation_and_says_so():
 
 def test_the_cap_is_stated():
     report = sbival.validate(simulator(), sbival.MarkovChain(autoregressive, max_thinning=2))
-    assert "Raise max_thinning" in " ".join(report.notes)
+    needed = report.run.facts.thinning_needed
+    assert f"That is the cap; the chains need {needed} or more." in report.run.notes[0]
+    assert " ".join(report.notes).count("Raise max_thinning") == 1
     assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "autocorrelation")
 
 

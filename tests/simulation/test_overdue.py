@@ -14,7 +14,8 @@ from dask.distributed import Client
 
 import sbival
 from sbival.api import validate
-from sbival.simulation.execution import stragglers, workers
+from sbival.simulation import stragglers
+from sbival.simulation.execution import workers
 from sbival.simulation.seeds import FIRST_PILOT
 from tests.helpers import SD, library
 
@@ -83,7 +84,7 @@ def test_it_is_named_in_the_numbering_of_the_whole_run(
     data, hangs_at, until_overdue, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(validate, "_TIMED_PART", 32)
-    monkeypatch.setattr(validate.checking, "update", lambda state, _: state)  # It would compile.
+    monkeypatch.setattr(validate.pipeline, "update", lambda state, _: state)  # It would compile.
     options = {"time_limit": until_overdue(32), "checkpoint": tmp_path / "fits"}
     for resumed in (0, 32):
         run = sbival.validate(MODEL, sbival.external(hangs_at(data[32])), **options).run

@@ -1,10 +1,12 @@
 """How long each Markov chain runs, from the options that all MCMC samplers share."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from sbival.core import inputs
-from sbival.core.protocols import Sampler
-from sbival.simulation.fitting.samplers import MarkovChain, SiteSampler
+from sbival.core.facts import SamplerFacts
+from sbival.core.protocols import Sampler, Simulator
+from sbival.simulation.fitting.samplers import DrawMap, MappedSampler, MarkovChain, SiteSampler
 
 DEFAULT_DRAWS = 99
 _FEWEST_PER_CHAIN = 10
@@ -45,19 +47,28 @@ class Lengths(NamedTuple):
         total = inputs.whole_number("num_samples", num_samples, least=step)
         return cls(num_warmup, num_chains, *divmod(total, step), thinning, True)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """As a run records them."""
-        return {
+    def sampler(
+        self, run: SiteSampler, max_thinning: int, draw_map: DrawMap | None = None
+    ) -> Sampler:
+        """The sampler for `validate`, given run(key, data, thinning=1) and a map of its draws."""
+
+        def facts(simulator: Simulator) -> SamplerFacts:
+            return dataclasses.replace(
+                run.facts(simulator), num_warmup=self.num_warmup, draws_per_chain=self.num_kept
+            )
+
+        settings = {
+            **run.settings,
             "num_warmup": self.num_warmup,
             "num_chains": self.num_chains,
             "draws_per_chain": self.num_kept,
         }
-
-    def sampler(self, run: SiteSampler, max_thinning: int) -> Sampler:
-        """The sampler for `validate`, given run(key, data, thinning=1)."""
+        sampler: Any = dataclasses.replace(
+            run, settings=settings, facts=facts, num_chains=self.num_chains
+        )
+        sampler = MappedSampler(sampler, draw_map) if draw_map else sampler
         if self.is_fixed and self.thinning is None:
-            return run
+            return sampler
         return MarkovChain(
-            run, num_chains=self.num_chains, thinning=self.thinning, max_thinning=max_thinning
+            sampler, num_chains=self.num_chains, thinning=self.thinning, max_thinning=max_thinning
         )

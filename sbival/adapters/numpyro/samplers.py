@@ -1,5 +1,6 @@
 """NumPyro's inference as ordinary samplers."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,10 +16,11 @@ from sbival.adapters.numpyro.kernels import refuse_only_discrete, refuse_unusabl
 from sbival.adapters.numpyro.lengths import DEFAULT_DRAWS, Lengths
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Model, Values
-from sbival.adapters.numpyro.structure import structure_of
+from sbival.adapters.numpyro.structure import facts_of
 from sbival.adapters.numpyro.variational import built_guide, guide_builder, run_svi, svi_notes
 from sbival.core import inputs
 from sbival.core.compile.programs import TRACING
+from sbival.core.facts import SamplerFacts
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler
 from sbival.core.types import Fit, PyTree
@@ -166,8 +168,7 @@ class Samplers:
             )
             return Fit(self._with_discrete(key, model, draws, data), info, num_chains=num_chains)
 
-        sampler = SiteSampler(fit, settings | lengths.settings, self._structure)
-        return lengths.sampler(sampler, max_thinning)
+        return lengths.sampler(SiteSampler(fit, settings, self._facts), max_thinning)
 
     def svi(
         self,
@@ -240,12 +241,16 @@ class Samplers:
 
         name = getattr(guide, "__name__", type(guide).__name__)
         settings = {"guide": name, "num_steps": num_steps, "num_draws": num_draws}
-        return SiteSampler(fit, settings, self._structure, notes=tuple(svi_notes(build, call)))
+        facts = functools.partial(self._facts, is_variational=True)
+        return SiteSampler(fit, settings, facts, notes=tuple(svi_notes(build, call)))
 
-    def _structure(self, simulator: Any) -> dict[str, Any]:
+    def _facts(self, simulator: Any, *, is_variational: bool = False) -> SamplerFacts:
         simulated = simulator._call.priors if isinstance(simulator, Samplers) else None
-        deterministic = {"deterministic_sites": list(self._call.sites.deterministic)}
-        return deterministic | structure_of(self._call.priors, simulated)
+        return dataclasses.replace(
+            facts_of(self._call.priors, simulated),
+            is_variational=is_variational,
+            deterministic_sites=tuple(self._call.sites.deterministic),
+        )
 
     def _with_discrete(
         self, key: PRNGKeyArray, model: Model, draws: Values, data: PyTree

@@ -7,9 +7,17 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from sbival.adapters.numpyro.sites import Site, Trace, is_latent, layers
+from sbival.core.facts import SamplerFacts
+from sbival.core.findings import Cause
 
 Priors = dict[str, Site]
 """Each latent site's distribution, "fn", and its "value" in the probe."""
+_CURES: dict[Cause, str] = {
+    "funnel": "In NumPyro: model = numpyro.handlers.reparam(model, config=dict.fromkeys($sites, "
+    "numpyro.infer.reparam.LocScaleReparam(0)))",
+    "mean_field": "In NumPyro, that is AutoMultivariateNormal.",
+    "switched_labels": "In NumPyro, init_strategy=init_to_median starts it there.",
+}
 
 
 def priors_of(trace: Trace) -> Priors:
@@ -18,16 +26,16 @@ def priors_of(trace: Trace) -> Priors:
     return {name: {"fn": site["fn"], "value": site["value"]} for name, site in latent.items()}
 
 
-def structure_of(fitted: Priors, simulated: Priors | None) -> dict[str, Any]:
+def facts_of(fitted: Priors, simulated: Priors | None) -> SamplerFacts:
     """From the priors of the sampler's model and, if it is a NumPyro model, of the simulator."""
-    centred = [name for name, site in fitted.items() if _has_location_and_scale(site)]
-    found: dict[str, Any] = {"centred_sites": centred}
+    other_priors = None
     if simulated is not None:
         differing = [] if fitted is simulated else _other_priors(fitted, simulated)
         # Models with other sites can differ in ways that no comparison by site shows.
         if differing or list(fitted) == list(simulated):
-            found["other_priors"] = differing
-    return found
+            other_priors = tuple(differing)
+    centred = tuple(name for name, site in fitted.items() if _has_location_and_scale(site))
+    return SamplerFacts(centred_sites=centred, other_priors=other_priors, cures=_CURES)
 
 
 def _has_location_and_scale(site: Site) -> bool:

@@ -15,10 +15,12 @@ from sbival.adapters.reuse.copies import held_fixed_note
 from sbival.core import inputs
 from sbival.core.environment import library_of, optional
 from sbival.core.external import External
+from sbival.core.facts import SamplerFacts
+from sbival.core.findings import Cause
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, SimulatorDetails
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.fitting.samplers import ExternalSiteSampler, SiteSampler, scalar_options
+from sbival.simulation.fitting.samplers import DrawMap, SiteSampler, scalar_options
 from sbival.simulation.sources.simulator import Simulator
 
 _THROUGH_JAX = (
@@ -159,12 +161,15 @@ class PyMCModel(Simulator):
                     tries=START_TRIES,
                     options=options,
                 )
-                draws = jax.vmap(graphs.constrain, (0, None))(draws, data)
             return Fit(draws, info, num_chains=lengths.num_chains)
 
-        settings = {"kernel": "NUTS"} | scalar_options(options) | lengths.settings
-        sampler = SiteSampler(fit, settings, self._structure, notes=(_THROUGH_JAX,))
-        return lengths.sampler(sampler, max_thinning)
+        def constrained(draws: Values, data: PyTree) -> Values:
+            with graphs.precision():
+                return jax.vmap(graphs.constrain, (0, None))(draws, data)
+
+        settings = {"kernel": "NUTS"} | scalar_options(options)
+        sampler = SiteSampler(fit, settings, self._facts, notes=(_THROUGH_JAX,))
+        return lengths.sampler(sampler, max_thinning, DrawMap(constrained))
 
     def sample(
         self,
@@ -214,21 +219,25 @@ class PyMCModel(Simulator):
             inputs.function("step", step, "of the model, such as lambda model: pm.Slice()")
         options = {} if target_accept_prob is None else {"target_accept": target_accept_prob}
         chains = NativeChains(self._graphs, lengths, step, options)
-        settings = {"kernel": "PyMC"} | options | lengths.settings
-        sampler = ExternalSiteSampler(chains, settings, self._structure, notes=(_NATIVE,))
+        settings = {"kernel": "PyMC", **options}
+        sampler = SiteSampler(chains, settings, self._facts, notes=(_NATIVE,), is_external=True)
         return lengths.sampler(sampler, max_thinning)
 
-    def _structure(self, simulator: Any) -> dict[str, Any]:
+    def _facts(self, simulator: Any) -> SamplerFacts:
         model = self._graphs.model
-        centred = [own.name for own in model.free_RVs if _CENTRED & {*refusals.kinds_of(own)}]
-        return {
-            "library": "PyMC",
-            "centred_sites": centred,
-            "deterministic_sites": [own.name for own in model.deterministics],
-            **({"other_priors": []} if simulator is self else {}),
-        }
+        centred = [rv.name for rv in model.free_RVs if _CENTRED & {*refusals.kinds_of(rv)}]
+        return SamplerFacts(
+            centred_sites=tuple(centred),
+            deterministic_sites=tuple(variable.name for variable in model.deterministics),
+            other_priors=() if simulator is self else None,
+            cures=_CURES,
+        )
 
 
+_CURES: dict[Cause, str] = {
+    "funnel": "In PyMC: z = pm.Normal('z', dims=...), and then $site = pm.Deterministic('$site', "
+    "centre + $scale * z, dims=...). In Bambi: noncentered=True.",
+}
 _CENTRED = {"NormalRV", "StudentTRV", "CauchyRV", "LaplaceRV"}
 _OUR_NAMES = {
     "tune": "num_warmup",

@@ -16,7 +16,8 @@ from sbi.utils import within_support
 
 from sbival.adapters.sbi.rejection import accept
 from sbival.core.types import OUTSIDE_PRIOR, Fit
-from sbival.simulation.fitting.networks import WIDEST, Mismatch
+from sbival.simulation.fitting.contract import Mismatch
+from sbival.simulation.fitting.networks import WIDEST
 
 _REJECTING = (kinds.DirectPosterior, kinds.VectorFieldPosterior)
 _LEAST_THINNING = 10

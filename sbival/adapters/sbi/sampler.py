@@ -10,6 +10,7 @@ import numpy as np
 
 from sbival.core import inputs
 from sbival.core.environment import optional
+from sbival.core.facts import SamplerFacts
 from sbival.core.types import Fit, PyTree
 from sbival.simulation.fitting.networks import Network, checked_names, one_array
 
@@ -94,18 +95,26 @@ def sbi_sampler(
             )
         return values.numpy(force=True).T
 
+    rejects = posteriors.rejects(posterior) and options.get("reject_outside_prior", True)
+    facts = SamplerFacts(
+        is_network=True,
+        density_is_normalised=posteriors.is_normalised(posterior),
+        rejects_outside_prior=bool(rejects),
+    )
     settings = {
         "library": "sbi",
         "posterior": type(posterior).__name__,
         "num_draws": chosen.num_draws,
-        "normalised": posteriors.is_normalised(posterior),
-        "rejects": posteriors.rejects(posterior) and options.get("reject_outside_prior", True),
+        "normalised": facts.density_is_normalised,
+        "rejects": rejects,
         **{name: repr(value) for name, value in options.items()},
     }
     return Network(
         sample=sample,
         log_density=log_density if density else None,
+        num_draws=chosen.num_draws,
         settings=settings,
+        facts=facts,
         names=checked_names(names),
         widest=posteriors.widest_batch(posterior, options),
     )

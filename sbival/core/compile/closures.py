@@ -18,7 +18,6 @@ import jax
 import numpy as np
 
 from sbival.core.compile.bytecode import names_in
-from sbival.core.external import External
 from sbival.core.inputs import is_traced
 
 LIBRARY_FOLDERS = (
@@ -134,11 +133,10 @@ def _owner_inside(value: Any, outside: Owner) -> Owner:
     home = value if isinstance(value, type | types.ModuleType) else type(value)
     if is_users_function(function) or is_users_own(home):
         return Owner.USER
-    if type(value) is External or isinstance(
-        value, (functools.partial, types.MethodType, *_NAMESPACES)
-    ):
-        return outside
     is_ours = str(type(value).__module__).startswith("sbival.")
+    is_our_wrapper = is_ours and hasattr(type(value), "holds_users_code")
+    if is_our_wrapper or isinstance(value, (functools.partial, types.MethodType, *_NAMESPACES)):
+        return outside
     if outside is Owner.USER and not is_ours and not isinstance(value, types.FunctionType):
         return Owner.OPTION
     return Owner.LIBRARY

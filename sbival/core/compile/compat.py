@@ -34,6 +34,14 @@ def forget_traces() -> None:
         clear()
 
 
+def jitted_function(value: Any) -> Any:
+    """The function that `jax.jit` was given, if this is known to be its result; or else None."""
+    # `__wrapped__` would not do, since `functools.wraps` may have pointed it elsewhere.
+    is_jitted = type(value) is type(jax.jit(abs))
+    inner = getattr(value, "_fun", None) if is_jitted else None
+    return inner if inner is getattr(value, "__wrapped__", None) else None
+
+
 def compiled_quickly(traced: Any, threefry: Callable[..., Any]) -> Any:
     """An executable for the CPU that calls `threefry` for every hash of JAX's random generator."""
     from jax.extend.core import primitives

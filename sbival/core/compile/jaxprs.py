@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 _DERIVATIVE_RULES = ("custom_jvp_call", "custom_vjp_call")
@@ -109,6 +110,8 @@ def fingerprint(closed: ClosedJaxpr) -> Fingerprint | None:
             return value
         if isinstance(value, np.ndarray | np.generic | jax.Array) or hasattr(value, "__array__"):
             return noted(array_digest(value))
+        if isinstance(value, tuple) and value and all(x is lax.Precision.DEFAULT for x in value):
+            return None  # A matrix product is the same whether it names the default or not.
         if isinstance(value, tuple | list):
             return [of_value(item) for item in value]
         if isinstance(value, frozenset):

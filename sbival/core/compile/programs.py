@@ -12,7 +12,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,10 +22,6 @@ from sbival.core.compile.closures import closed_over
 from sbival.core.compile.contexts import full_precision
 from sbival.core.compile.threefry import unrolled_threefry
 from sbival.core.types import PyTree
-
-Style = Literal["quick", "plain", "embedded"]
-"""How a program is compiled; each rounds in its own way. "plain" is as `jax.jit` does it, and
-"embedded" also compiles in the arrays that the function closes over."""
 
 TRACING = threading.RLock()
 """Held while tracing, because NumPyro's handler stack is shared by all threads."""
@@ -54,7 +50,7 @@ class Digest(NamedTuple):
 class Program:
     """A function traced for the shapes of `args`, and compiled when first called."""
 
-    def __init__(self, function: Callable[..., Any], *args: PyTree, style: Style = "quick") -> None:
+    def __init__(self, function: Callable[..., Any], *args: PyTree) -> None:
         _forget_old_conversions(function)
         with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
             if number % _TRACES_KEPT == 0:
@@ -71,7 +67,6 @@ class Program:
             jax.device_put(np.array(value)) for value in jaxprs.lifted_constants(self._closed)
         ]
         self._context = str(default_device()), repr(jax.config.values)
-        self._style, self._embed = style, style == "embedded"
         self._executable: Any = None
         self._compiling = threading.Lock()
 
@@ -99,7 +94,7 @@ class Program:
         """Compile now, unless an equal program has been compiled before."""
         with self._compiling:
             if self._executable is None:
-                key = (self._fingerprint, self._style, self._embed and self.digest, self._context)
+                key = (self._fingerprint, self._context)
                 slot = [] if self._fingerprint is None else _slot_for(key)
                 if not slot:
                     with full_precision():  # Lowering a solve or a factorisation traces products.
@@ -111,11 +106,10 @@ class Program:
         closed = lapack.in_small_batches(self._closed) if on_cpu else self._closed
 
         def program(constants: list[Any], args: list[Any]) -> list[Any]:
-            own = self._constants if self._embed else constants
-            return jaxprs.evaluate(closed, iter(own), args)
+            return jaxprs.evaluate(closed, iter(constants), args)
 
         traced = jax.jit(program, keep_unused=True).trace(self._constants, self._inputs)
-        if on_cpu and self._style == "quick" and compat.can_compile_quickly():
+        if on_cpu and compat.can_compile_quickly():
             return compat.compiled_quickly(traced, unrolled_threefry)
         return traced.lower().compile()
 

@@ -1,8 +1,11 @@
 """The container of every stored file: a zip of .npy arrays with a JSON header, and no pickle."""
 
+import dataclasses
 import json
 import os
 import pathlib
+import types
+import typing
 import uuid
 import zipfile
 from collections.abc import Callable, Mapping
@@ -10,11 +13,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from sbival.core.types import Failure
+from sbival.core.types import Failure, FailureKind
 from sbival.io.files import LARGEST_ARRAYS, BadFile
 from sbival.io.npy_headers import require_whole_members
+from sbival.io.storage.migrations import migrated
 
-FORMAT_VERSIONS = {"run": 1, "checkpoint": 4, "piece": 3}
+FORMAT_VERSIONS = {"run": 2, "checkpoint": 4, "piece": 4}
 UNFINISHED_SUFFIX = ".unfinished"
 HEADER = "header.json"
 _ADDED_BY_A_LIBRARY = 2
@@ -48,7 +52,7 @@ def stamped(kind: str, header: Mapping[str, Any]) -> bytes:
 
 
 def unstamped(kind: str, text: bytes, path: pathlib.Path) -> dict[str, Any]:
-    """Decode a header. Raise unless it is of this kind and of a version that can be read."""
+    """Decode a header into the present format. Raise if it is of another kind, or is newer."""
     header = json.loads(text)
     if not isinstance(header, dict) or header.get("format") != f"sbival-{kind}":
         raise ValueError(f"its header does not say sbival-{kind}")
@@ -57,7 +61,7 @@ def unstamped(kind: str, text: bytes, path: pathlib.Path) -> dict[str, Any]:
             f"{path} has format version {header['format_version']}, and this sbival reads up to "
             f"{FORMAT_VERSIONS[kind]}. Upgrade sbival."
         )
-    return header
+    return migrated(kind, header)
 
 
 def is_widened(dtype: np.dtype) -> bool:
@@ -103,10 +107,33 @@ def read_archive(
 
 
 def failures_to_json(failures: Mapping[int, Failure]) -> list[list]:
-    """Encode each failure as [index, stage, message]."""
-    return [[int(index), *failure] for index, failure in failures.items()]
+    """Encode each failure as [index, stage, message, kind]."""
+    return [[int(index), *dataclasses.astuple(failure)] for index, failure in failures.items()]
 
 
 def failures_from_json(rows: list[list]) -> dict[int, Failure]:
     """Decode what `failures_to_json` encoded."""
-    return {index: Failure(stage, message) for index, stage, message in rows}
+    return {
+        index: Failure(stage, message, as_type(kind, FailureKind, "the kind of a failure"))
+        for index, stage, message, kind in rows
+    }
+
+
+def as_type(value: Any, hint: Any, name: str) -> Any:
+    """A JSON value as the type that `hint` annotates. Raises ValueError if it is of another."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is types.UnionType:  # Each union is of one type and None.
+        return None if value is None else as_type(value, arguments[0], name)
+    if origin in (tuple, list) and isinstance(value, list):
+        return origin(as_type(item, arguments[0], f"an item of {name}") for item in value)
+    if origin is Mapping and isinstance(value, dict):
+        keys = [as_type(key, arguments[0], f"a key of {name}") for key in value]
+        return {key: as_type(value[key], arguments[1], f"{name}[{key!r}]") for key in keys}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
+        fields = typing.get_type_hints(hint)
+        if value.keys() <= fields.keys():
+            return hint(**{k: as_type(x, fields[k], f"{name}.{k}") for k, x in value.items()})
+    is_plain = type(value) is hint and not (hint is int and value < 0)
+    if is_plain or (origin is typing.Literal and value in arguments):
+        return value
+    raise ValueError(f"{name} cannot be {str(value)[:40]!r}")

@@ -95,6 +95,7 @@ class Checkpoint:
             return
         try:
             self.manifest = archive.unstamped("checkpoint", manifest.read_bytes(), manifest)
+            archive.as_type(self.manifest["thinning_needed"], int | None, "thinning_needed")
         except archive.NewerFormat:
             raise
         except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
@@ -104,7 +105,7 @@ class Checkpoint:
             ) from error
 
     def describe(self, manifest: dict[str, Any]) -> None:
-        """Record which run this is. Pieces of format version 1 are taken to be its own."""
+        """Record which run this is. If it had no id, the pieces so far are taken to be its own."""
         if "id" not in manifest:
             unlabelled = [file.name for _, _, file in self._stored]
             manifest = manifest | {"id": uuid.uuid4().hex, "unlabelled_pieces": unlabelled}
@@ -207,4 +208,4 @@ def _build_piece(
     for part in _LEAVES:
         fields[part] = {name: arrays[f"{part}{k}"] for k, name in enumerate(header[part])}
     failures = archive.failures_from_json(header["failures"])
-    return header.get("checkpoint"), FinishedFits(**fields, failures=failures)
+    return header["checkpoint"], FinishedFits(**fields, failures=failures)

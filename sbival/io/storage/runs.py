@@ -1,6 +1,7 @@
 """Saving and loading a run."""
 
 import collections
+import dataclasses
 import pathlib
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from sbival.core.facts import RunFacts
 from sbival.core.leaves import TREES, with_numpy_leaves
-from sbival.core.old_settings import facts_from_settings
 from sbival.core.types import Path, PyTree, Run
 from sbival.io.storage import archive
 
@@ -40,6 +41,7 @@ def save_run(run: Run, path: Path) -> None:
     header |= {name: _to_json(getattr(run, name), name) for name in _PLAIN_FIELDS}
     if widened := {name: x.dtype.name for name, x in arrays.items() if archive.is_widened(x.dtype)}:
         header["dtypes"] = widened
+    header["facts"] = _to_json(dataclasses.asdict(run.facts), "facts")
     header["failures"] = archive.failures_to_json(run.failures)
     archive.write_archive(pathlib.Path(path), "run", header, arrays)
 
@@ -142,5 +144,5 @@ def _build(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
         **plain,
         failures=archive.failures_from_json(header["failures"]),
         rejected=arrays["rejected"],
-        facts=facts_from_settings(header["settings"]),
+        facts=archive.as_type(header["facts"], RunFacts, "facts"),
     )

@@ -19,7 +19,7 @@ from jaxtyping import Int
 
 from sbival.core.types import FinishedFits
 from sbival.simulation.execution.remote_job import ShippedJob
-from sbival.simulation.execution.stragglers import Stopwatch
+from sbival.simulation.stragglers import Stopwatch
 
 # Without the size, JAX neither locks the cache nor writes the dates that it needs to evict entries.
 _CACHE_SETTINGS = (

@@ -19,8 +19,8 @@ from jaxtyping import Int
 from sbival.core.compile import tuning
 from sbival.core.compile.closures import is_users_own
 from sbival.core.types import FinishedFits
-from sbival.simulation.execution.stragglers import Reading
 from sbival.simulation.job import Job, trace
+from sbival.simulation.stragglers import Reading
 
 _unpacking = threading.Lock()
 _here: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()

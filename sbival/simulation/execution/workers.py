@@ -15,12 +15,12 @@ from jaxtyping import Int
 
 from sbival.core.types import Failure, FinishedFits
 from sbival.simulation.execution.clusters import Cluster
-from sbival.simulation.execution.forecast import Timings
 from sbival.simulation.execution.processes import Lost, Processes
+from sbival.simulation.execution.progress import Timings
 from sbival.simulation.execution.remote_job import readings_here, ship
-from sbival.simulation.execution.stragglers import Overdue, Reading, Stopwatch, overdue
 from sbival.simulation.execution.threads import DaemonThreads, InThisThread
 from sbival.simulation.job import Job
+from sbival.simulation.stragglers import Overdue, Reading, Stopwatch, overdue
 
 FitStream = Callable[[np.ndarray, int], Iterator[FinishedFits]]
 """fit(indices, thinning) yields those simulations as they finish."""
@@ -199,7 +199,7 @@ class Workers:
 
     def _failed(self, index: Int[np.ndarray, "1"], reason: str) -> FinishedFits:
         """A lost simulation, with its truth and data if those can be had safely."""
-        failure, none = Failure("sampler", reason), index[:0]
+        failure, none = Failure("sampler", reason, "lost"), index[:0]
         fits = FinishedFits(index, none, {}, {}, none, {}, {}, none, {})
         if self._job.source.program is not None:
             fits = self._job.simulate(index)
@@ -207,7 +207,7 @@ class Workers:
             try:
                 fits = self._processes.simulate(index)
             except Lost:
-                failure = Failure("simulator", reason)
+                failure = Failure("simulator", reason, "lost")
         return fits._replace(failures={int(index[0]): failure})
 
     def close(self) -> None:

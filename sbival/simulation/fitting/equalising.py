@@ -26,20 +26,6 @@ class Equalising(NamedTuple):
     num_chains: int | None
     is_weighted: bool
 
-    @property
-    def note(self) -> str:
-        """What was done, for the report."""
-        if self.num_chains and self.is_weighted:
-            return (
-                "The weights were taken as the repeats of Markov chains, and each fit gave "
-                f"{self.size:,} evenly spaced steps."
-            )
-        if self.num_chains:
-            return f"The fits differ in length, so each gave {self.size:,} evenly spaced steps."
-        if self.is_weighted:
-            return f"Each fit was resampled by its weights to {self.size:,} draws."
-        return f"The fits differ in length, so each gave {self.size:,} of its draws, at random."
-
 
 class Equalised(NamedTuple):
     """Draws [N, S, ...], and the place of each among its fit's. Failed rows hold NaN or 0."""
@@ -105,8 +91,8 @@ def equalise(
 
     An earlier part of the same run gives its `plan`, so that all parts have one S.
     """
-    faults = {row: fault for row, own in samples.items() if (fault := own.fault)}
-    usable = {row: own for row, own in samples.items() if row not in faults}
+    failures = {row: failure for row, sample in samples.items() if (failure := sample.failure)}
+    usable = {row: sample for row, sample in samples.items() if row not in failures}
     is_weighted = any(own.log_weights is not None for own in samples.values())
     plan = plan or _plan(list(usable.values()), num_chains, is_weighted)
     picks = np.zeros((total, plan.size), np.intp)
@@ -135,5 +121,4 @@ def equalise(
     draws = jax.tree.map(gathered, *(own.draws for own in samples.values()))
     # The precision of a chain's draws depends on their order, and is measured with the thinning.
     sizes = {} if plan.num_chains else {EFFECTIVE_SIZE: effective}
-    failures = {row: Failure("sampler", fault) for row, fault in faults.items()}
     return Equalised(draws, picks, sizes | {GIVEN_DRAWS: given}, failures, plan)

@@ -7,18 +7,17 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.columns import named_leaves
 from sbival.core.formatting import listed
-from sbival.core.protocols import Sampler, Simulator, details_of
+from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import DrawStructure, Fit, PyTree
-from sbival.core.uneven import LOG_WEIGHTS
-from sbival.simulation.fitting.samplers import SiteSampler, inner_function
+from sbival.core.uneven import LENGTH, LOG_WEIGHTS
+from sbival.simulation.fitting.samplers import Description
 
 
 def match_fit(
-    fit: Fit, data: PyTree, truth: PyTree, simulator: Simulator, sampler: Sampler
+    fit: Fit, data: PyTree, truth: PyTree, simulator: Simulator, sampler: Description
 ) -> tuple[dict[str, Any], dict[str, Any], DrawStructure]:
     """A fit's draws and info by name, and their structure. Raises unless they suit `truth`."""
     expected, draws = named_leaves(truth), named_leaves(fit.draws)
-    by_name = isinstance(inner_function(sampler), SiteSampler)
     shared = {name: leaf for name, leaf in draws.items() if name in expected}
     _check_shapes(shared, expected)
     inputs.refuse_complex("The sampler's output", shared)
@@ -26,7 +25,7 @@ def match_fit(
         shared = details_of(simulator).complete_draws(shared, data)
     missing = tuple(name for name in expected if name not in shared)
     extra = tuple(name for name in draws if name not in expected)
-    if not shared or ((missing or extra) and not by_name):
+    if not shared or ((missing or extra) and not sampler.names_sites):
         faults = [
             f"{what} {listed(map(repr, names))}"
             for what, names in (("lacks", missing), ("has the unknown", extra))
@@ -62,4 +61,19 @@ def _check_shapes(draws: dict[str, Any], expected: dict[str, Any]) -> None:
     if len(set(counts.values())) > 1:
         raise ValueError(
             f"The sampler returned different numbers of draws: {counts}. Every leaf needs the same."
+        )
+
+
+def require_same_shapes(index: int, came: PyTree, before: PyTree, leading: int) -> None:
+    """Refuse draws and info that differ from an earlier fit's in more than the number of draws."""
+
+    def shapes(draws: dict, info: dict) -> list[dict]:
+        told = {k: x.shape[leading:] for k, x in info.items() if k not in (LENGTH, LOG_WEIGHTS)}
+        weights = {"log_weights": ("S",)} if LOG_WEIGHTS in info else {}
+        return [{k: ("S", *x.shape[leading + 1 :]) for k, x in draws.items()} | weights, told]
+
+    if (new := shapes(*came)) != (old := shapes(*before)):
+        raise ValueError(
+            f"The fit of simulation {index} has draws and info of shapes {new}, but another has "
+            f"{old}. Fits may differ only in their number of draws, S."
         )

@@ -1,14 +1,12 @@
 """Running a trained network on batches of simulations, and evaluating its density there."""
 
 import math
-import traceback
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
-from sbival.core.columns import as_columns, join_rows, named_leaves, take_rows
-from sbival.core.compile.programs import Program
+from sbival.core.columns import as_columns, in_structure_of, join_rows, named_leaves, take_rows
 from sbival.core.formatting import listed
 from sbival.core.types import (
     LOG_Q_DRAWS,
@@ -19,81 +17,112 @@ from sbival.core.types import (
     Fit,
     PyTree,
 )
-from sbival.simulation.execution.schedule import Schedule
-from sbival.simulation.execution.stragglers import Stopwatch
-from sbival.simulation.fitting.fitters import Fitted, batch_groups
-from sbival.simulation.fitting.networks import Mismatch, Network, long_axes, stopped_message
-from sbival.simulation.plan import Plan
-from sbival.simulation.seeds import Role, seed_for
-from sbival.simulation.sources.generated import FAILURES_BEFORE_STOPPING
+from sbival.simulation.fitting.contract import (
+    Batch,
+    Fitted,
+    Mismatch,
+    failure_of,
+    retried_in_parts,
+)
+from sbival.simulation.fitting.external import ExternalFitter
+from sbival.simulation.fitting.networks import long_axes, stopped_message
+from sbival.simulation.fitting.samplers import Description, for_each_data_set
+from sbival.simulation.plan import FAILURES_BEFORE_STOPPING, Plan
 
 Leaves = dict[str, np.ndarray]
 
 
-class NetworkFitter:
+class NetworkFitter(ExternalFitter):
     """The network samples from the data alone. It sees the truth only to give its density there."""
 
-    program: Program | None = None
-    structure: DrawStructure | None = None
+    def __init__(self, plan: Plan, sampler: Description, shapes: tuple[PyTree, PyTree]) -> None:
+        super().__init__(plan, sampler, shapes)
+        assert sampler.network is not None
+        self._network = sampler.network
 
-    def __init__(self, plan: Plan, network: Network) -> None:
-        self._network, self._words = network, plan.words
-        self.first_width = plan.batch_size or network.batch_size
-        self.schedule, self.stopwatch = Schedule(self.first_width, 1, (None,)), Stopwatch()
+    def replay(self, batch: Batch, thinning: int) -> Fit:
+        if not self._network.maps:
+            return self._call(batch, thinning)
+        fitted = self._fit_batch(batch)
+        return Fit(in_structure_of(self._truth, fitted.draws), fitted.info)
 
-    def fit(self, index: np.ndarray, data: PyTree, thinning: int) -> Fit:
-        """One call of the network, which gets its own copy of the data."""
-        seed = seed_for(self._words, int(index[0]), Role.SAMPLER)
-        with self.stopwatch.timing(index):
-            return self._network.fit(seed, jax.tree.map(np.array, data))
+    def __call__(self, batch: Batch, thinning: int) -> Fitted:
+        def attempt(rows: np.ndarray) -> Fitted:
+            return self._fit_batch(take_rows(batch, rows))
 
-    def __call__(self, index: Int[np.ndarray, " n"], data: PyTree, truth: PyTree) -> Fitted:
         done: list[Fitted] = []
         failures: dict[int, Failure] = {}
-        waiting = batch_groups(index, self.first_width)
-        while waiting:
-            rows = waiting.pop(0)
-            try:
-                done.append(self._fit_batch(*take_rows((index, data, truth), rows)))
-            except Mismatch:
-                raise
-            except Exception as error:
-                if len(rows) > 1:  # Find which data set it was.
-                    waiting[:0] = np.array_split(rows, 2)
-                    continue
-                failures[int(index[rows[0]])] = Failure("sampler", traceback.format_exc())
-                if not done and len(failures) == FAILURES_BEFORE_STOPPING:
-                    raise RuntimeError(
-                        f"The network raised an error for {len(failures)} data sets in a row, so "
-                        f"the run was stopped. The last: {type(error).__name__}: {error}"
-                    ) from error
+        for rows, result in retried_in_parts(
+            attempt, batch.indices, self.first_width, most_parts=2
+        ):
+            if not isinstance(result, Exception):
+                done.append(result)
+                continue
+            failures[int(batch.indices[rows[0]])] = failure_of(result)
+            if not done and len(failures) == FAILURES_BEFORE_STOPPING:
+                raise RuntimeError(
+                    f"The network raised an error for {len(failures)} data sets in a row, so "
+                    f"the run was stopped. The last: {type(result).__name__}: {result}"
+                ) from result
         if not done:
-            return Fitted(index[:0], {}, {}, failures, None)
+            return Fitted(batch.indices[:0], {}, {}, failures, None)
         indices, draws, info = join_rows([part[:3] for part in done])
         for row in np.flatnonzero(info.get("failed", ())):
             message = stopped_message(info[OUTSIDE_PRIOR][row])
-            failures[int(indices[row])] = Failure("sampler", message)
+            failures[int(indices[row])] = Failure("sampler", message, "gave_up")
         return Fitted(indices, draws, info, failures, done[0].structure)
 
-    def _fit_batch(self, index: np.ndarray, data: PyTree, truth: PyTree) -> Fitted:
-        network, count = self._network, len(index)
+    def _fit_batch(self, batch: Batch) -> Fitted:
+        network, (index, truth, data) = self._network, batch
         if network.pads:
-            data, truth = take_rows((data, truth), np.arange(self.first_width) % count)
-        fit, true = self.fit(index, data, 1), named_leaves(truth)
+            truth, data = take_rows((truth, data), np.arange(self.first_width) % len(index))
+        fit, true = self._call(Batch(index, truth, data), 1), named_leaves(truth)
         drawn = _by_name(fit.draws, truth, network.names)
         missing = tuple(name for name in true if name not in drawn)
         extra = tuple(name for name in drawn if name not in true)
-        draws = {name: _shaped(name, drawn[name], true[name]) for name in true if name in drawn}
+        # The network's draws, and then what each map makes of them.
+        stages = [{name: _shaped(name, drawn[name], true[name]) for name in true if name in drawn}]
+        for draw_map in network.maps:
+            mapped = for_each_data_set(
+                draw_map.forward, in_structure_of(self._truth, stages[-1]), data
+            )
+            stages.append(named_leaves(mapped))
         info = dict(fit.info or {})
-        if network.log_density is not None and not extra:
-            in_order = [true[name] for name in drawn]
-            try:
-                values = np.asarray(network.log_density(_pooled(fit.draws, in_order), data, info))
-                info |= {LOG_Q_TRUTH: values[:, 0], LOG_Q_DRAWS: values[:, 1:]}
-            except NotImplementedError:
-                pass  # The run's notes say that there is no density.
-        draws, info = take_rows((draws, info), slice(count))
+        if not extra:
+            info |= self._densities(fit, list(drawn), stages, true, data)
+        draws, info = take_rows((stages[-1], info), slice(len(index)))
         return Fitted(index, draws, info, {}, DrawStructure(fit.num_chains, missing, extra))
+
+    def _densities(
+        self, fit: Fit, order: list[str], stages: list[Leaves], true: Leaves, data: PyTree
+    ) -> Leaves:
+        """The log density at the truth and at the draws, or nothing if the network has none.
+
+        Both go through one call, which rounds them alike. `order` is the network's order of names.
+        """
+        if self._network.log_density is None:
+            return {}
+        points = {
+            name: np.concatenate([true[name][:, None].astype(drawn.dtype), drawn], axis=1)
+            for name, drawn in stages[-1].items()
+        }
+        log_jacobian: Any = 0
+        for draw_map, before in reversed(list(zip(self._network.maps, stages, strict=False))):
+            assert draw_map.pull_back is not None
+            pulled, log_factor = for_each_data_set(
+                draw_map.pull_back,
+                in_structure_of(self._truth, points),
+                in_structure_of(self._truth, before),
+                data,
+            )
+            points, log_jacobian = named_leaves(pulled), log_jacobian + log_factor
+        candidates = _in_form_of(fit.draws, [points[name] for name in order])
+        try:
+            values = np.asarray(self._network.log_density(candidates, data, fit.info or {}))
+        except NotImplementedError:
+            return {}  # The run's notes say that there is no density.
+        values = values + log_jacobian
+        return {LOG_Q_TRUTH: values[:, 0], LOG_Q_DRAWS: values[:, 1:]}
 
 
 def _by_name(draws: PyTree, truth: PyTree, names: tuple[str, ...] | None) -> Leaves:
@@ -139,12 +168,12 @@ def _shaped(name: str, drawn: np.ndarray, true: np.ndarray) -> np.ndarray:
     return drawn.reshape(*drawn.shape[:2], *wanted)
 
 
-def _pooled(draws: PyTree, truths: list[np.ndarray]) -> PyTree:
-    """The truth before the draws, in their form. One call for both rounds them alike."""
+def _in_form_of(draws: PyTree, points: list[np.ndarray]) -> PyTree:
+    """Each parameter's points [B, K, ...], in the structure and shapes of the network's draws."""
     leaves, structure = jax.tree.flatten(draws)
-    truths = truths if len(truths) == len(leaves) else [as_columns(truths, 1)]
-    pooled = [
-        np.concatenate([true.reshape(drawn[:, :1].shape).astype(drawn.dtype), drawn], axis=1)
-        for true, drawn in zip(truths, leaves, strict=True)
+    points = points if len(points) == len(leaves) else [as_columns(points, 2)]
+    shaped = [
+        leaf.reshape(*leaf.shape[:2], *drawn.shape[2:]).astype(drawn.dtype, copy=False)
+        for leaf, drawn in zip(points, leaves, strict=True)
     ]
-    return jax.tree.unflatten(structure, pooled)
+    return jax.tree.unflatten(structure, shaped)

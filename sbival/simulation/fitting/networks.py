@@ -11,19 +11,18 @@ from jaxtyping import Float, Shaped
 
 from sbival.core import inputs
 from sbival.core.columns import as_columns, named_leaves, power_of_two_below, take_rows
+from sbival.core.facts import SamplerFacts
 from sbival.core.formatting import listed
 from sbival.core.types import OUTSIDE_PRIOR, Fit, PyTree
+from sbival.simulation.fitting.contract import Mismatch
+from sbival.simulation.fitting.samplers import Described, Description, NetworkForm
 
 _DRAWS_AT_ONCE = 2**14
 WIDEST = 256
 
 
-class Mismatch(ValueError):
-    """The simulations do not have the names or shapes that the network was trained on."""
-
-
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Network:
+class Network(Described):
     """What an adapter makes of a network. Its two functions take and give NumPy arrays.
 
     Attributes:
@@ -31,8 +30,9 @@ class Network:
             and info [B, ...]. The draws are one array, or a dict.
         log_density: log_density(candidates, data, info) gets [B, K, ...] in the form of those
             draws, and returns [B, K]. It may raise NotImplementedError, or be None.
-        settings: For the report. It has "num_draws", and "normalised" says that the density is.
-            "no_density" gives the cause, if the adapter knows why `log_density` will raise.
+        num_draws: The draws for each data set.
+        settings: The options, as a record for the user.
+        facts: What the adapter knows of the network, such as why `log_density` will raise.
         names: The parameters that the columns of an array of draws stand for, in order.
         bounds: Of the prior: (low, high), or a dict of those for draws that are a dict.
         widest: The most data sets that are worth fitting in one call.
@@ -41,16 +41,23 @@ class Network:
 
     sample: Callable[[int, PyTree], Fit] = dataclasses.field(repr=False)
     log_density: Callable[[PyTree, PyTree, Any], Any] | None = dataclasses.field(repr=False)
+    num_draws: int
     settings: Mapping[str, Any]
+    facts: SamplerFacts = dataclasses.field(repr=False)
     names: tuple[str, ...] | None = None
     bounds: Any = dataclasses.field(default=None, repr=False)
     widest: int = dataclasses.field(default=WIDEST, repr=False)
     pads: bool = dataclasses.field(default=False, repr=False)
 
-    @property
-    def batch_size(self) -> int:
-        """How many data sets to fit in one call."""
-        return power_of_two_below(_DRAWS_AT_ONCE / self.settings["num_draws"], self.widest)
+    def describe(self) -> Description:
+        return Description(
+            function=self.fit,
+            is_external=True,
+            batch_size=power_of_two_below(_DRAWS_AT_ONCE / self.num_draws, self.widest),
+            network=NetworkForm(self.names, self.pads, self.log_density),
+            settings=self.settings,
+            facts=lambda _: self.facts,
+        )
 
     def fit(self, seed: int, data: PyTree) -> Fit:
         """Fit a batch, and count the draws outside `bounds`."""

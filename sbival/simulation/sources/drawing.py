@@ -1,10 +1,13 @@
 """Drawing parameters and data from any `Simulator` whose parts JAX can trace."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from sbival.core import inputs
+from sbival.core.columns import size_in_bytes
 from sbival.core.external import pointing_to_external
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree
@@ -44,3 +47,14 @@ def draw_both(
         return details.joint(likelihood_key, stored_truth(details.truths, index))
     params = draw_params(simulator, prior_key, index)
     return params, draw_data(simulator, likelihood_key, params)
+
+
+def checked_arrays(
+    truth: PyTree, data: PyTree, convert: Callable[[Any], Any], has_data: bool = True
+) -> tuple[PyTree, PyTree]:
+    """The truth and the data with `convert` applied to each leaf. Raises if either is empty."""
+    for what, tree in (("prior", truth), ("likelihood", data))[: 1 + has_data]:
+        if size_in_bytes(jax.tree.map(convert, tree)) == 0:
+            raise ValueError(f"The {what} returned {tree!r}; it must return at least one number.")
+    inputs.refuse_complex("The prior's output", truth)
+    return jax.tree.map(convert, (truth, data))

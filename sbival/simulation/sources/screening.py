@@ -1,15 +1,14 @@
 """Finding simulated data that should not be fitted: the prior's faults, and the user's rule."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from sbival.core.columns import finite_rows, named_leaves, non_finite_leaves
+from sbival.core.columns import finite_rows, named_leaves, non_finite_leaves, take_rows
+from sbival.core.protocols import Rule
 from sbival.core.types import Failure, PyTree
 
-Rule = Callable[[PyTree], Any]
 Sizes = dict[str, Float[np.ndarray, " n"]]
 SAMPLE = 256
 """The simulations that show how large data usually are."""
@@ -17,6 +16,7 @@ _REMEDY = "narrow the prior, or use reject=."
 IMPOSSIBLE = Failure(
     "prior",
     f"the simulated data have no finite density, as when a tiny value rounds to 0; {_REMEDY}",
+    "impossible_data",
 )
 _ABSURD = {4: 1e6, 8: 1e13}
 """By item size: data this many times the usual have lost the usual's digits to rounding."""
@@ -34,6 +34,13 @@ def is_skipped(rule: Rule, data: PyTree) -> Any:
     return skipped
 
 
+def skipped_rows(rule: Rule | None, data: PyTree, count: int) -> Bool[np.ndarray, " count"]:
+    """The user's rule, if there is one, on each of `count` data sets."""
+    if rule is None:
+        return np.zeros(count, bool)
+    return np.array([is_skipped(rule, take_rows(data, row)) for row in range(count)], bool)
+
+
 def non_finite(
     index: np.ndarray, truth: PyTree, data: PyTree, skipped: np.ndarray
 ) -> dict[int, Failure]:
@@ -43,7 +50,7 @@ def non_finite(
         for row in np.flatnonzero(~finite_rows(tree, len(index)) & ~skipped):
             names = non_finite_leaves(tree, int(row), root)
             message = f"NaN or infinity in the {what} ({names}); {_REMEDY}"
-            failures[int(index[row])] = Failure("prior", message)
+            failures[int(index[row])] = Failure("prior", message, "not_finite")
     return failures
 
 
@@ -100,8 +107,10 @@ def absurd(
     """The rows past the `size_limits` that the user's rule has not skipped."""
     return {
         int(index[row]): Failure(
-            "prior", f"absurd simulated data ({name} reaches {own[row]:.2g}); {_REMEDY}"
+            "prior",
+            f"absurd simulated data ({name} reaches {size[row]:.2g}); {_REMEDY}",
+            "absurd_data",
         )
-        for name, own in sizes.items()
-        for row in np.flatnonzero((own >= limits[name]) & ~skipped)
+        for name, size in sizes.items()
+        for row in np.flatnonzero((size >= limits[name]) & ~skipped)
     }

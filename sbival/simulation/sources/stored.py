@@ -9,12 +9,11 @@ import numpy as np
 from jaxtyping import Int
 from scipy import special
 
-from sbival.core.columns import as_columns, take_rows
-from sbival.core.compile.programs import Program
+from sbival.core.columns import as_columns, checksum, take_rows
+from sbival.core.protocols import Rule, SimulatorDetails
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources import screening
-from sbival.simulation.sources.contract import Simulated, shapes_of
-from sbival.simulation.sources.screening import Rule, is_skipped
+from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 
 _MOST_COMPARED = 2**22
 _ORDER_LEVEL = 1e-6
@@ -34,7 +33,13 @@ class StoredSimulations:
     def __repr__(self) -> str:
         return f"StoredSimulations({len(self):,} pairs)"
 
-    def prior(self, *_: Any) -> NoReturn:
+    @property
+    def details(self) -> SimulatorDetails:
+        """What the runner needs to know of them."""
+        return SimulatorDetails(num_stored=len(self), look_sorted=lambda: self.look_sorted)
+
+    @staticmethod
+    def prior(*_: Any) -> NoReturn:
         """Raise, since there is no code to call."""
         raise TypeError(
             "Stored simulations cannot make new ones. Pass sbival.Simulator(prior, likelihood)."
@@ -64,22 +69,21 @@ class StoredSimulations:
         return bool(p_value * signs.shape[1] < _ORDER_LEVEL)
 
 
-class StoredSource:
+class StoredSource(Source):
     """Hands out stored simulations. A pilot's indices are far above N, and wrap round."""
 
-    program: Program | None = None
-
     def __init__(self, stored: StoredSimulations, rule: Rule | None) -> None:
-        self._stored, self._rule = stored, rule
+        self._stored, self._rule, self.is_thread_safe = stored, rule, rule is None
         self.shapes = shapes_of(
             jax.tree.map(lambda leaf: leaf[0, ...], (stored.truth, stored.data))
         )
 
+    @functools.cached_property
+    def checksum(self) -> int:
+        return checksum((self._stored.truth, self._stored.data))
+
     def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
-        """The simulations with these increasing indices."""
         truth, data = take_rows((self._stored.truth, self._stored.data), index % len(self._stored))
-        skipped = np.zeros(len(index), bool)
-        if self._rule is not None:
-            skipped[:] = [is_skipped(self._rule, take_rows(data, row)) for row in range(len(index))]
+        skipped = screening.skipped_rows(self._rule, data, len(index))
         failures = screening.non_finite(index, truth, data, skipped)
         return Simulated(index, truth, data, skipped, failures)

@@ -63,7 +63,7 @@ def test_other_files_are_refused_and_nothing_is_unpickled(tmp_path):
     with zipfile.ZipFile(SAMPLES / "run-v1.npz") as sample:
         members = {name: sample.read(name) for name in sample.namelist()}
     np.save(tmp_path / "pickle.npy", np.array([{}], object))
-    newer = json.dumps(json.loads(members["header.json"]) | {"format_version": 2})
+    newer = json.dumps(json.loads(members["header.json"]) | {"format_version": 99})
     for name, change in {
         "pickled": {"rejected.npy": (tmp_path / "pickle.npy").read_bytes()},
         "newer": {"header.json": newer},

@@ -19,9 +19,7 @@ from sbival.core.compile.jaxprs import array_digest, text_digest
 from sbival.core.environment import versions
 from sbival.core.inputs import numeric_array
 from sbival.core.protocols import details_of
-from sbival.simulation.fitting.samplers import MarkovChain
 from sbival.simulation.plan import Plan
-from sbival.simulation.sources.stored import StoredSimulations
 
 CLOCK = "a reading of the clock"
 _CLOCK_SLACK = 2.0
@@ -31,7 +29,7 @@ _READ_ALL_ATTRIBUTES = {"getattr", "vars", "asdict", "astuple", "__dict__"}
 _PYTHON = sys.implementation.cache_tag
 
 
-class Trait(NamedTuple):
+class Hash(NamedTuple):
     """The hash of one function or value, and its name for a message.
 
     A "setting" is a value that the user's own code holds. A "hint" lies inside a library's object,
@@ -43,22 +41,23 @@ class Trait(NamedTuple):
     digest: str
 
 
-Traits = dict[str, dict[str, Trait]]
+Hashes = dict[str, dict[str, Hash]]
 """For the simulator and for the sampler, by the path that leads to each."""
 
 
-def traits_of(plan: Plan) -> Traits:
-    """Those that the plan's functions have at this moment."""
-    simulator, sampler = plan.simulator, plan.sampler
-    parts: dict[str, Any] = {"reject": plan.reject}
-    if not isinstance(simulator, StoredSimulations):  # Those have a checksum.
-        own = {"prior": simulator.prior, "likelihood": simulator.likelihood}
-        parts = own | parts | {"joint": details_of(simulator).joint}
-    fit = {"sampler.run": sampler.run} if isinstance(sampler, MarkovChain) else {"sampler": sampler}
-    return {"simulator": dict(_traits(parts)), "sampler": dict(_traits(fit))}
+def hashes_of(plan: Plan) -> Hashes:
+    """The hashes that the plan's functions and their values have at this moment."""
+    simulator = {
+        "prior": plan.simulator.prior,
+        "likelihood": plan.simulator.likelihood,
+        "reject": plan.reject,
+        "joint": details_of(plan.simulator).joint,
+    }
+    sampler = {"sampler": plan.sampler}
+    return {"simulator": dict(_hashes(simulator)), "sampler": dict(_hashes(sampler))}
 
 
-def _traits(roots: Mapping[str, Any]) -> Iterator[tuple[str, Trait]]:
+def _hashes(roots: Mapping[str, Any]) -> Iterator[tuple[str, Hash]]:
     reached = list(closures.reachable(roots, _imported))
     codes = [own.value.__code__ for own in reached if closures.is_users_function(own.value)]
     read = {
@@ -69,36 +68,36 @@ def _traits(roots: Mapping[str, Any]) -> Iterator[tuple[str, Trait]]:
     }
     for own in reached:
         if closures.is_users_function(own.value):
-            yield from _code_traits(own.path, own.value)
+            yield from _code_hashes(own.path, own.value)
         elif isinstance(own.value, str | os.PathLike):
             yield from _source_file(own.path, own.value)
         # An object of options may also hold some that no fit reads, such as the run's length.
         is_read = own.attribute is None or own.attribute in read or read & _READ_ALL_ATTRIBUTES
         name = own.path.replace(".function.", ".", 1)
         if own.owner > Owner.LIBRARY and is_read:
-            yield own.path, Trait("setting", name, _digest(own.value))
+            yield own.path, Hash("setting", name, _digest(own.value))
         elif closures.holds_numbers(own.value):
-            yield own.path, Trait("hint", name, _digest(own.value))
+            yield own.path, Hash("hint", name, _digest(own.value))
         yield from _version(own)
 
 
-def _code_traits(path: str, function: types.FunctionType) -> Iterator[tuple[str, Trait]]:
+def _code_hashes(path: str, function: types.FunctionType) -> Iterator[tuple[str, Hash]]:
     code, name = function.__code__, function.__qualname__.rpartition("<locals>.")[2]
-    yield f"{path} (outline)", Trait("code", name, text_digest(bytecode.outline(code)))
-    yield f"{path} ({_PYTHON})", Trait("code", name, text_digest(bytecode.operations(code)))
+    yield f"{path} (outline)", Hash("code", name, text_digest(bytecode.outline(code)))
+    yield f"{path} ({_PYTHON})", Hash("code", name, text_digest(bytecode.operations(code)))
     for constant in bytecode.constants_in(code):
         if isinstance(constant, str):
             yield from _source_file(f"{path} {constant}", constant)
 
 
-def _source_file(path: str, file: Any) -> Iterator[tuple[str, Trait]]:
+def _source_file(path: str, file: Any) -> Iterator[tuple[str, Hash]]:
     """The text of a program in another language, if this names one."""
     if str(file).endswith(_SOURCE_SUFFIXES) and os.path.isfile(file):
         digest = text_digest([pathlib.Path(file).read_bytes()])
-        yield f"{path} (file)", Trait("code", os.path.basename(file), digest)
+        yield f"{path} (file)", Hash("code", os.path.basename(file), digest)
 
 
-def _version(reached: Reached) -> Iterator[tuple[str, Trait]]:
+def _version(reached: Reached) -> Iterator[tuple[str, Hash]]:
     """That of the library which the user's code got this from."""
     if reached.owner is Owner.USER:
         value = reached.value
@@ -107,7 +106,7 @@ def _version(reached: Reached) -> Iterator[tuple[str, Trait]]:
         package = sys.modules.get(name := module.partition(".")[0])
         version = getattr(package, "__dict__", {}).get("__version__")
         if isinstance(version, str) and name not in versions():  # Those are compared anyway.
-            yield f"the version of {name}", Trait("hint", f"the version of {name}", version)
+            yield f"the version of {name}", Hash("hint", f"the version of {name}", version)
 
 
 def _imported(function: types.FunctionType) -> Iterator[tuple[str, Any]]:

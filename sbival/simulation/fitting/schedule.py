@@ -3,15 +3,16 @@
 The choice is read off the traced sampler and never timed, so the same call makes the same choice.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import joblib
+from jax.extend.core import jaxprs_in_params
 
 from sbival.core.columns import power_of_two_below
 from sbival.core.compile.programs import default_device
-from sbival.simulation.execution.costs import bytes_per_fit, has_uneven_cost, loop_depth
 
 _CPU_BYTES = 256 * 2**20
 # The greatest width and bytes of a batch on a CPU, by the depth of its loops. One loop, as in SVI,
@@ -19,14 +20,15 @@ _CPU_BYTES = 256 * 2**20
 _CPU_LIMITS = ((256, _CPU_BYTES), (512, 16 * 2**20), (16, _CPU_BYTES))
 _WIDEST_ON_ACCELERATOR = 4096
 _ACCELERATOR_SHARE = 0.5
+_LOOPS = ("while", "scan")
 
 
 class Schedule(NamedTuple):
     """Each of `threads` threads fits `width` simulations at a time on each of `devices`."""
 
     width: int
-    threads: int
-    devices: tuple[Any, ...]
+    threads: int = 1
+    devices: tuple[Any, ...] = (None,)
 
     @property
     def batch(self) -> int:
@@ -62,3 +64,45 @@ def choose_schedule(
     if device.platform == "cpu" and (width == 1 or len(devices) == 1):
         return Schedule(width, joblib.cpu_count(), (device,))
     return Schedule(width, 1, devices)
+
+
+def _equations(jaxpr: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
+    """Every equation, nested ones too, with the number of loops around it."""
+    for equation in jaxpr.eqns:
+        yield equation, depth
+        for inner in jaxprs_in_params(equation.params):
+            yield from _equations(inner, depth + (equation.primitive.name in _LOOPS))
+
+
+def loop_depth(jaxpr: Any) -> int:
+    """The most loops that lie one inside another."""
+    return max((depth for _, depth in _equations(jaxpr)), default=0)
+
+
+def _inner_conditions(jaxpr: Any) -> list[Any]:
+    loops = (eq for eq, depth in _equations(jaxpr) if depth and eq.primitive.name == "while")
+    return [loop.params["cond_jaxpr"] for loop in loops]
+
+
+def has_uneven_cost(jaxpr: Any, vmapped: Callable[[], Any]) -> bool:
+    """Whether an inner loop's length differs by fit, so that vmap lanes wait for the slowest.
+
+    The trace under vmap shows that, but takes over a second for NUTS. So `vmapped` is called only
+    if each of those loops ends on a single comparison, as a counter does.
+    """
+    if not (conditions := _inner_conditions(jaxpr)):
+        return False
+    if any(len(condition.jaxpr.eqns) > 1 for condition in conditions):
+        return True
+    return any(condition.out_avals[0].ndim for condition in _inner_conditions(vmapped()))
+
+
+def bytes_per_fit(jaxpr: Any) -> int:
+    """A rough peak of memory: the inputs, the outputs and four of the largest value in between."""
+
+    def size(variable: Any) -> int:
+        value = variable.aval
+        return math.prod(value.shape) * value.dtype.itemsize if hasattr(value, "dtype") else 0
+
+    largest = max([1, *(size(each) for eq, _ in _equations(jaxpr) for each in eq.outvars)])
+    return sum(map(size, [*jaxpr.invars, *jaxpr.outvars])) + 4 * largest

@@ -3,18 +3,19 @@
 import collections
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 from scipy import special
 
-from sbival.core.columns import as_columns, join_rows, real_parts, take_rows
+from sbival.core.columns import as_columns, in_structure_of, join_rows, real_parts, take_rows
 from sbival.core.types import FinishedFits
 from sbival.core.uneven import LOG_WEIGHTS, sample_at
 from sbival.simulation.job import Job
-from sbival.simulation.pieces import raised
+from sbival.simulation.sources.contract import Simulated
 
 Pieces = Callable[[], Iterator[FinishedFits]]
 Redo = Callable[[np.ndarray], Iterable[FinishedFits]]
@@ -46,11 +47,27 @@ class Redone(NamedTuple):
     unseeded: set[str]
 
 
-class Redoing:
-    """Compares the stored `pieces` with what `redo` gives now, in these `parts` of the run."""
+class Refitter:
+    """Compares the stored `pieces` with what `redo` gives now, in these `parts` of the run.
 
-    def __init__(self, job: Job, pieces: Pieces, redo: Redo, parts: list[str]) -> None:
+    With `data_may_differ`, the simulator may round the data otherwise than it did. A fit that
+    differs is then tried on the stored data too, since a chain follows their every bit. The
+    `forgiven` parts may give other numbers, and those that do are collected in `unrepeated`.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        pieces: Pieces,
+        redo: Redo,
+        parts: list[str],
+        *,
+        data_may_differ: bool,
+        forgiven: Collection[str],
+    ) -> None:
         self._job, self._pieces, self._redo, self._parts = job, pieces, redo, parts
+        self._data_may_differ, self._forgiven = data_may_differ, forgiven
+        self.unrepeated: set[str] = set()
         self._batch = job.fitter.schedule.batch
         rows: list[Leaves] = []
         for piece in pieces():
@@ -70,7 +87,7 @@ class Redoing:
         groups = (
             (piece, own[own // self._batch == batch])
             for piece in self._pieces()
-            for own in [np.setdiff1d(piece.indices, raised(piece))]
+            for own in [np.setdiff1d(piece.indices, piece.unanswered)]
             for batch in np.unique(own // self._batch)
         )
         return self.compare(groups, time.monotonic() + seconds)
@@ -80,7 +97,7 @@ class Redoing:
         fitted, lowest, highest = [], [], []
         for piece in self._pieces():
             # A batch that raised was fitted in parts, which a passing error would not repeat.
-            is_whole = ~np.isin(piece.fitted // self._batch, raised(piece) // self._batch)
+            is_whole = ~np.isin(piece.fitted // self._batch, piece.unanswered // self._batch)
             fitted += (own := piece.fitted[is_whole]).tolist()
             if count > 1 and self._batch == 1 and piece.data and len(own):
                 data = take_rows(piece.data, np.isin(piece.simulated, own))
@@ -119,12 +136,19 @@ class Redoing:
                     unseeded.add(part)
                     if part == "sampler":
                         strays.append(_is_stray([own[i][part] for own in (before, again, third)]))
+                elif part == "sampler" and self._repeats_on_stored_data(piece, index, i):
+                    continue
                 elif not self._was_fitted_alone(i, before[i]):
-                    raise OtherNumbers(part, i)
+                    self._refuse(part, i)
             count += len(chosen)
             if special.bdtrc(sum(strays) - 1, len(strays), 1 / 3) < _CHANCE:
                 raise OtherNumbers("sampler", int(chosen[0]))
         return Redone(count, not unseeded, unseeded)
+
+    def _refuse(self, part: str, index: int) -> None:
+        if part not in self._forgiven:
+            raise OtherNumbers(part, index)
+        self.unrepeated.add(part)
 
     def _was_fitted_alone(self, index: int, before: Outcome) -> bool:
         """Whether it matches a batch of one, which is what follows when a batch raises."""
@@ -133,13 +157,30 @@ class Redoing:
         alone = np.array([index])
         return not self._difference(before, _outcomes(self._redo(alone), alone)[index])
 
+    def _repeats_on_stored_data(self, piece: FinishedFits, batch: np.ndarray, index: int) -> bool:
+        """Whether the sampler repeats this fit of the batch when it gets the very same data."""
+        if not self._data_may_differ:
+            return False
+        job, stored, chosen = self._job, only(piece, batch), np.array([index])
+        truth_shapes, data_shapes = job.source.shapes
+        simulated = Simulated(
+            stored.simulated,
+            in_structure_of(truth_shapes, stored.truth),
+            in_structure_of(data_shapes, stored.data, "data"),
+            np.isin(stored.simulated, stored.skipped),
+            {i: why for i, why in stored.failures.items() if why.stage == "prior"},
+        )
+        with job.plan.context.entered():
+            again = job.fit(stored.indices, simulated, job.thinning)
+        return not self._difference(*(_outcomes([fits], chosen)[index] for fits in (stored, again)))
+
     def compare_simulated(self, piece: FinishedFits) -> None:
         """Compare the first truth and data of the piece, with no fit. Raises `OtherNumbers`."""
         for index in piece.simulated[:1].tolist():
             first = np.array([index])
             both = (_outcomes([own], first)[index] for own in (piece, self._job.simulate(first)))
             if self._difference(*both) == "simulator":
-                raise OtherNumbers("simulator", index)
+                self._refuse("simulator", index)
 
     def _difference(self, old: Outcome, new: Outcome) -> str | None:
         """The first part whose numbers differ by more than rounding, scalar by scalar."""
@@ -162,6 +203,27 @@ class Redoing:
                 if not _within(leaf, new[part][name], rounding + slack):
                     return part
         return None
+
+
+def only(fits: FinishedFits, index: Int[np.ndarray, " n"]) -> FinishedFits:
+    """Those of the fits that have these indices."""
+    if (kept := np.isin(fits.indices, index)).all():
+        return fits
+    simulated, fitted = np.isin(fits.simulated, index), np.isin(fits.fitted, index)
+    truth, data = take_rows((fits.truth, fits.data), simulated) if simulated.any() else ({}, {})
+    draws, info = take_rows((fits.draws, fits.info), fitted) if fitted.any() else ({}, {})
+    return FinishedFits(
+        indices=fits.indices[kept],
+        simulated=fits.simulated[simulated],
+        truth=truth,
+        data=data,
+        fitted=fits.fitted[fitted],
+        draws=draws,
+        info=info,
+        skipped=np.intersect1d(fits.skipped, index),
+        failures={i: why for i, why in fits.failures.items() if i in index},
+        structure=fits.structure,
+    )
 
 
 def _simulated(piece: FinishedFits) -> Leaves:

@@ -1,0 +1,152 @@
+"""Running a sampler that JAX can trace: compiled once, and on many simulations side by side."""
+
+import contextlib
+import threading
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from sbival.core.columns import join_rows, take_rows
+from sbival.core.compile.programs import Program
+from sbival.core.external import pointing_to_external
+from sbival.core.resident import ResidentDraws
+from sbival.core.types import Fit, PyTree
+from sbival.core.uneven import is_uneven
+from sbival.simulation.fitting.contract import Batch, Fitted, Fitter, batch_groups
+from sbival.simulation.fitting.matching import match_fit
+from sbival.simulation.fitting.samplers import Description
+from sbival.simulation.fitting.schedule import Schedule, choose_schedule
+from sbival.simulation.plan import Plan
+from sbival.simulation.seeds import Role, key_for
+from sbival.simulation.stragglers import Stopwatch
+
+_NUMBER = jax.ShapeDtypeStruct((), np.int32)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """JAX raises it as one type when it launches a program, and as others when it fetches."""
+    signs = ("RESOURCE_EXHAUSTED", "Out of memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+class CompiledFitter(Fitter):
+    """Traces the sampler once and checks its output; compiles it when first needed."""
+
+    program: Program
+    resident: ResidentDraws
+
+    def __init__(self, plan: Plan, sampler: Description, shapes: tuple[PyTree, PyTree]) -> None:
+        self._words, self._sampler, (truth, given) = plan.words, sampler, shapes
+        self._data = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)), given
+        )
+
+        def fit(words: jax.Array, index: jax.Array, data: PyTree, thinning: jax.Array) -> PyTree:
+            with pointing_to_external("the sampler"):
+                result = sampler.fit(key_for(words, index, Role.SAMPLER), data, thinning)
+            draws, info, self.structure = match_fit(result, data, truth, plan.simulator, sampler)
+            return jax.tree.map(jnp.asarray, (draws, info))
+
+        self.program = Program(fit, plan.words, _NUMBER, self._data, _NUMBER)
+        self.schedule = choose_schedule(
+            self.program.jaxpr,
+            lambda: self._widened(Schedule(2)).jaxpr,
+            # A timeout is for one fit, and lanes cannot be stopped one by one.
+            plan.batch_size or (1 if plan.fit_timeout else None),
+            plan.num_simulations,
+        )
+        self.first_width = self.schedule.width
+        self._batched: Program | None = None
+        self._lock, self.stopwatch = threading.Lock(), Stopwatch()
+        self.resident = ResidentDraws()
+
+    def keep_on_device(self, count: int) -> None:
+        draws, info = self.program.shapes
+        # Weighted draws are resampled on the host, so their copy on the device would be of no use.
+        if len(self.schedule.devices) == 1 and not is_uneven(info):
+            self.resident.reserve(max(count, self.schedule.batch), draws, self.schedule.devices[0])
+
+    def _current(self) -> tuple[Program, Schedule]:
+        with self._lock:
+            if self._batched is None:
+                self._batched = self._widened(self.schedule)
+            return self._batched, self.schedule
+
+    def compile(self) -> None:
+        # The first call meets the same error, and can answer it with a lesser width.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            self._current()[0].compile()
+
+    def _widened(self, schedule: Schedule) -> Program:
+        if schedule.batch == 1:
+            return self.program
+        fit: Any = jax.vmap(self.program.function, (None, 0, 0, None))
+        if len(schedule.devices) > 1:
+            each, shared = PartitionSpec("fits"), PartitionSpec()
+            fit = jax.shard_map(
+                fit,
+                mesh=Mesh(np.array(schedule.devices), ("fits",)),
+                in_specs=(shared, each, each, shared),
+                out_specs=each,
+                check_vma=False,
+            )
+        index, data = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((schedule.batch, *leaf.shape), leaf.dtype),
+            (_NUMBER, self._data),
+        )
+        return Program(fit, self._words, index, data, _NUMBER)
+
+    def replay(self, batch: Batch, thinning: int) -> Fit:
+        key = key_for(self._words, int(batch.indices[0]), Role.SAMPLER)
+        return self._sampler.fit(key, jax.device_put(take_rows(batch.data, 0)), thinning)
+
+    def __call__(self, batch: Batch, thinning: int) -> Fitted:
+        index, _, data = batch
+        program, schedule = self._current()
+        try:
+            program.compile()
+            parts, steps = [], np.int32(thinning)
+            for rows in batch_groups(index, schedule.batch):
+                with self.stopwatch.timing(index[rows]):
+                    parts.append(self._fit_batch(program, schedule.batch, index, data, rows, steps))
+        except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            self.resident.release()
+            if schedule.width == 1:
+                raise MemoryError(
+                    "A single fit does not fit in the device's memory. Take fewer draws."
+                ) from error
+            with self._lock:
+                if self.schedule == schedule:
+                    self.schedule = schedule._replace(width=schedule.width // 2)
+                    self._batched = None
+            return self(batch, thinning)
+        draws, info = join_rows(parts)
+        return Fitted(index, draws, info, {}, self.structure)
+
+    def _fit_batch(
+        self,
+        program: Program,
+        batch: int,
+        index: np.ndarray,
+        data: PyTree,
+        rows: np.ndarray,
+        thinning: np.int32,
+    ) -> PyTree:
+        index = index.astype(np.int32)
+        if batch == 1:
+            result = program(self._words, *take_rows((index, data), rows[0]), thinning)
+            return take_rows(result, np.newaxis)
+        # Each simulation always has the same lane; idle lanes repeat the first one.
+        lanes, source = index[rows] % batch, np.full(batch, rows[0])
+        source[lanes] = rows
+        on_device = program.on_device(self._words, *take_rows((index, data), source), thinning)
+        result = jax.device_get(on_device)
+        in_lane = np.full(batch, -1)
+        in_lane[lanes] = index[rows]
+        self.resident.add(in_lane, on_device[0])
+        return result if len(rows) == batch else take_rows(result, lanes)
