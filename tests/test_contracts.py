@@ -1,6 +1,7 @@
 """A diagnostic and a model adapter, each added from outside. `io/readers` has a reader's test."""
 
 import dataclasses
+import functools
 import json
 
 import jax
@@ -8,11 +9,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sbival.core.findings import Finding
+import sbival
 from sbival.core.protocols import SimulatorDetails
 from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.data import summaries
 from sbival.diagnostics.verdict import pipeline
+from sbival.explain.report import judge
 from tests import helpers
 from tests.helpers import NO_CHANCE, SD, firmly
 
@@ -35,13 +39,40 @@ class LastBit:
         return Evidence(
             columns=[Column("last_bit", "last_bit", "joint")],
             p_values={"poisson": np.array([stats.poisson.sf(observed - 1, expected)])},
-            finding=Finding("unclear", "The draws are truncated.", ("last_bit",)),
+            suggests="rounding",
         )
+
+
+class SecondOpinion:
+    """Gives a p-value for the first parameter, which the rank diagnostic tests too."""
+
+    IN_EARLY_LOOKS = True
+
+    def init(self, criteria, first):
+        return first.layout.columns[0]
+
+    def update(self, state, block):
+        return state
+
+    def finish(self, state):
+        return Evidence([state], {"opinion": np.array([1e-9])})
 
 
 @pytest.fixture
 def with_last_bit(monkeypatch):
-    monkeypatch.setattr(pipeline, "DIAGNOSTICS", [*pipeline.DIAGNOSTICS, LastBit()])
+    init = functools.partial(pipeline.init, diagnostics=(*pipeline.DIAGNOSTICS, LastBit()))
+    monkeypatch.setattr(pipeline, "init", init)
+
+
+def check_with(diagnostics, bias):
+    draws, truth, y = helpers.arrays(0, bias=bias)
+    run = sbival.Run(truth=truth, data=y, draws=draws)
+    criteria = Criteria(seed=0, level=0.01, log_density=lambda theta, y: -(theta**2).sum())
+    return judge(run, pipeline.check_whole(run, criteria, diagnostics))
+
+
+def p_values(report):
+    return {name: result.p_value for name, result in report.quantities.items()}
 
 
 def truncated(key, y):
@@ -52,11 +83,11 @@ def test_a_diagnostic_from_outside_decides_the_verdict(with_last_bit, tmp_path):
     report = firmly.validate(helpers.simulator(), truncated, num_simulations=100, keep_draws=False)
     assert (report.verdict, next(iter(report.quantities))) == ("fail", "last_bit")
     assert "last_bit" not in report.ranks
-    assert report.quantities["last_bit"].problem == "The draws are truncated."
-    assert "The draws are truncated." in str(report)
+    assert (report.diagnosis[0].kind, report.diagnosis[0].quantities) == ("rounding", ("last_bit",))
+    assert "fails the test of last_bit" in str(report)
     assert json.loads(json.dumps(report.to_dict()))["quantities"]["last_bit"]["rejected"]
     report.to_html(tmp_path / "page.html")
-    assert "The draws are truncated." in (tmp_path / "page.html").read_text()
+    assert "fails the test of last_bit" in (tmp_path / "page.html").read_text()
     assert report.plot().axes
     assert list(report.to_pandas()) == list(report.ranks)
 
@@ -65,14 +96,58 @@ def test_a_diagnostic_from_outside_can_stop_a_run(with_last_bit):
     assert firmly.validate(helpers.simulator(), truncated, stop_early=True).num_simulations == 32
 
 
-def test_a_diagnostic_takes_its_part_of_the_level_and_changes_no_rank(request):
-    before = helpers.check_arrays(0, bias=0.3)
-    request.getfixturevalue("with_last_bit")
-    after = helpers.check_arrays(0, bias=0.3)
+def test_a_diagnostic_takes_its_part_of_the_level_and_changes_no_rank():
+    before = check_with(pipeline.DIAGNOSTICS, bias=0.3)
+    after = check_with((*pipeline.DIAGNOSTICS, LastBit()), bias=0.3)
     helpers.assert_same(after.ranks, before.ranks)
     assert after.quantities["last_bit"].p_value > NO_CHANCE
     assert after.quantities["tarp"].tests == before.quantities["tarp"].tests
     assert after.quantities["joint_bias"].p_value > before.quantities["joint_bias"].p_value
+
+
+def test_the_tests_of_one_column_are_merged():
+    before = check_with(pipeline.DIAGNOSTICS, bias=0)
+    after = check_with((SecondOpinion(), *pipeline.DIAGNOSTICS), bias=0)
+    tests = before.quantities["theta[0]"].tests
+    assert after.quantities["theta[0]"].tests == {**tests, "opinion": 1e-9}
+    assert [name for name, result in after.quantities.items() if result.rejected] == ["theta[0]"]
+    assert after.quantities.keys() == before.quantities.keys()
+
+
+@pytest.mark.parametrize("order", [(5, 4, 3, 2, 1, 0), (1, 3, 5, 0, 2, 4)])
+def test_the_order_of_the_diagnostics_changes_no_result(order):
+    diagnostics = (*pipeline.DIAGNOSTICS, LastBit(), SecondOpinion())
+    usual = check_with(diagnostics, bias=0.25)
+    other = check_with(tuple(diagnostics[k] for k in order), bias=0.25)
+    assert p_values(other) == pytest.approx(p_values(usual), rel=1e-12, abs=0)
+    helpers.assert_same(other.ranks, usual.ranks)
+    assert (other.verdict, other.diagnosis) == (usual.verdict, usual.diagnosis)
+    assert other.sensitivity == usual.sensitivity
+
+
+def test_labels_change_no_p_value_and_no_kind_of_finding(monkeypatch):
+    draws, truth, y = helpers.arrays(0, total=1000)
+    draws[y[:, 0] > 1, :, 0] += 0.5
+    series = np.random.default_rng(0).normal(y[:, :1], size=(1000, 6))
+
+    def check(parameters, leaves, quantity):
+        report = sbival.check(
+            *(dict(zip(parameters, np.moveaxis(x, -1, 0), strict=True)) for x in (draws, truth)),
+            data=dict(zip(leaves, (y, series), strict=True)),
+            quantities={quantity: lambda params, _: params[parameters[0]] ** 2},
+        )
+        findings = [*report.diagnosis, *(region.finding for region in report.regions)]
+        assert report.regions
+        return list(p_values(report).values()), [(f.kind, f.size, f.cause) for f in findings]
+
+    plain = check(("a", "b"), ("x", "y"), "square")
+    moments = summaries._moments
+    monkeypatch.setattr(
+        summaries, "_moments", lambda *a: {f"is {k} of": v for k, v in moments(*a).items()}
+    )
+    # The names are in the same alphabetical order, which sets the order of the columns.
+    odd = ("is a: its b", "product of a and b"), ("the posterior mean of is a: its b", "y of z")
+    assert check(*odd, "shape") == plain
 
 
 @dataclasses.dataclass

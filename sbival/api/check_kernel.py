@@ -9,16 +9,25 @@ import numpy as np
 from jaxtyping import Float
 
 from sbival.core import inputs
-from sbival.core.columns import as_columns, finite_rows, join_rows, named_leaves, take_rows
+from sbival.core.columns import (
+    as_columns,
+    finite_rows,
+    join_rows,
+    named_leaves,
+    size_in_bytes,
+    take_rows,
+)
 from sbival.core.formatting import listed
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree, Quantity, Seed
-from sbival.diagnostics.kernel.features import Factors, data_summaries
-from sbival.diagnostics.kernel.significance import Method, kernel_p_values, scalar_names
-from sbival.diagnostics.premises.completeness import faulty_simulator
-from sbival.diagnostics.premises.contract import Leeway
+from sbival.diagnostics.candidates.quantities import scalar_names
+from sbival.diagnostics.data.summaries import summarise
+from sbival.diagnostics.kernel.features import Factors
+from sbival.diagnostics.kernel.significance import Method, kernel_p_values
 from sbival.diagnostics.premises.kernel import FEWEST_CHAINS, breaches_of_chains
 from sbival.diagnostics.premises.settling import decide
+from sbival.explain import premises
+from sbival.explain.findings.wording import label
 from sbival.results.kernel import KernelReport
 from sbival.simulation import transitions
 from sbival.simulation.sources.drawing import num_truths
@@ -113,34 +122,35 @@ def check_kernel(
         p_values = kernel_p_values(method, chain, reference, list(moved), data, random)
     p_value = min(p_values.values(), default=1.0)
 
-    faults = details_of(simulator).faults
-    breaches = [faulty_simulator(faults, Leeway(spared=frozenset()))] if faults else []
     independent = as_columns([result.reference[name] for name in parameters], 1, float)
     reached = as_columns([result.chain[name][:, 0] for name in parameters], 1, float)
-    breaches += breaches_of_chains(finite, moved, independent, reached)
+    faults = details_of(simulator).faults
+    breaches = list(breaches_of_chains(faults, finite, moved, independent, reached))
     # The breaches that have any leeway here could explain every rejection.
-    verdict, causes, doubt = decide(breaches, rejected=p_value <= level, stands=lambda _: False)
+    decision = decide(breaches, rejected=p_value <= level, stands=lambda _: False)
     reason = f"no fault was found in {total:,} chains of {steps} steps."
-    if doubt:
-        reason = f"{doubt} {causes[0].remedy or ''}".rstrip()
-    elif verdict == "fail":
+    if decision.causes:
+        remedy = premises.usual_remedy(decision.causes[0])
+        reason = f"{premises.reason(decision)} {remedy or ''}".rstrip()
+    elif decision.is_wrong:
         lacking = ", or is not reversible" if method == "rank" else ""
-        also = "".join(f" Also, {own.cause}." for own in breaches if own.kind == "missing_fits")
+        lost = (premises.clause(breach) for breach in breaches if breach.kind == "missing_fits")
+        also = "".join(f" Also, {clause}." for clause in lost)
         reason = f"the kernel does not keep the posterior{lacking}.{also}"
     if total < asked:
         reason += (
             f" The {truths:,} independent posterior draws allow only {total:,} chains; a longer "
             "fit would allow more."
         )
-    return KernelReport(verdict, reason, p_value, p_values, moved)
+    return KernelReport(decision.verdict, reason, p_value, p_values, moved)
 
 
 def _gathered(batches: Iterable[Chains]) -> tuple[Chains, list[str], Float[np.ndarray, "P N L"]]:
     """All chains without their data, and the names and values of the data's summaries."""
     chains, summaries = [], []
     for batch in batches:
-        count = len(jax.tree.leaves(batch.moved)[0])
-        names, values = data_summaries(join_rows(list(batch.data)), count * len(batch.data))
-        summaries.append(values.reshape(len(batch.data), count, len(names)).T)
+        count, data = len(jax.tree.leaves(batch.moved)[0]), join_rows(list(batch.data))
+        coordinates, values = summarise(data, None) if size_in_bytes(data) else ([], np.zeros(0))
+        summaries.append(values.reshape(len(batch.data), count, len(coordinates)).T)
         chains.append(batch._replace(data=()))
-    return join_rows(chains), names, np.concatenate(summaries, axis=1)
+    return join_rows(chains), list(map(label, coordinates)), np.concatenate(summaries, axis=1)

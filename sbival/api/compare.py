@@ -70,7 +70,8 @@ def compare(
                     error.add_note(f"It came from {name!r}. Its .reports holds the earlier ones.")
                 raise
     ranking = rank(reports)
-    if samplers is None and UNPAIRED in ranking.notes:
+    num_ranked = sum(bool(report.ranks) for report in reports.values())
+    if samplers is None and num_ranked > 1 and not ranking.paired:
         inputs.warn(UNPAIRED)
     return Comparison(reports, ranking)
 

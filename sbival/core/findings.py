@@ -52,6 +52,7 @@ Cause = Literal[
     "leakage",
     "unused_information",
     "undertraining",
+    "stale_bounds",
 ]
 """What a remedy cures."""
 

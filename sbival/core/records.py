@@ -34,6 +34,8 @@ class QuantityResult:
 
     Attributes:
         kind: "parameter", "user", "density" (log-likelihoods and HPD) or "joint".
+        family: What it was made from, even if it was renamed: the key in `quantities=`, or a
+            built-in name such as "tarp". It is empty for a parameter.
         p_value: Adjusted for everything tested; None if a tolerance leaves it unjudged.
         rejected: Whether `p_value` is at most the level.
         problem: What is wrong, if it is rejected.
@@ -41,11 +43,12 @@ class QuantityResult:
         chi_square_p_value: For comparison with other tools; it has no part in the verdict.
         bias: How far the draws lie above the true posterior, in posterior sd.
         spread: The draws' sd over the true posterior's.
-        coverage: For central 50, 80, 90 and 95% intervals, how often they held the truth. For
-            "hpd" this is not expected coverage, which `Report.expected_coverage` gives.
+        coverage: For central 50, 80, 90 and 95% intervals, how often they held the truth. It is
+            empty for "hpd", whose coverage `Report.expected_coverage` gives.
     """
 
     kind: Kind
+    family: str = ""
     p_value: float | None
     rejected: bool
     problem: str | None

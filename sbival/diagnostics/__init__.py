@@ -1,1 +1,1 @@
-"""Judging arrays: quantities, ranks, tests and the report."""
+"""Judging arrays: quantities, ranks, tests and the verdict, as numbers that `explain` words."""

@@ -1,20 +1,74 @@
 """What a diagnostic is: three functions that turn blocks of simulations into evidence."""
 
-import collections
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from sbival.core.findings import Finding
-from sbival.core.records import Divergence
+from sbival.core.findings import FaultKind
 from sbival.diagnostics.candidates.blocks import Block
 from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.ranks.table import RankTable
-from sbival.diagnostics.scores.table import ScoreTable
+from sbival.stats.nulls import ecdf
+
+
+class Moments(NamedTuple):
+    """The truth, the draws' mean and sd, and the mean of the truth and the draws together."""
+
+    truth: Float[np.ndarray, "N D"]
+    mean: Float[np.ndarray, "N D"]
+    sd: Float[np.ndarray, "N D"]
+    pooled_mean: Float[np.ndarray, "N D"]
+
+
+@dataclasses.dataclass(frozen=True)
+class RankTable:
+    """One row for each usable simulation, in the order of ranking, and one column per quantity.
+
+    Attributes:
+        columns: The parameters come first.
+        ranks: From 0 to `num_ranks` - 1.
+        num_ranks: The number of draws plus 1.
+        simulations: The index of each row's simulation; empty if the rows are made up.
+        moments: Of the parameters.
+        features: Summaries of each simulation's data, if there are data.
+        constant: The quantities that were left out, as they equalled their draws throughout.
+        correlation_gap: The largest gap between the truths' and the draws' correlations, less
+            what chance would give.
+    """
+
+    columns: list[Column]
+    ranks: Int[np.ndarray, "N Q"]
+    num_ranks: int
+    simulations: Int[np.ndarray, " indexed"] = dataclasses.field(
+        default_factory=lambda: np.zeros(0, int)
+    )
+    moments: Moments | None = None
+    features: Float[np.ndarray, "N F"] | None = None
+    constant: tuple[str, ...] = ()
+    correlation_gap: float = 0.0
+
+    @functools.cached_property
+    def counts(self) -> Int[np.ndarray, "Q K"]:
+        """How often each quantity had each rank."""
+        return ecdf.rank_counts(self.ranks, self.num_ranks)
+
+    @property
+    def num_parameters(self) -> int:
+        """D, without the constant parameters."""
+        return sum(column.kind == "parameter" for column in self.columns)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The names of the first D columns."""
+        return [column.name for column in self.columns[: self.num_parameters]]
+
+    def simulation_order(self) -> Int[np.ndarray, " N"] | slice:
+        """The index that sorts the rows by simulation. It is a slice if they are sorted already."""
+        return slice(None) if (np.diff(self.simulations) > 0).all() else self.simulations.argsort()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,34 +76,30 @@ class Evidence:
     """The p-values that one diagnostic contributes to the verdict.
 
     Attributes:
-        columns: The quantities that it tested.
+        columns: The quantities that it tested. Several diagnostics may test the same column, under
+            different test names, and `combiner.merge` then brings those tests together.
         p_values: For each test, a p-value per column; NaN where the test does not apply.
-        weights: How a column's part of the level is divided among the tests. Equally by default.
-            A test of weight 0 serves only the findings.
-        table: The ranks, if the tests are rank tests. Findings are then worked out from them.
-        finding: What to report if a column is rejected, and the ranks name no fault.
-        notes: Sentences for the report.
-        divergence: A bound on how far off the posterior is.
+        weights: How a column's part of the level is divided among the tests. A test that is not
+            listed has the weight 1, and a test of weight 0 serves only the findings.
+        table: The ranks of the columns that this diagnostic, and no other, has ranked. With a
+            table, any further column counts only if another diagnostic tests it too.
         terms: For each test that is a plain sum, the terms of some simulations. They show how the
             tests are correlated, so that the combiner can spend more of the level.
-        more_tests: Tests of the first diagnostic's columns, which join that one's evidence.
-        scores: What the score tests found, for the findings and the regions.
-        log_densities: The sampler's own at each usable simulation's truth, in their order.
+        details: Whatever else the diagnostic found. `Outcome.details` looks it up by its type.
+        suggests: The fault to report if a column is rejected, and no ranks explain that.
     """
 
     columns: Sequence[Column] = ()
     p_values: Mapping[str, Float[np.ndarray, " Q"]] = dataclasses.field(default_factory=dict)
-    weights: Mapping[str, float] = dataclasses.field(
-        default_factory=lambda: collections.defaultdict(lambda: 1.0)
-    )
+    weights: Mapping[str, float] = dataclasses.field(default_factory=dict)
     table: RankTable | None = None
-    finding: Finding | None = None
-    notes: tuple[str, ...] = ()
-    divergence: Divergence | None = None
     terms: Mapping[str, Float[np.ndarray, "M Q"]] = dataclasses.field(default_factory=dict)
-    more_tests: "Evidence | None" = None
-    scores: ScoreTable | None = None
-    log_densities: Float[np.ndarray, " usable"] | None = None
+    details: object = None
+    suggests: FaultKind = "unclear"
+
+    def weight(self, test: str) -> float:
+        """The weight of this test among the tests of a column."""
+        return self.weights.get(test, 1.0)
 
 
 def unchained(kept: tuple[Any, Any] | None) -> list[Any]:
@@ -64,8 +114,8 @@ def unchained(kept: tuple[Any, Any] | None) -> list[Any]:
 class Diagnostic(Protocol):
     """A test that reads the simulations once, block by block, and keeps only its state.
 
-    A module or any other object with these members will do. `checking.DIAGNOSTICS` lists those
-    that run. No function may change a state or a block in place.
+    A module or any other object with these members will do. `pipeline.DIAGNOSTICS` has those
+    that run by default. No function may change a state or a block in place.
     """
 
     IN_EARLY_LOOKS: bool

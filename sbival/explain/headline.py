@@ -3,7 +3,7 @@
 import numpy as np
 
 from sbival.core.records import Tolerance
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.explain.findings.wording import two_digits
 from sbival.stats.z_values import CONVINCING

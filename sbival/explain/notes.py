@@ -1,20 +1,26 @@
 """A report's notes, and its list of what was not checked."""
 
+import collections
 from collections.abc import Iterator
 
+import jax.numpy as jnp
 import numpy as np
 
 from sbival.core.findings import Finding
 from sbival.core.formatting import listed
 from sbival.core.types import Run
-from sbival.diagnostics.candidates.rounding import rounding_notes
+from sbival.diagnostics.candidates.fits import ChainTreatment
+from sbival.diagnostics.candidates.grids import NARROW_FLOATS, Grid
+from sbival.diagnostics.candidates.rounding import Rounding
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.premises.settling import Settled
-from sbival.diagnostics.ranks import power
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks import learned, power
+from sbival.diagnostics.ranks.coverage import LogDensities
+from sbival.diagnostics.ranks.effects import unmoved
 from sbival.diagnostics.scores.diagnostic import FEWEST_FOR_LOCAL
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.pipeline import Outcome
-from sbival.explain.findings.case import unmoved
+from sbival.explain import premises
 
 _TOLD_UNDER_FITS = ("missing_fits", "few_effective_draws", "divergences", "no_power")
 """The broken premises that need no note, as the summary has their figures anyway."""
@@ -25,18 +31,21 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
     """What was chosen, left out or odd. Nothing that the findings say is repeated."""
     run, outcome = settled.run, settled.outcome
     for breach in settled.breaches:
-        if breach not in settled.in_diagnosis and breach.kind not in _TOLD_UNDER_FITS:
-            yield f"{breach.finding.text} {breach.remedy or ''}".strip()
+        if breach not in premises.in_diagnosis(settled) and breach.kind not in _TOLD_UNDER_FITS:
+            worded = premises.finding(breach, settled)
+            yield f"{worded.text} {worded.remedy or ''}".strip()
     yield from run.notes
+    yield from premises.repair_notes(settled)
     # More thinning does not cure chains that fail for another reason.
     misleads = any(finding.cause not in (None, "autocorrelation") for finding in findings)
     if run.facts.thinning_needed and not misleads:
         yield f"Raise max_thinning to {run.facts.thinning_needed} or more."
     if (observed := outcome.observations) is None:
         return
-    yield from observed.chains.notes
-    yield from rounding_notes(observed.rounding, observed.incidents.at_edge)
-    yield from (note for evidence in outcome.evidence for note in evidence.notes)
+    yield from thinning_notes(observed.chains)
+    yield from _rounding_notes(observed.rounding, observed.incidents.at_edge)
+    if training := outcome.details(learned.Learned):
+        yield _learning_note(training)
     if outcome.table is not None and outcome.table.constant:
         yield (
             "Left out, because truth and draws were equal, to rounding, in every simulation: "
@@ -47,9 +56,8 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
             f"A log density was NaN at {count:,} draws, which were ranked as impossible. Does the "
             "sampler leave the parameters' support?"
         )
-    if outcome.log_densities is not None and (
-        count := int(np.isneginf(outcome.log_densities).sum())
-    ):
+    densities = outcome.details(LogDensities)
+    if densities and (count := int(np.isneginf(densities.values).sum())):
         yield (
             f"The sampler's density is 0 at the truth in {count:,} of the simulations. Are they "
             "from the prior that it was made for?"
@@ -58,9 +66,71 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
         yield "The draws of a fit hardly differ: a stuck chain, or a point estimate?"
 
 
+def thinning_notes(chains: ChainTreatment) -> Iterator[str]:
+    """How the chains were thinned, if that was left to the check."""
+    if (note := chains.note) is None:
+        return
+    stride, layout = chains.thinning
+    text = (
+        f"The chains were thinned by {stride}, from {note.num_given:,} draws to {note.num_kept:,}: "
+        f"their autocorrelation time is about {note.time:.1f}."
+    )
+    if note.has_walkers:
+        kind = "interleaved" if layout.interleaved else "shuffled"
+        text += f" The draws are those of {layout.num_chains} {kind} walkers."
+    if stride < note.needed:
+        text += f" They are too short to thin by {note.needed}, as they need. Run longer chains."
+    yield text
+
+
+def _rounding_notes(rounding: Rounding, at_edge: dict[str, int]) -> Iterator[str]:
+    """What was rounded, and in how many simulations each leaf had values joined at an edge."""
+    by_precision = collections.defaultdict(list)
+    for leaf, plan in rounding.items():
+        precisions = {name: _precision(target) for name, target in plan.rounded.items()}
+        if len(precisions) == plan.size and len(distinct := set(precisions.values())) == 1:
+            precisions = {leaf: distinct.pop()}
+        for name, precision in precisions.items():
+            by_precision[precision].append(name)
+    for precision, names in by_precision.items():
+        yield (
+            f"The truth and the draws of {listed(names)} differ in precision, and both were "
+            f"rounded to {precision}."
+        )
+    if clipped := [name for name, count in at_edge.items() if count]:
+        yield (
+            f"In {max(at_edge.values()):,} of the simulations, values of {listed(clipped)} lie "
+            "closer to the edge of their support than their precision can tell, and were ranked "
+            "as ties. To see faults there, use float64 or a prior that keeps off the edge."
+        )
+
+
+def _precision(target: np.dtype | Grid) -> str:
+    """A float type, or the grid of one column, in words."""
+    if not isinstance(target, Grid):
+        return target.name
+    base, digits, step, _ = (float(part[0]) for part in target)
+    if digits == np.inf:
+        return "whole numbers" if step == 1 else f"steps of {step:.3g}"
+    if base == 10:
+        return f"{digits:.0f} significant digits"
+    return next(i.dtype.name for i in map(jnp.finfo, NARROW_FLOATS) if i.nmant + 1 == digits)
+
+
+def _learning_note(training: learned.Learned) -> str:
+    bound, held_out = training
+    if bound is None or held_out is None:
+        return f"Nothing was learned: that takes {learned.FEWEST_SIMULATIONS} usable simulations."
+    return (
+        f"On {len(held_out):,} held-out simulations, the learned quantity puts the KL divergence "
+        f"from the true posterior at no less than {bound.estimate:.3f} "
+        f"± {bound.standard_error:.3f} nats."
+    )
+
+
 def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
     """What the verdict says nothing about."""
-    criteria, table, scores = outcome.criteria, outcome.table, outcome.scores
+    criteria, table, scores = outcome.criteria, outcome.table, outcome.details(ScoreTable)
     if undrawn := run.facts.undrawn:
         yield (
             f"{listed(undrawn)}, of which the sampler returns no draws, and so the "
@@ -101,7 +171,7 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
 def _unused_information(outcome: Outcome) -> str:
     assert outcome.table is not None
     seen = "the embedding" if outcome.criteria.embedding is not None else None
-    if outcome.scores and outcome.scores.coordinates:
+    if (scores := outcome.details(ScoreTable)) and scores.binned:
         seen = " or ".join(
             filter(None, [seen, "the data's values, moments, correlations or spectrum"])
         )
@@ -121,7 +191,7 @@ def _unused_information(outcome: Outcome) -> str:
 
 def _unseen_errors(table: RankTable, scores: ScoreTable, level: float) -> Iterator[str]:
     total, size = len(table.ranks), table.num_parameters
-    if scores.coordinates is None:
+    if scores.binned is None:
         yield (
             f"Errors that depend on the data in other than a linear way: that takes "
             f"{FEWEST_FOR_LOCAL} usable simulations, whose fits differ."

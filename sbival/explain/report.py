@@ -11,20 +11,22 @@ from sbival.core.coverage import MeanLogDensity
 from sbival.core.environment import versions
 from sbival.core.records import Estimates, Sensitivity
 from sbival.core.types import OUTSIDE_PRIOR, Run
-from sbival.diagnostics import coverage
 from sbival.diagnostics.candidates.dependence import Draws
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.ranks import power
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks.coverage import LogDensities
+from sbival.diagnostics.ranks.learned import Learned
+from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined
 from sbival.diagnostics.verdict.pipeline import Outcome
-from sbival.explain import notes
+from sbival.explain import notes, premises
 from sbival.explain.findings import places
-from sbival.explain.findings.case import beyond_edges
-from sbival.explain.findings.diagnosis import explain
+from sbival.explain.findings.analysis import beyond_edges
+from sbival.explain.findings.diagnosis import explain, measure_coverage, with_coverage
 from sbival.explain.headline import headline
 from sbival.explain.remedies.causes import with_remedies
-from sbival.explain.remedies.clues import Scene
+from sbival.explain.remedies.error_patterns import FailedRun
 from sbival.results.report import Report
 
 
@@ -37,47 +39,47 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     """
     settled = settle(run, outcome, level_share=level_share)
     outcome, combined, decision = settled.outcome, settled.combined, settled.decision
-    criteria, evidence, table = outcome.criteria, outcome.evidence, outcome.table
-    draws, fit_summary, is_wrong = settled.sampled_draws, settled.fit_summary, decision.is_wrong
+    criteria, table, is_wrong = outcome.criteria, outcome.table, decision.is_wrong
+    draws, fit_summary = settled.sampled_draws, dict(settled.fit_summary)
     if table is not None and OUTSIDE_PRIOR not in fit_summary:
         fit_summary |= _beyond_edges(table, draws)
-    quantities, findings, case = explain(
-        evidence, combined, criteria, draws, settled.dependence, is_wrong=is_wrong
-    )
-    curve = coverage.measure(table, quantities, criteria)
+    quantities, findings, analysis = explain(settled, is_wrong=is_wrong)
+    curve = measure_coverage(table, quantities, criteria)
     if is_wrong:
-        quantities, findings = coverage.explained(curve, quantities, findings, criteria)
-    findings += settled.findings
-    found = case.scores.regions if case else ()
+        quantities, findings = with_coverage(curve, quantities, findings, criteria)
+    findings += tuple(premises.findings(settled))
+    faulty = analysis.scores.regions if analysis else ()
     if not is_wrong and findings and findings[0].kind == "autocorrelation":
         # Chains that mix badly for another cause, such as a funnel, need that one's remedy.
-        case = explain(evidence, combined, criteria, draws, settled.dependence, is_wrong=True).case
-    if case and table and (observed := outcome.observations):
-        in_float32 = any(own.precision == np.float32 for own in observed.rounding.values())
-        scene = Scene(settled.run, case, draws, fit_summary, observed.log_likelihoods, in_float32)
+        analysis = explain(settled, is_wrong=True).analysis
+    if analysis:
+        failed = FailedRun(settled.run, analysis, draws, settled.observations)
         cured = len(findings) if is_wrong else 1
-        findings = with_remedies(findings[:cured], scene) + findings[cured:]
-    regions = places.regions_of(found, findings, table) if table else ()
+        findings = with_remedies(findings[:cured], failed) + findings[cured:]
+    regions = places.regions_of(faulty, findings, table) if table else ()
     rejected = [name for name, result in quantities.items() if result.rejected]
 
-    tables, estimates = [own.table for own in evidence if own.table], _estimates(table)
+    estimates, learned = _estimates(table), outcome.details(Learned) or Learned()
     is_potential = run.facts.sampler.density_is_normalised is False
-    log_densities = None if is_potential and not criteria.log_density else outcome.log_densities
+    densities = None if is_potential and not criteria.log_density else outcome.details(LogDensities)
+    log_densities = densities.values if densities else None
     return Report(
         verdict=decision.verdict,
-        reason=decision.reason or headline(outcome, is_wrong=is_wrong),
+        reason=premises.reason(decision)
+        if decision.causes
+        else headline(outcome, is_wrong=is_wrong),
         p_value=combined.p_value,
         level=criteria.level,
         num_simulations=run.num_simulations,
         num_draws=run.num_draws if table is None else table.num_ranks - 1,
-        ranks={name: ranks for own in tables for name, ranks in _ranks_by_name(own).items()},
+        ranks=_ranks_by_name(outcome.tables),
         quantities=quantities,
         diagnosis=findings,
         sensitivity=_sensitivity(outcome, combined),
         z_scores={name: _z_scores(own) for name, own in estimates.items()},
         contraction={name: _contraction(own) for name, own in estimates.items()},
         estimates=estimates,
-        divergence=next((own.divergence for own in evidence if own.divergence), None),
+        divergence=learned.divergence,
         tolerance=criteria.stated_tolerance,
         failures=settled.failures,
         fit_summary=fit_summary,
@@ -85,14 +87,11 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         unchecked=tuple(notes.unchecked(run, outcome)),
         settings=_settings(run, outcome),
         run=run,
-        held_out=next(
-            (np.sort(own.simulations) for own in tables if len(own.ranks) < len(tables[0].ranks)),
-            None,
-        ),
+        held_out=None if learned.held_out is None else np.sort(learned.held_out),
         set_aside=np.setdiff1d(settled.run.rejected, run.rejected),
         regions=regions,
         worst_simulations=places.worst_simulations(table, rejected, regions),
-        error_map=places.error_map(table, outcome.scores, found, list(quantities)),
+        error_map=places.error_map(table, outcome.details(ScoreTable), faulty, list(quantities)),
         coverage=curve,
         log_densities=log_densities,
         mean_log_density=None if log_densities is None else MeanLogDensity.of(log_densities),
@@ -110,25 +109,21 @@ def _sensitivity(outcome: Outcome, combined: Combined) -> Sensitivity:
     criteria, table = outcome.criteria, outcome.table
     if table is None or not table.columns or criteria.judges_only_coverage:
         return Sensitivity(None, None, None)
-    own_level = float(criteria.level * combined.shares[0][0])
-    return power.sensitivity(len(table.ranks), table.num_ranks, own_level, criteria.accepted)
+    shares = zip(outcome.evidence, combined.shares, strict=True)
+    level = criteria.level * next(share[0] for piece, share in shares if piece.table is table)
+    return power.sensitivity(len(table.ranks), table.num_ranks, float(level), criteria.accepted)
 
 
 def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:
     """The run's settings, with the check's apart, as a stored run may be older than its check."""
     criteria = outcome.criteria
-    of_run = {
-        key: own
-        for key, own in run.settings.items()
-        if key not in ("unchecked", "structure", "coordinates", "truth_checksum")
-    }
     chosen = {
         "only": criteria.only_names,
         "exclude": criteria.excluded_names,
         "transform": criteria.transform is not None,
         "embedding": criteria.embedding is not None,
     }
-    return of_run | {
+    return dict(run.settings) | {
         "check": {
             "seed": inputs.seed_number(criteria.seed_words),
             "level": criteria.level,
@@ -143,9 +138,14 @@ def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _ranks_by_name(table: RankTable) -> dict[str, np.ndarray]:
-    ranks = table.ranks[table.simulation_order()]
-    return {column.name: ranks[:, q] for q, column in enumerate(table.columns)}
+def _ranks_by_name(tables: list[RankTable]) -> dict[str, np.ndarray]:
+    return {
+        column.name: ranks
+        for table in tables
+        for column, ranks in zip(
+            table.columns, table.ranks[table.simulation_order()].T, strict=True
+        )
+    }
 
 
 def _estimates(table: RankTable | None) -> dict[str, Estimates]:

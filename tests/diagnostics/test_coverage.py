@@ -33,6 +33,7 @@ def test_the_coverage_has_its_closed_form_and_its_sign(spread, word, other):
         assert report.calibrated_level(exact) == pytest.approx(level, abs=0.04)
         assert report.expected_coverage(report.calibrated_level(level)) >= level
     assert report.coverage.direction == report.quantities["hpd"].problem == word
+    assert report.quantities["hpd"].coverage == {}
     assert word in str(report) and other not in str(report)
     assert json.loads(json.dumps(report.to_dict()))["coverage"]["direction"] == word
     exact = -np.log(np.pi * spread**2) - spread**-2

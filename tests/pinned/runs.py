@@ -1,9 +1,11 @@
 """Varied runs whose ranks, p-values and text must change only on purpose.
 
-`python -m tests.pinned.runs` writes `runs.json` anew. They are in float64, so that no processor's
-rounding moves a rank.
+`python -m tests.pinned.runs wording` writes `wording.json` anew, and `numbers` does `numbers.json`.
+The runs are in float64, so that no processor's rounding moves a rank.
 """
 
+import argparse
+import functools
 import json
 import pathlib
 import zlib
@@ -14,8 +16,6 @@ import numpy as np
 
 import sbival
 from tests import helpers
-
-FILE = pathlib.Path(__file__).with_name("runs.json")
 
 
 def chains():
@@ -105,18 +105,28 @@ RUNS = {
 }
 
 
-def outcome(make):
+@functools.cache
+def outcome(name):
+    """The numbers and the wording of a run, which is made only once for both."""
     with jax.enable_x64(True):
-        report = make()
-    return {
+        report = RUNS[name]()
+    numbers = {
+        "verdict": report.verdict,
+        "kinds": [finding.kind for finding in report.diagnosis],
         "p_value": report.p_value,
         "p_values": {n: q.p_value for n, q in report.quantities.items() if q.p_value is not None},
-        "ranks": {name: zlib.crc32(r.astype("<i4").tobytes()) for name, r in report.ranks.items()},
-        "text": str(report).splitlines(),
+        "ranks": {n: zlib.crc32(r.astype("<i4").tobytes()) for n, r in report.ranks.items()},
     }
+    return {"numbers": numbers, "wording": str(report).splitlines()}
+
+
+def file_of(part):
+    return pathlib.Path(__file__).with_name(f"{part}.json")
 
 
 if __name__ == "__main__":
-    FILE.write_text(
-        json.dumps({name: outcome(make) for name, make in RUNS.items()}, indent=1) + "\n"
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["numbers", "wording"])
+    part = parser.parse_args().part
+    pinned = {name: outcome(name)[part] for name in RUNS}
+    file_of(part).write_text(json.dumps(pinned, indent=1) + "\n")

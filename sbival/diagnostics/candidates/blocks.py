@@ -5,13 +5,14 @@ right, nothing can tell which of them is the truth.
 """
 
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from sbival.core.columns import (
     as_columns,
@@ -25,13 +26,14 @@ from sbival.core.resident import ResidentDraws
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, Failure, PyTree, Run, Stage
 from sbival.diagnostics.candidates.embedding import Embed, embedder
 from sbival.diagnostics.candidates.quantities import Column, Evaluator, NamedQuantity, name_columns
-from sbival.diagnostics.candidates.resident_pool import pool_on_device
 from sbival.diagnostics.candidates.rounding import (
     Rounding,
     hide_truth,
+    piles_at_edges,
     pool_candidates,
     random_positions,
 )
+from sbival.stats.blocks import own_precision
 
 FIRST_BLOCK = 32
 """A run that is cut at this times a power of two has the same blocks as the whole run."""
@@ -287,7 +289,7 @@ def _resolve_nan(block: Block) -> tuple[Block, dict[int, Failure], int]:
     if not any(own.rounded for own in block.layout.rounding.values()):
         impossible[np.arange(len(block.usable)), block.position] = False
     worst = np.array(
-        [np.inf if c.family == "hpd" else -np.inf for c in columns], block.layout.dtype
+        [np.inf if c.built_in == "hpd" else -np.inf for c in columns], block.layout.dtype
     )
     unranked = (undefined & ~impossible).any(1)
     failures = {
@@ -301,3 +303,57 @@ def _resolve_nan(block: Block) -> tuple[Block, dict[int, Failure], int]:
         usable=block.usable & ~unranked.any(1),
     )
     return resolved, failures, int(impossible.any(2).sum())
+
+
+class ResidentPool(NamedTuple):
+    """The candidates as leaves [B, K, ...] and as columns, and on the host the truth's columns."""
+
+    candidates: PyTree
+    params: Float[Array, "B K D"]
+    truth: Float[np.ndarray, "B D"]
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _pool(
+    draws: list[Shaped[Array, "B S ..."]],
+    truth: list[Shaped[Array, "B ..."]],
+    position: Int[Array, " B"],
+    dtype: np.dtype,
+) -> tuple:
+    """As `hide_truth` does it. Also gives each leaf's extremes over the simulations."""
+    rows, leaves = jnp.arange(len(position)), []
+    for drawn, true in zip(draws, truth, strict=True):
+        pooled = jnp.concatenate([drawn, true[:, None]], axis=1)
+        leaves.append(pooled.at[:, -1].set(pooled[rows, position]).at[rows, position].set(true))
+    columns = [leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves]
+    params = jnp.concatenate(columns, axis=2, dtype=dtype)
+    return leaves, params, params[rows, position], [(x.min(0), x.max(0)) for x in columns]
+
+
+def pool_on_device(
+    resident: ResidentDraws,
+    simulations: Int[np.ndarray, " B"],
+    truth: PyTree,
+    position: Int[np.ndarray, " B"],
+    rounding: Rounding,
+    dtype: np.dtype,
+) -> ResidentPool | None:
+    """What `pool_candidates` would give, or None if these draws are absent or need the host."""
+    true, structure = jax.tree.flatten(truth)
+    with own_precision(np.zeros(0, dtype)):
+        if (held := resident.take(simulations)) is None or set(rounding) - set(held):
+            return None
+        drawn = [held[name] for name in rounding]
+        for many, one, plan in zip(drawn, true, rounding.values(), strict=True):
+            is_whole = many.dtype == one.dtype == plan.dtype and plan.dtype.itemsize >= 4
+            if plan.grids or not is_whole or not one.size:
+                return None
+        leaves, params, *small = _pool(drawn, true, position, dtype)
+    columns, extremes = jax.device_get(small)
+    for (lowest, highest), plan in zip(extremes, rounding.values(), strict=True):
+        if plan.precision is not None and (
+            not np.isfinite([lowest, highest]).all()
+            or any(piles_at_edges(lowest, highest, plan.precision))
+        ):
+            return None
+    return ResidentPool(jax.tree.unflatten(structure, leaves), params, columns)

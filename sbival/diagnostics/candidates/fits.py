@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -12,11 +12,13 @@ from sbival.core import inputs
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates.dependence import lag_one_time
-from sbival.results.report import Report
 from sbival.stats import chains
 
+if TYPE_CHECKING:
+    from sbival.results.report import Report
+
 _FEWEST_KEPT = 9
-_HIGH_R_HAT = 1.1
+HIGH_R_HAT = 1.1
 
 
 def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
@@ -26,7 +28,7 @@ def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
     return usable
 
 
-def ranked_simulations(report: Report) -> Int[np.ndarray, " usable"]:
+def ranked_simulations(report: "Report") -> Int[np.ndarray, " usable"]:
     """The indices of the simulations that the report has ranks for."""
     usable = usable_rows(report.run)
     usable[report.failed] = usable[report.set_aside] = False
@@ -79,6 +81,25 @@ def _measure(run: Run, rows: Int[np.ndarray, " usable"]) -> tuple[float, chains.
     return max(time, float(lag_one_time(steps.reshape(-1, *steps.shape[2:])).max())), layout
 
 
+@dataclasses.dataclass(frozen=True)
+class ThinningNote:
+    """What the thinning of a run's chains did, and why.
+
+    Attributes:
+        num_given: The draws of a fit before thinning.
+        num_kept: The draws of a fit after thinning.
+        time: The autocorrelation time that was measured.
+        needed: The stride which that time calls for. Short chains get a smaller one.
+        has_walkers: Whether the draws turned out to be in another layout than the declared one.
+    """
+
+    num_given: int
+    num_kept: int
+    time: float
+    needed: int
+    has_walkers: bool
+
+
 class ChainTreatment(NamedTuple):
     """How a run's draws are thinned, and how dependent they are after that.
 
@@ -87,47 +108,31 @@ class ChainTreatment(NamedTuple):
         time: The autocorrelation time after thinning; 1 if it could be due to chance.
         given_time: The same before thinning.
         hardly_move: Whether the draws of a fit are so alike that no thinning would help.
-        notes: What was done.
+        note: None unless the draws are chains that nothing had thinned.
     """
 
     thinning: Thinning
     time: float
     given_time: float
     hardly_move: bool
-    notes: tuple[str, ...]
+    note: ThinningNote | None
 
 
 def treat_chains(run: Run, rows: Int[np.ndarray, " usable"]) -> ChainTreatment:
     """Decide from the first of these rows."""
     time, layout = _measure(run, rows)
-    thinning, notes = Thinning(1, layout), []
-    given_time = 1.0 if time > max(1, run.num_draws - 1) else time
+    thinning, note, num_given = Thinning(1, layout), None, run.num_draws
+    given_time = 1.0 if time > max(1, num_given - 1) else time
     if run.num_chains is not None and not run.thinned:
-        thinning, note = _choose_thinning(run, time, layout)
-        notes.append(note)
-    if thinning.stride > 1:
+        needed = chains.thinning_for(time) if time > 1 else 1
+        stride = min(needed, num_given // layout.num_chains, max(1, num_given // _FEWEST_KEPT))
+        thinning, has_walkers = Thinning(stride, layout), layout != chains.Layout(run.num_chains)
         run = thin(run, thinning)
+        note = ThinningNote(num_given, run.num_draws, time, needed, has_walkers)
+    if thinning.stride > 1:
         time, _ = _measure(run, rows)
     hardly_move = time > max(1, run.num_draws - 1)
-    time = 1.0 if hardly_move else time
-    return ChainTreatment(thinning, time, given_time, hardly_move, tuple(notes))
-
-
-def _choose_thinning(run: Run, time: float, layout: chains.Layout) -> tuple[Thinning, str]:
-    length = run.num_draws // layout.num_chains
-    wanted = chains.thinning_for(time) if time > 1 else 1
-    stride = min(wanted, length, max(1, run.num_draws // _FEWEST_KEPT))
-    kept = run.num_draws if stride == 1 else length // stride * layout.num_chains
-    note = (
-        f"The chains were thinned by {stride}, from {run.num_draws:,} draws to {kept:,}: their "
-        f"autocorrelation time is about {time:.1f}."
-    )
-    if layout != chains.Layout(run.num_chains or 1):
-        kind = "interleaved" if layout.interleaved else "shuffled"
-        note += f" The draws are those of {layout.num_chains} {kind} walkers."
-    if stride < wanted:
-        note += f" They are too short to thin by {wanted}, as they need. Run longer chains."
-    return Thinning(stride, layout), note
+    return ChainTreatment(thinning, 1.0 if hardly_move else time, given_time, hardly_move, note)
 
 
 def thin(run: Run, thinning: Thinning) -> Run:
@@ -165,7 +170,7 @@ def summarise_fits(
     if {"ess", "r_hat", "stuck"} <= set(fits):
         summary["median_ess"] = float(np.median(fits["ess"].min(1)))
         summary["least_ess"] = float(fits["ess"].min())
-        summary["high_r_hat_fits"] = int((fits["r_hat"] > _HIGH_R_HAT).any(1).sum())
+        summary["high_r_hat_fits"] = int((fits["r_hat"] > HIGH_R_HAT).any(1).sum())
         summary["stuck_fits"] = int(fits["stuck"].any(1).sum())
     if EFFECTIVE_SIZE in fits and GIVEN_DRAWS in fits and not np.isnan(fits[EFFECTIVE_SIZE]).all():
         summary["median_effective_size"] = float(np.nanmedian(fits[EFFECTIVE_SIZE]))

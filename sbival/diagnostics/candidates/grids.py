@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 Sample = Float[np.ndarray, "n C"]
 ByColumn = Float[np.ndarray, " C"]
 
-_NARROW_FLOATS = (jnp.float32, jnp.float16, jnp.bfloat16)
+NARROW_FLOATS = (jnp.float32, jnp.float16, jnp.bfloat16)
 _MOST_DIGITS = 12
 _FEWEST_DIGITS = 3
 """Constants that agree in fewer digits are different, and not two spellings of one."""
@@ -113,7 +113,7 @@ def _grids_holding(values: Sample) -> Iterator[Grid]:
     """Grids that may hold some of the columns."""
     size, narrow = values.shape[1], fits_float32(values)
     if narrow.any():
-        for info in map(jnp.finfo, _NARROW_FLOATS):
+        for info in map(jnp.finfo, NARROW_FLOATS):
             with np.errstate(over="ignore"):
                 exact = (values.astype(info.dtype).astype(float) == values).all(0)
             least = float(info.smallest_subnormal)
@@ -157,13 +157,3 @@ def _even_steps(values: Sample) -> Grid:
     # One step below the least value, unless that is 0, which would claim to be exact.
     origin = np.where(values.min(0) == 0, step, values.min(0))
     return Grid.of(len(span), step=np.where(enough, step, 0), origin=np.where(enough, origin, 0))
-
-
-def describe(grid: Grid) -> str:
-    """The first column's grid, in words."""
-    base, digits, step, _ = (float(part[0]) for part in grid)
-    if digits == np.inf:
-        return "whole numbers" if step == 1 else f"steps of {step:.3g}"
-    if base == 10:
-        return f"{digits:.0f} significant digits"
-    return next(i.dtype.name for i in map(jnp.finfo, _NARROW_FLOATS) if i.nmant + 1 == digits)

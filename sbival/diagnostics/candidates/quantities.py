@@ -1,5 +1,6 @@
 """Which quantities are ranked, and evaluating those that the user wrote."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,11 +18,29 @@ from sbival.stats.blocks import own_precision
 
 
 class Column(NamedTuple):
-    """One tested scalar. The columns of a family share that family's part of the level."""
+    """One tested scalar.
+
+    Attributes:
+        name: What the report calls it. Users choose most names, so no test depends on one.
+        family: The columns of one kind and family share that family's part of the level.
+        kind: Where it comes from.
+        pair: For a feature of two parameters, their names.
+    """
 
     name: str
     family: str
     kind: Kind
+    pair: tuple[str, ...] = ()
+
+    @property
+    def built_in(self) -> str | None:
+        """The family, such as "hpd", if sbival defines it and not the user."""
+        return self.family if self.kind in ("density", "joint") else None
+
+
+def place_of(built_in: str, columns: Sequence[Column]) -> int | None:
+    """The index of the first column of this built-in family, if there is one."""
+    return next((q for q, column in enumerate(columns) if column.built_in == built_in), None)
 
 
 class NamedQuantity(NamedTuple):
@@ -159,12 +178,12 @@ def name_columns(
     candidates: PyTree, quantities: list[NamedQuantity], values: list[PyTree]
 ) -> list[Column]:
     """A column for each scalar of the parameters, and then for each scalar of the quantities."""
-    columns = [Column(name, "", "parameter") for name in _scalar_names(candidates)]
+    columns = [Column(name, "", "parameter") for name in scalar_names(candidates, 2)]
     taken = {column.name for column in columns}
     if len(taken) < len(columns):
         raise ValueError("One parameter's name equals an element of another's. Rename it.")
     for quantity, value in zip(quantities, values, strict=True):
-        for name in _scalar_names({quantity.name: value}):
+        for name in scalar_names({quantity.name: value}, 2):
             if name in taken and quantity.kind == "user":
                 raise ValueError(f"The quantity {name!r} has a parameter's name. Rename it.")
             columns.append(Column(_unique(name, taken), quantity.name, quantity.kind))
@@ -177,9 +196,10 @@ def built_in_column(name: str, given: list[Column]) -> Column:
     return Column(_unique(name, {column.name for column in given}), name, "joint")
 
 
-def _scalar_names(pooled: PyTree) -> list[str]:
-    leaves = named_leaves(pooled).items()
-    return [own for name, leaf in leaves for own in column_names(name, leaf.shape[2:])]
+def scalar_names(tree: PyTree, leading: int = 1) -> list[str]:
+    """The name of each scalar in leaves that have so many axes before those of the parameter."""
+    shapes = {name: leaf.shape[leading:] for name, leaf in named_leaves(tree).items()}
+    return [scalar for name, shape in shapes.items() for scalar in column_names(name, shape)]
 
 
 def _unique(name: str, taken: set[str]) -> str:

@@ -4,7 +4,6 @@ Rounding only one side tells the truth from the draws, and a right posterior fai
 done to both alike keeps the ranks uniform.
 """
 
-import collections
 from typing import NamedTuple
 
 import jax
@@ -13,13 +12,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from sbival.core.columns import column_names, finite_rows, named_leaves, take_rows
-from sbival.core.formatting import listed
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.grids import (
     Grid,
     Sample,
     coarsest_grid,
-    describe,
     fits_float32,
     with_constants,
 )
@@ -41,16 +38,16 @@ class LeafRounding(NamedTuple):
         dtype: Both sides are cast to this.
         grids: Then the columns that are listed with each grid are rounded to it.
         precision: The float that the coarser side was computed in; None for whole numbers.
-        rounded: A precision, in words, to the columns that were rounded to it.
-        on_grid: The columns in which one side was rounded to the other's grid.
+        size: The number of columns.
+        rounded: By column, the other side's float or grid, where one side was rounded to that.
         too_coarse: The columns whose posterior is lost in that rounding.
     """
 
     dtype: np.dtype
     grids: list[tuple[np.ndarray, Grid]]
     precision: np.dtype | None
-    rounded: dict[str, list[str]]
-    on_grid: list[str]
+    size: int
+    rounded: dict[str, np.dtype | Grid]
     too_coarse: list[str]
 
 
@@ -99,21 +96,21 @@ def _leaf_rounding(
 ) -> LeafRounding:
     """`scale` is the size of the largest parameter in any leaf."""
     dtype, names = _common_dtype(drawn.dtype, true.dtype), column_names(name, true.shape[1:])
-    plan = LeafRounding(dtype, [], dtype if _is_float(dtype) else None, {}, [], [])
+    plan = LeafRounding(dtype, [], dtype if _is_float(dtype) else None, len(names), {}, [])
     if plan.precision is None or not true.size:
         return plan
     by_fit = (len(true), -1, len(names))
     given = [side.astype(float).reshape(by_fit) for side in (drawn, true)]
     draws, truth = (_cast(side, dtype).astype(float).reshape(by_fit) for side in (drawn, true))
-    words = np.full(len(names), "", object)
+    rounded: dict[int, np.dtype | Grid] = {}
     if _is_float(drawn.dtype) and _is_float(true.dtype) and drawn.dtype.name != true.dtype.name:
-        words[:] = dtype.name
+        rounded = dict.fromkeys(range(len(names)), dtype)
     if dtype == np.float64 and any(map(_came_from_float32, (draws, truth))):
         plan = plan._replace(precision=np.dtype(np.float32))
     step = _dtype_grid(dtype, len(names)).step_at(truth[:, 0])
     pooled = np.concatenate([draws, truth], axis=1)
     is_zero = _is_rounding_error(_stacked(pooled), scale * _resolution_of(plan.precision))
-    is_printed, on_grid = np.ones(len(names), bool), np.zeros(len(names), bool)
+    is_printed = np.ones(len(names), bool)
     for coarse, fine in ((draws, truth), (truth, draws)):
         grid, is_spelled = with_constants(
             coarsest_grid(_stacked(coarse)), *map(_stacked, (coarse, fine))
@@ -121,9 +118,8 @@ def _leaf_rounding(
         is_printed &= (grid.base == 10) & (grid.step_at(truth[0, 0]) > 0)
         if len(chosen := np.flatnonzero((_needs(grid, coarse, fine) | is_spelled) & ~is_zero)):
             plan.grids.append((chosen, grid := grid.columns(chosen)))
-            words[chosen] = [describe(grid.columns([k])) for k in range(len(chosen))]
+            rounded |= {q: grid.columns([k]) for k, q in enumerate(chosen.tolist())}
             step[:, chosen] = np.maximum(step[:, chosen], grid.step_at(truth[:, 0, chosen]))
-            on_grid[chosen] = True
     if is_zero.any():
         plan.grids.append((np.flatnonzero(is_zero), Grid.of(is_zero.sum(), step=scale)))
     for chosen, grid in plan.grids:
@@ -134,14 +130,10 @@ def _leaf_rounding(
     gaps = np.diff(np.sort(pooled, axis=1), axis=1)
     adjacent = _is_half(dtype) & (gaps == step[:, None]).any((0, 1))
     is_printed &= (_distinct(truth[:, 0]) == len(truth)) & (truth % 1 != 0).any((0, 1))
-    hides = adjacent | (continuous & ((words != "") | is_printed))
+    hides = adjacent | (continuous & (np.isin(range(len(names)), list(rounded)) | is_printed))
     lost = hides & _mostly_tie(pooled) & ~is_zero & _varies(given, (drawn.dtype, true.dtype))
-    rounded = collections.defaultdict(list)
-    for column, precision in zip(names, words, strict=True):
-        rounded[precision].append(column)
     return plan._replace(
-        rounded={key: [name] if own == names else own for key, own in rounded.items() if key},
-        on_grid=[names[column] for column in np.flatnonzero(on_grid)],
+        rounded={names[column]: rounded[column] for column in sorted(rounded)},
         too_coarse=[names[column] for column in np.flatnonzero(lost)],
     )
 
@@ -315,23 +307,3 @@ def piles_at_edges(
         if piled.any():
             piles.append((sign, piled, (edge - reach)[piled]))
     return piles
-
-
-def rounding_notes(rounding: Rounding, at_edge: dict[str, int]) -> list[str]:
-    """What was rounded, and in how many simulations each leaf had values joined at an edge."""
-    by_precision: dict[str, list[str]] = collections.defaultdict(list)
-    for plan in rounding.values():
-        for precision, names in plan.rounded.items():
-            by_precision[precision] += names
-    notes = [
-        f"The truth and the draws of {listed(names)} differ in precision, and both were rounded "
-        f"to {precision}."
-        for precision, names in by_precision.items()
-    ]
-    if clipped := [name for name, count in at_edge.items() if count]:
-        notes.append(
-            f"In {max(at_edge.values()):,} of the simulations, values of {listed(clipped)} lie "
-            "closer to the edge of their support than their precision can tell, and were ranked "
-            "as ties. To see faults there, use float64 or a prior that keeps off the edge."
-        )
-    return notes

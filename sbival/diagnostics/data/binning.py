@@ -10,7 +10,7 @@ from jaxtyping import Float, UInt8
 from scipy import sparse
 
 from sbival.diagnostics.data.features import Scaling
-from sbival.diagnostics.data.summaries import Summaries
+from sbival.diagnostics.data.summaries import Coordinate, Summaries, groups_of
 
 QUANTILES = np.array([2, 5, 10, 17, 25, 33, 42, 50, 58, 67, 75, 83, 90, 95, 98]) / 100
 NUM_BINS = len(QUANTILES) + 1
@@ -37,9 +37,8 @@ class Binning(NamedTuple):
     """All that is fitted to the first simulations.
 
     Attributes:
-        names: Of the coordinates: the given ones, and then those derived from them.
-        groups: Each coordinate's kind.
-        factors: The names of the two coordinates that each product is made of.
+        coordinates: The given ones that vary, and then those derived from them.
+        groups: Each coordinate's group.
         edges: A simulation's bin is the number of edges below its coordinate.
         kept: The given columns that vary.
         scaling: Of the kept columns.
@@ -49,9 +48,8 @@ class Binning(NamedTuple):
         regression: Predicts the data's summaries from the pool's centre and spread.
     """
 
-    names: list[str]
+    coordinates: list[Coordinate]
     groups: np.ndarray
-    factors: dict[str, tuple[str, str]]
     edges: Float[np.ndarray, "P edges"]
     kept: np.ndarray
     scaling: Scaling
@@ -73,7 +71,8 @@ def fit_binning(given: Summaries) -> tuple[Binning, Float[np.ndarray, "N P"]] | 
     kept = np.flatnonzero(np.ptp(given.values, axis=0) > 0)
     if not len(kept):
         return None
-    names, groups = [given.names[k] for k in kept], np.array(given.groups, object)[kept]
+    coordinates = [given.coordinates[k] for k in kept]
+    groups = groups_of(coordinates)
     scaling = Scaling.of(given.values[:, kept])
     scaled = _scaled(given.values[:, kept], scaling)
     leading = _leading(groups)
@@ -85,26 +84,16 @@ def fit_binning(given: Summaries) -> tuple[Binning, Float[np.ndarray, "N P"]] | 
     mixtures = _mixtures(scaled, groups, leading)
 
     pairs = zip(*(leading[side] for side in np.triu_indices(len(leading), 1)), strict=True)
-    products = {
-        f"the standardised product of {names[a]} and {names[b]}": (names[a], names[b])
-        for a, b in pairs
-    }
-    counts = [len(products), mixtures.shape[1] + len(anchors), predicted.shape[1]]
-    groups = np.concatenate([groups, np.repeat(["product", *UNNAMED], counts)])
-    names += [*products, *[""] * sum(counts[1:])]
+    coordinates += [
+        Coordinate("product", factors=(coordinates[a], coordinates[b])) for a, b in pairs
+    ]
+    coordinates += [Coordinate("mixture")] * (mixtures.shape[1] + len(anchors))
+    coordinates += [Coordinate("residual")] * predicted.shape[1]
+    groups, no_edges = groups_of(coordinates), np.zeros((len(coordinates), 0))
     binning = Binning(
-        names,
-        groups,
-        products,
-        np.zeros((len(names), 0)),
-        kept,
-        scaling,
-        leading,
-        mixtures,
-        anchors,
-        regression,
+        coordinates, groups, no_edges, kept, scaling, leading, mixtures, anchors, regression
     )
-    values = coordinates(binning, given.values)
+    values = coordinate_values(binning, given.values)
     return binning._replace(edges=_edges(values)), values
 
 
@@ -141,7 +130,9 @@ def _mixtures(scaled: np.ndarray, groups: np.ndarray, leading: np.ndarray) -> np
     return np.concatenate(found, axis=1)
 
 
-def coordinates(binning: Binning, given: Float[np.ndarray, "N given"]) -> Float[np.ndarray, "N P"]:
+def coordinate_values(
+    binning: Binning, given: Float[np.ndarray, "N given"]
+) -> Float[np.ndarray, "N P"]:
     """The given columns that vary, and those derived from them."""
     values = given[:, binning.kept]
     scaled = _scaled(values, binning.scaling)

@@ -5,6 +5,7 @@ is a set, a series or an image, so each gets the summaries of all that it could 
 """
 
 import collections
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -14,12 +15,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy import fft
 
-from sbival.core.columns import column_names, named_leaves, real_parts
+from sbival.core.columns import column_names, element_name, named_leaves, real_parts
 from sbival.core.types import PyTree
 
-Group = Literal["value", "statistic", "embedding", "centre", "spread"]
-Named = Iterator[tuple[list[str], np.ndarray]]
-"""Names, and their values [B, names]."""
+Group = Literal[
+    "value", "statistic", "embedding", "centre", "spread", "product", "mixture", "residual"
+]
 
 _MOST_VALUES = 128
 _MOST_STATISTICS = 384
@@ -31,12 +32,46 @@ _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _TINY = 1e-30
 
 
-class Summaries(NamedTuple):
-    """A column for each summary. Values are entries of the data, or means of neighbouring ones."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class Coordinate:
+    """A number that describes a simulation, along which errors can be looked for.
 
-    names: list[str]
-    groups: list[Group]
+    Attributes:
+        group: A "value" is an entry of the data, or a mean of neighbouring entries. "centre" and
+            "spread" are the mean and the sd of a parameter's candidates. `binning` derives the
+            groups "product", "mixture" and "residual" from the others.
+        of: The names of the entries, arrays or parameters that it is computed from.
+        statistic: The name of that computation, for labels only; None for an entry as it is.
+        axis: The axis along which the statistic runs, if the array has several.
+        factors: The two coordinates that a product is made of.
+    """
+
+    group: Group
+    of: tuple[str, ...] = ()
+    statistic: str | None = None
+    axis: int | None = None
+    factors: tuple["Coordinate", ...] = ()
+
+    @property
+    def parts(self) -> tuple["Coordinate", ...]:
+        """A product's factors, or else the coordinate itself."""
+        return self.factors or (self,)
+
+
+class Summaries(NamedTuple):
+    """The values of some coordinates in B simulations."""
+
+    coordinates: list[Coordinate]
     values: Float[np.ndarray, "B P"]
+
+
+Batches = Iterator[tuple[list[Coordinate], np.ndarray]]
+"""Coordinates, a few at a time, and their values with a row for each data set."""
+
+
+def groups_of(coordinates: list[Coordinate]) -> np.ndarray:
+    """Each coordinate's group, as an array from which to select columns."""
+    return np.array([coordinate.group for coordinate in coordinates], object)
 
 
 @np.errstate(all="ignore")
@@ -48,35 +83,32 @@ def summarise(data: PyTree, embedding: Float[np.ndarray, "B E"] | None) -> Summa
         for part_name, part in zip(_part_names(name, leaf), real_parts(leaf), strict=True)
         if leaf.size
     }
-    found: list[tuple[Group, Named, int]] = [
-        ("value", _values(leaves), 2 * _MOST_VALUES),
-        ("statistic", _statistics(leaves), _MOST_STATISTICS),
-    ]
+    sources = [(_values(leaves), 2 * _MOST_VALUES), (_statistics(leaves), _MOST_STATISTICS)]
     if embedding is not None:
-        named = iter([(column_names("embedding", embedding.shape[1:]), embedding)])
-        found.append(("embedding", named, embedding.shape[1]))
-    names: list[str] = []
-    groups: list[Group] = []
-    columns = []
-    for group, parts, most in found:
-        for own_names, values in parts:
-            names += own_names
-            groups += [group] * len(own_names)
+        sources.append((_entries("embedding", "embedding", embedding), embedding.shape[1]))
+    coordinates, columns = [], []
+    for batches, room in sources:
+        for batch, values in batches:
+            coordinates += batch
             columns.append(values.reshape(len(values), -1))
-            if (most := most - len(own_names)) <= 0:
+            if (room := room - len(batch)) <= 0:
                 break
-    return Summaries(names, groups, np.nan_to_num(np.concatenate(columns, axis=1)))
+    return Summaries(coordinates, np.nan_to_num(np.concatenate(columns, axis=1)))
+
+
+def _entries(group: Group, name: str, values: np.ndarray) -> Batches:
+    yield [Coordinate(group, (entry,)) for entry in column_names(name, values.shape[1:])], values
 
 
 def _part_names(name: str, leaf: np.ndarray) -> list[str]:
     return [f"{name}.real", f"{name}.imag"] if np.iscomplexobj(leaf) else [name]
 
 
-def _values(leaves: dict[str, np.ndarray]) -> Named:
+def _values(leaves: dict[str, np.ndarray]) -> Batches:
     """Every entry of a small leaf, and the means of up to 16 tiles of a large one."""
     for name, leaf in sorted(leaves.items(), key=lambda item: item[1].size):
         if leaf[0].size <= _MOST_VALUES:
-            yield column_names(name, leaf.shape[1:]), leaf
+            yield from _entries("value", name, leaf)
             continue
         long_axes = np.argsort(leaf.shape[1:], kind="stable")[-2:]
         parts = 16 // min(4 ** (len(long_axes) - 1), leaf.shape[1 + long_axes[0]])
@@ -87,7 +119,8 @@ def _values(leaves: dict[str, np.ndarray]) -> Named:
             sums = np.add.reduceat(leaf, ends[:-1], axis + 1)
             leaf = (sums.swapaxes(axis + 1, -1) / np.diff(ends)).swapaxes(axis + 1, -1)
             labels.append([f"{start}:{stop}" for start, stop in itertools.pairwise(ends)])
-        yield [f"the mean of {name}[{','.join(own)}]" for own in itertools.product(*labels)], leaf
+        tiles = (element_name(name, tile) for tile in itertools.product(*labels))
+        yield [Coordinate("value", (tile,), "mean") for tile in tiles], leaf
 
 
 def _channels(leaves: dict[str, np.ndarray]) -> Iterator[tuple[list[str], np.ndarray]]:
@@ -115,7 +148,7 @@ def _channels(leaves: dict[str, np.ndarray]) -> Iterator[tuple[list[str], np.nda
             yield some, np.stack([channels[name] for name in some], axis=1)
 
 
-def _statistics(leaves: dict[str, np.ndarray]) -> Named:
+def _statistics(leaves: dict[str, np.ndarray]) -> Batches:
     """Moments of all channels first, since too many statistics are cut off at the end."""
     standardised = []
     for names, values in _channels(leaves):
@@ -133,9 +166,8 @@ def _statistics(leaves: dict[str, np.ndarray]) -> Named:
         names, z = names[:_MOST_SERIES], _cropped(z[:, :_MOST_SERIES])
         for axis in range(2, z.ndim):
             if z.shape[axis] >= (_SHORTEST_SERIES if z.ndim == 3 else 4):
-                along = f" along axis {axis - 2}" if z.ndim > 3 else ""
                 series = np.moveaxis(z, axis, -1).reshape(*z.shape[:2], -1, z.shape[axis])
-                yield from _labelled([name + along for name in names], _of_series(series))
+                yield from _labelled(names, _of_series(series), axis - 2 if z.ndim > 3 else None)
         if z.ndim > 3:
             yield from _labelled(names, _of_images(z))
 
@@ -147,9 +179,12 @@ def _cropped(z: np.ndarray) -> np.ndarray:
     return z[:, :, *corner]
 
 
-def _labelled(channels: list[str], statistics: dict[str, np.ndarray]) -> Named:
-    names = [f"the {statistic} of {name}" for statistic in statistics for name in channels]
-    yield names, np.stack(list(statistics.values()), axis=1)
+def _labelled(
+    channels: list[str], statistics: dict[str, np.ndarray], axis: int | None = None
+) -> Batches:
+    pairs = itertools.product(statistics, channels)
+    coordinates = [Coordinate("statistic", (name,), statistic, axis) for statistic, name in pairs]
+    yield coordinates, np.stack(list(statistics.values()), axis=1)
 
 
 def _mean_product(first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, "B C"]:
@@ -179,7 +214,7 @@ def _moments(z: Float[np.ndarray, "B C n"], mean: np.ndarray, sd: np.ndarray) ->
     }
 
 
-def _between_channels(names: list[str], z: Float[np.ndarray, "B C n"]) -> Named:
+def _between_channels(names: list[str], z: Float[np.ndarray, "B C n"]) -> Batches:
     first, second = np.triu_indices(len(names), 1)
     products = {"correlation": z @ z.mT}
     if len(names) <= _MOST_SERIES:
@@ -194,8 +229,8 @@ def _between_channels(names: list[str], z: Float[np.ndarray, "B C n"]) -> Named:
         }
     for statistic, matrix in products.items():
         pairs = zip(first, second, strict=True)
-        labels = [f"the {statistic} of {names[a]} and {names[b]}" for a, b in pairs]
-        yield labels, matrix[:, first, second] / z.shape[2]
+        coordinates = [Coordinate("statistic", (names[a], names[b]), statistic) for a, b in pairs]
+        yield coordinates, matrix[:, first, second] / z.shape[2]
 
 
 def _of_series(z: Float[np.ndarray, "B C rows n"]) -> dict:

@@ -9,13 +9,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import special, stats
-
-from sbival.core.types import PyTree
-from sbival.diagnostics.data.summaries import summarise
 
 _MOST_PRODUCTS = 1250
 """In a family. That is every pair of 50 parameters; of more, a random part is taken."""
@@ -70,14 +66,6 @@ class Family(NamedTuple):
         return picks[:most]
 
 
-def data_summaries(data: PyTree, count: int) -> tuple[list[str], Float[np.ndarray, "count P"]]:
-    """The names and values of the summaries of `count` data sets. A model may have no data."""
-    if not any(leaf.size for leaf in jax.tree.leaves(data)):
-        return [], np.zeros((count, 0))
-    found = summarise(data, None)
-    return found.names, found.values
-
-
 def normal_scores(values: Float[np.ndarray, "F N K"]) -> Float[np.ndarray, "F N K"]:
     """Each function's ranks among all states, on a normal scale. They tame heavy-tailed priors."""
     count = math.prod(values.shape[1:])
@@ -95,17 +83,16 @@ def joint_families(params: Factors, data: Factors) -> list[Family]:
     if not params.names:
         return []
     predicted = _predicted(params.values, data.values)
-    guesses = {"fit": predicted}
+    gaps_from = {"fit": params.values - predicted}
     if data.values.shape[2] == 1:
-        guesses["chain mean"] = params.values.mean(2, keepdims=True)
+        gaps = params.values - params.values.mean(2, keepdims=True)
+        gaps_from["chain mean"] = gaps / gaps.std(2, keepdims=True).clip(_LEAST_VARIANCE)
     fits = _standardised(Factors([f"fit of {name}" for name in params.names], predicted))
     families = [Family(1.0, (params, params))]
-    for label, guess in guesses.items():
-        gaps = params.values - guess
-        if label == "chain mean":
-            gaps /= gaps.std(2, keepdims=True).clip(_LEAST_VARIANCE)
-        errors = _standardised(Factors([f"({name} - {label})" for name in params.names], gaps))
-        sizes = _standardised(Factors([f"|{n[1:-1]}|" for n in errors.names], abs(errors.values)))
+    for label, gaps in gaps_from.items():
+        plain = _standardised(Factors([f"{name} - {label}" for name in params.names], gaps))
+        errors = plain._replace(names=[f"({name})" for name in plain.names])
+        sizes = _standardised(Factors([f"|{name}|" for name in plain.names], abs(errors.values)))
         families += [
             Family(2.0, (sizes,)),
             Family(1.0, (_directions(errors, label),)),

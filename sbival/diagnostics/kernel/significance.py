@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special, stats
 
-from sbival.core.columns import as_columns, column_names, named_leaves
+from sbival.core.columns import as_columns
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.types import PyTree
-from sbival.diagnostics.candidates.quantities import Column
+from sbival.diagnostics.candidates.quantities import Column, scalar_names
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.kernel.features import Factors, Family, joint_families, normal_scores
-from sbival.diagnostics.ranks.table import RankTable
 from sbival.diagnostics.ranks.uniformity import rank_evidence
 from sbival.diagnostics.verdict.combiner import column_p_values, holm
 from sbival.stats.nulls.ecdf import rank_counts
@@ -30,13 +30,6 @@ _MOST_STATES = 11
 """Of a chain, for the joint features. Ranks among more would cost time and add little."""
 _ROUNDING_STEPS = 8
 """Values that are this few floats apart differ only by rounding."""
-
-
-def scalar_names(rows: PyTree) -> list[str]:
-    """The name of each scalar in leaves [N, ...]."""
-    return [
-        n for name, leaf in named_leaves(rows).items() for n in column_names(name, leaf.shape[1:])
-    ]
 
 
 @one_blas_thread()

@@ -3,29 +3,25 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.findings import Finding
 from sbival.diagnostics.candidates.quantities import Column
-from sbival.diagnostics.observed import neighbours, slopes
+from sbival.diagnostics.contract import RankTable
+from sbival.diagnostics.observed import neighbours
 from sbival.diagnostics.observed.space import Space, isolation
-from sbival.diagnostics.premises.contract import Breach
 from sbival.diagnostics.premises.leeway import rejection_stands
-from sbival.diagnostics.premises.settling import Settled, decide
-from sbival.diagnostics.ranks.effects import measure_effects
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.premises.settling import Decision, Settled, decide
 from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined, combine
 from sbival.diagnostics.verdict.pipeline import Outcome
-from sbival.explain.findings.wording import bias_words, spread_kind, spread_words
-from sbival.results.observed import LocalRanks
 from sbival.stats.features import PAIR_FEATURES
-from sbival.stats.z_values import SUGGESTIVE
 
+FEWEST_FITS = math.ceil(neighbours.FEWEST / neighbours.LARGEST_SHARE)
 _CHOICE_SHARE = 0.1
 """The part of the level that is set aside, as the errors may help to choose the neighbours."""
 _SIZE_RATIO = 3
@@ -36,23 +32,41 @@ _MOST_FINDINGS = 3
 _MOSTLY_LEFT = 0.5
 """If this part of the neighbours' error may be left at the data, a pass would mislead."""
 
-Carry = Callable[[np.ndarray, np.ndarray], slopes.Carried]
+Carry = Callable[[np.ndarray, np.ndarray], neighbours.Carried]
 """carry(scores, rows) takes the errors of a neighbourhood to the data set that is being judged."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubt:
+    """Why the simulations cannot tell whether the posterior is right near a data set.
+
+    Attributes:
+        kind: The run has too few usable fits, nothing varies, no simulation is near, many of the
+            nearest have no usable fit, or the nearest show a fault that may not reach the data.
+        value: The number of usable fits, or the share of the nearest that have none.
+    """
+
+    kind: Literal["few_fits", "nothing_varies", "lonely", "unfitted", "fault_nearby"]
+    value: float = 0
 
 
 class Tested(NamedTuple):
     """One data set's result, in the neighbourhood with the least p-value.
 
-    `doubt` says why a pass would mislead, if it would, and `causes` are the broken premises in it.
+    Attributes:
+        p_value: Adjusted for all quantities and sizes of neighbourhood.
+        doubt: Why a pass would mislead, if it would. A `Decision` names broken premises.
+        simulations: The indices of the neighbours, the nearest first.
+        distance: Their median distance, over that between two typical data sets.
+        worst: The neighbours' ranks in each of the few worst rejected quantities, or else in the
+            worst parameter.
     """
 
     p_value: float = 1.0
-    doubt: str | None = None
+    doubt: Doubt | Decision | None = None
     simulations: Int[np.ndarray, " near"] = np.zeros(0, int)
     distance: float = math.nan
-    findings: tuple[Finding, ...] = ()
-    ranks: LocalRanks | None = None
-    causes: tuple[Breach, ...] = ()
+    worst: tuple[RankTable, ...] = ()
 
 
 def judge_neighbourhoods(
@@ -65,13 +79,11 @@ def judge_neighbourhoods(
     """`simulations` are the indices of the space's rows, and `level` that of each data set."""
     count, num_observed = space.num_simulated, len(space.values) - space.num_simulated
     outcome = settled.outcome
-    table, needed = outcome.table, math.ceil(neighbours.FEWEST / neighbours.LARGEST_SHARE)
-    if table is None or len(table.ranks) < needed:
-        usable = 0 if table is None else len(table.ranks)
-        doubt = f"the run has {usable} usable fits, and a local test needs {needed}."
-        return [Tested(doubt=doubt)] * num_observed
+    table = outcome.table
+    if table is None or len(table.ranks) < FEWEST_FITS:
+        return [Tested(doubt=Doubt("few_fits", len(table.ranks) if table else 0))] * num_observed
     if not table.num_parameters or not (located := space.view(space.locating)).size:
-        return [Tested(doubt="the draws or the data never vary.")] * num_observed
+        return [Tested(doubt=Doubt("nothing_varies"))] * num_observed
 
     tables, fitted = _tables(outcome), simulations.searchsorted(table.simulations)
     rows = np.concatenate([fitted, count + np.arange(num_observed)])
@@ -88,17 +100,14 @@ def judge_neighbourhoods(
         closest = np.argsort(distances, kind="stable")[:_CLOSEST]
         if lonely[data_set]:
             distance = float(np.median(distances[closest]))
-            doubt = "no simulation is near enough to tell."
-            results.append(Tested(1.0, doubt, simulations[closest], distance))
+            results.append(Tested(1.0, Doubt("lonely"), simulations[closest], distance))
             continue
         near = neighbours.nearest(layout, data_set)
         axes, place = layout.axes[: len(fitted)], layout.axes[len(fitted) + data_set]
-        carry = functools.partial(slopes.carried, axes, place)
+        carry = functools.partial(neighbours.carried, axes, place)
         tested, size = _test_sizes(tables, near, carry, settled, level)
         if (unfitted := 1 - np.isin(closest, fitted).mean()) > _MOST_UNFITTED:
-            tested = tested._replace(
-                doubt=f"{unfitted:.0%} of the nearest simulations have no usable fit.", causes=()
-            )
+            tested = tested._replace(doubt=Doubt("unfitted", unfitted))
         distance = float(np.median(distances[fitted[near[:size]]]))
         results.append(
             tested._replace(simulations=table.simulations[near[:size]], distance=distance)
@@ -108,9 +117,9 @@ def judge_neighbourhoods(
 
 def _tables(outcome: Outcome) -> list[RankTable]:
     """All quantities' ranks, and those of the pairs' features, which may be among fewer draws."""
-    ranked = [own.table for own in outcome.evidence if own.table]
+    ranked = outcome.tables
     columns = [column for table in ranked for column in table.columns]
-    first, scores = ranked[0], outcome.scores
+    first, scores = ranked[0], outcome.details(ScoreTable)
     ranks = np.hstack([table.ranks for table in ranked])
     tables = [RankTable(columns, ranks, first.num_ranks, first.simulations, first.moments)]
     if scores is not None:
@@ -121,6 +130,7 @@ def _tables(outcome: Outcome) -> list[RankTable]:
                     f"{features.kinds[k]} of {' and '.join(features.names(k))}",
                     "correlation" if features.kinds[k] == "product" else "shape",
                     "joint",
+                    pair=features.names(k),
                 )
                 for k in features.local[places]
             ]
@@ -142,7 +152,8 @@ def _test_sizes(
     # Failed fits and too few simulations are judged here, among the nearest, and not over the run.
     breaches = [own for own in settled.breaches if own.kind not in ("missing_fits", "no_power")]
     criteria = dataclasses.replace(settled.outcome.criteria, level=level)
-    results, (_, causes, doubt) = [], decide(breaches, rejected=False, stands=lambda _: True)
+    decision, results = decide(breaches, rejected=False, stands=lambda _: True), []
+    doubt: Doubt | Decision | None = decision if decision.causes else None
     for step, share in enumerate(shares):
         rows = near[: len(near) // _SIZE_RATIO**step]
         some = [RankTable(own.columns, own.ranks[rows], own.num_ranks) for own in tables]
@@ -156,11 +167,11 @@ def _test_sizes(
                 part=len(rows) / len(tables[0].ranks),
             )
             if not (decision := decide(breaches, rejected=True, stands=stands)).is_wrong:
-                (_, causes, doubt), combined = decision, combined._replace(p_value=1.0)
+                doubt, combined = decision, combined._replace(p_value=1.0)
         if combined.p_value <= level:
             combined, left = _at_the_data(combined, tables, rows, carry, level)
-            if left > _MOSTLY_LEFT and not causes:
-                doubt = "the nearest simulations show a fault, but lie too far off to place it."
+            if left > _MOSTLY_LEFT and not doubt:
+                doubt = Doubt("fault_nearby")
         results.append((combined, some))
     p_value = min(combined.p_value for combined, _ in results)
     # A pass is described by the largest neighbourhood, and a failure by the clearest.
@@ -170,14 +181,13 @@ def _test_sizes(
     rejected = [(t, q) for t, q in places if combined.adjusted[t][q] <= level]
     # A wrong parameter also moves what is computed from it.
     plain = [(t, q) for t, q in rejected or places if some[t].columns[q].kind == "parameter"]
-    t, q = (plain or rejected)[0]
-    told = (plain or rejected)[:_MOST_FINDINGS] if rejected else []
-    found = [finding for at, own in told for finding in _findings(some[at], own)]
-    clear = {own.text: own for own in found if own.kind != "unclear"}
-    findings = tuple(clear.values()) or tuple(found[:1])
-    ranks = LocalRanks(some[t].columns[q].name, some[t].ranks[:, q], some[t].num_ranks)
-    doubt = doubt if p_value > level else None
-    return Tested(p_value, doubt, findings=findings, ranks=ranks, causes=causes), len(ranks.ranks)
+    worst = (plain or rejected)[: _MOST_FINDINGS if rejected else 1]
+    tables = [
+        RankTable([some[t].columns[q]], some[t].ranks[:, [q]], some[t].num_ranks) for t, q in worst
+    ]
+    return Tested(p_value, doubt if p_value > level else None, worst=tuple(tables)), len(
+        some[0].ranks
+    )
 
 
 def _at_the_data(
@@ -201,31 +211,3 @@ def _at_the_data(
         p_values[suspects] = np.maximum(p_values[suspects], found.p_values)
     p_value = float(np.nanmin(np.concatenate(adjusted)))
     return combined._replace(p_value=p_value, adjusted=adjusted), left
-
-
-def _findings(table: RankTable, q: int) -> Iterator[Finding]:
-    """What the ranks of a rejected column show."""
-    column, effects = table.columns[q], measure_effects(table.counts[q : q + 1])
-    name, bias, spread = column.name, float(effects.bias[0]), float(effects.spread[0])
-    by_bias, by_spread = abs(effects.bias_z[0]), abs(effects.spread_z[0])
-    if column.kind == "parameter" and max(by_bias, by_spread) > SUGGESTIVE:
-        if by_bias > min(by_spread, 2 * SUGGESTIVE):
-            text = f"{name} is {bias_words(bias, effects.bias_is_bound[0])}."
-            yield Finding("bias", text, (name,), bias)
-        if by_spread >= by_bias:
-            yield Finding(
-                spread_kind(spread), f"{name} is {spread_words(spread)}.", (name,), spread
-            )
-    elif column.family == "hpd" and by_bias > SUGGESTIVE:
-        how = "overconfident" if bias < 0 else "conservative"
-        yield Finding(spread_kind(1 + bias), f"The posterior is {how}.", (name,))
-    elif column.family == "correlation":
-        pair = name.removeprefix("product of ")
-        text = "The correlations are" if pair == name else f"The correlation of {pair} is"
-        yield Finding("correlation", f"{text} wrong.", (name,))
-    elif column.family == "shape":
-        yield Finding("shape", "The posterior has the wrong shape.", (name,))
-    else:
-        yield Finding(
-            "unclear", f"No plain bias or spread explains it, but {name} is rejected.", (name,)
-        )

@@ -13,7 +13,7 @@ from sbival.core.columns import join_rows, power_of_two_below, size_in_bytes, ta
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.embedding import embedder
 from sbival.diagnostics.data.features import Scaling
-from sbival.diagnostics.data.summaries import summarise
+from sbival.diagnostics.data.summaries import Coordinate, groups_of, summarise
 
 _BLOCK_BYTES = 2**20
 _LARGEST_BLOCK = 256
@@ -30,14 +30,14 @@ class Space(NamedTuple):
     """A row for each data set, the simulated ones first, and a column for each summary that varies.
 
     Attributes:
-        names: Of the columns.
-        groups: Each column's kind: "value", "statistic" or "embedding".
+        coordinates: What each column is.
+        groups: Each column's group: "value", "statistic" or "embedding".
         values: As they are.
         scaled: Standardised, with heavy tails drawn in.
         num_simulated: The rows before the observed ones.
     """
 
-    names: list[str]
+    coordinates: list[Coordinate]
     groups: np.ndarray
     values: Float[np.ndarray, "n P"]
     scaled: Float[np.ndarray, "n P"]
@@ -73,10 +73,10 @@ def make_space(simulated: PyTree, observed: PyTree, embedding: Any) -> Space:
         indices = np.where(rows < count, rows, ~(rows - count))
         own = summarise(data, embed(data, indices, real) if embed else None)
         parts.append(own.values[real])
-    values, groups = np.concatenate(parts), np.array(own.groups)
+    values, groups = np.concatenate(parts), groups_of(own.coordinates)
     kept = np.flatnonzero(_varies(values, groups, count))
     values = values[:, kept]
-    return Space([own.names[k] for k in kept], groups[kept], values, scale(values), count)
+    return Space([own.coordinates[k] for k in kept], groups[kept], values, scale(values), count)
 
 
 def _varies(values: Float[np.ndarray, "n P"], groups: np.ndarray, count: int) -> np.ndarray:

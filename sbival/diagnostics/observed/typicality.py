@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse, special, stats
 
+from sbival.diagnostics.data.summaries import Coordinate
 from sbival.diagnostics.observed.space import Space, isolation, whitened
-from sbival.results.observed import Cloud, OddSummary
 
 _WEIGHTS = {
     "value": (0.45, 0.1, 0.15, 0.06),
@@ -29,6 +29,26 @@ _SIMULATED_PER_OBSERVED = 1000
 """So few observed data sets in a pool do not hide each other, even if they are all alike."""
 
 
+class Outlier(NamedTuple):
+    """A summary of one observed data set, and the range that 99% of the simulated ones lie in."""
+
+    coordinate: Coordinate
+    data_set: int
+    observed: float
+    low: float
+    high: float
+
+
+class Scatter(NamedTuple):
+    """Simulated and observed data sets in one or two summaries, and how unusual each is."""
+
+    coordinates: tuple[Coordinate, ...]
+    simulated: Float[np.ndarray, "n C"]
+    observed: Float[np.ndarray, "M C"]
+    simulated_scores: Float[np.ndarray, " n"]
+    observed_scores: Float[np.ndarray, " M"]
+
+
 class Ranked(NamedTuple):
     """The observed data sets' ranks.
 
@@ -43,8 +63,8 @@ class Ranked(NamedTuple):
     p_value: float
     p_values: Float[np.ndarray, " M"]
     beyond: np.ndarray
-    summaries: tuple[OddSummary, ...]
-    cloud: Cloud | None
+    summaries: tuple[Outlier, ...]
+    cloud: Scatter | None
 
 
 def rank_observed(
@@ -57,7 +77,7 @@ def rank_observed(
     the p-values are joined by Simes's rule, which allows for their positive dependence.
     """
     count, num_observed = space.num_simulated, len(space.values) - space.num_simulated
-    if not space.names:
+    if not space.coordinates:
         return Ranked(1.0, np.ones(num_observed), np.zeros(0, int), (), None)
     num_pools = 1 if independent else -(-num_observed // max(1, count // _SIMULATED_PER_OBSERVED))
     p_values, own_scores, leads = np.empty((3, num_observed))
@@ -129,7 +149,7 @@ def _group_p_value(
 ) -> float:
     """Compare the observed data sets with random subsets of all, which is a permutation test."""
     total, size = len(scores), len(scores) - space.num_simulated
-    repeats = _SUBSETS[size * len(space.names) < 10_000]
+    repeats = _SUBSETS[size * len(space.coordinates) < 10_000]
     drawn = (random.choice(total, size, replace=False) for _ in range(repeats))
     subsets = np.stack([np.arange(total - size, total), *drawn])
     starts = size * np.arange(repeats + 2)
@@ -150,7 +170,7 @@ def _group_p_value(
 
 def _odd_summaries(
     space: Space, singles: Float[np.ndarray, " P"], data_set: int
-) -> tuple[OddSummary, ...]:
+) -> tuple[Outlier, ...]:
     """Those that stand out even among so many. Of several that say the same, the first is kept."""
     count, found, kept = space.num_simulated, [], list[int]()
     order = np.argsort(-singles)
@@ -165,7 +185,9 @@ def _odd_summaries(
             continue
         if not any(_alike(*space.scaled[:count, [column, other]].T) for other in kept):
             kept.append(column)
-            found.append(OddSummary(space.names[column], data_set, *map(float, (value, low, high))))
+            found.append(
+                Outlier(space.coordinates[column], data_set, *map(float, (value, low, high)))
+            )
     return tuple(found[:_MOST_NAMED])
 
 
@@ -174,7 +196,7 @@ def _alike(first: Float[np.ndarray, " n"], second: Float[np.ndarray, " n"]) -> b
     return bool(covariance[0, 1] ** 2 > 0.9 * covariance[0, 0] * covariance[1, 1])
 
 
-def _cloud(space: Space, scores: Float[np.ndarray, " n"], odd: tuple[OddSummary, ...]) -> Cloud:
+def _cloud(space: Space, scores: Float[np.ndarray, " n"], odd: tuple[Outlier, ...]) -> Scatter:
     """Data of one or two numbers are shown as they are, and others by what is furthest off."""
     count = space.num_simulated
     plain = np.flatnonzero(space.groups == "value")
@@ -182,8 +204,8 @@ def _cloud(space: Space, scores: Float[np.ndarray, " n"], odd: tuple[OddSummary,
         furthest = np.argsort(-np.abs(space.scaled[count + scores[count:].argmax()]))
         if len(embedded := furthest[space.groups[furthest] == "embedding"]):
             furthest = embedded
-        named = [space.names.index(own.name) for own in odd]
+        named = [space.coordinates.index(outlier.coordinate) for outlier in odd]
         plain = np.array(list(dict.fromkeys([*named, *furthest[:2]]))[:2])
     shown = slice(0, count, -(-count // _MOST_SHOWN))
-    values, names = space.values[:, plain], tuple(space.names[k] for k in plain)
-    return Cloud(names, values[shown], values[count:], scores[shown], scores[count:])
+    values, coordinates = space.values[:, plain], tuple(space.coordinates[k] for k in plain)
+    return Scatter(coordinates, values[shown], values[count:], scores[shown], scores[count:])

@@ -3,29 +3,38 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from sbival.core.findings import Cause, FaultKind, Finding
+from sbival.core.findings import FaultKind
 from sbival.core.types import Failure, Run
 from sbival.diagnostics.candidates.dependence import Dependence, Draws
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.verdict.combiner import Combined
-from sbival.diagnostics.verdict.pipeline import Outcome
+from sbival.diagnostics.verdict.pipeline import Observations, Outcome
 
 CHANCE = 1e-6
 """How often a premise that holds may look broken. It is far below any level that users choose."""
-_CAUSES: dict[FaultKind, Cause] = {
-    "autocorrelation": "autocorrelation",
-    "dependent_draws": "dependent_draws",
-    "divergences": "funnel",
-    "few_effective_draws": "few_effective_draws",
-    "shared_randomness": "fixed_key",
-    "simulator": "faulty_simulator",
-}
-"""What the remedy of a breach cures, where that is a fault of the sampler or of the model."""
+Variant = Literal[
+    "overdue",
+    "too_many_failed",
+    "non_finite_chains",
+    "grid",
+    "antithetic",
+    "stratified",
+    "repeats",
+    "short_fits",
+    "before_transform",
+    "no_fit",
+    "nothing_varies",
+    "no_density",
+    "like_the_prior",
+    "few_chains",
+    "unmoved",
+]
+"""Tells apart the different ways in which premises of one kind can be broken."""
 
 
 class Leeway(NamedTuple):
@@ -56,10 +65,13 @@ class Breach:
 
     Attributes:
         kind: Which one.
-        cause: What was seen, as a clause whose first letter may be made a capital.
-        remedy: What to do about it.
-        quantities: Those that it concerns, if not all.
-        size: As for a finding.
+        variant: How it is broken, unless that is the usual way for its kind.
+        quantities: The quantities that it concerns, if not all.
+        simulations: The simulations that it concerns, if it names any.
+        count: How many fits, chains or truths it has counted.
+        total: How many those are out of, or how many there should be.
+        value: A share, an effective size or a thinning factor, depending on the kind.
+        quoted: Messages from the user's code or from an adapter, to be passed on unread.
         leeway: What it could do to the ranks. None if it cannot cause a rejection.
         blocks_pass: Whether a pass would mislead.
         repair: Makes the run on which the premise holds, from the one that was checked.
@@ -68,32 +80,27 @@ class Breach:
     """
 
     kind: FaultKind
-    cause: str
-    remedy: str | None = None
-    quantities: tuple[str, ...] = ()
-    size: float | None = None
+    variant: Variant | None = None
     _: dataclasses.KW_ONLY
+    quantities: tuple[str, ...] = ()
+    simulations: tuple[int, ...] = ()
+    count: int = 0
+    total: int = 0
+    value: float = 0
+    quoted: tuple[str, ...] = ()
     leeway: Leeway | None = None
     blocks_pass: bool = False
     repair: Callable[[Run], Run] | None = None
     repairs_always: bool = False
 
-    @property
-    def finding(self) -> Finding:
-        """The breach as it stands in a diagnosis."""
-        text = f"{self.cause[0].upper()}{self.cause[1:]}."
-        return Finding(self.kind, text, self.quantities, self.size).with_remedy(
-            self.remedy, _CAUSES.get(self.kind) if self.remedy else None
-        )
 
-
-class Facts(NamedTuple):
-    """A checked run in which something was ranked. D counts the parameters that vary.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Facts:
+    """A checked run. D counts the parameters that vary.
 
     Attributes:
         run: Its draws and data may have been dropped.
         outcome: What the diagnostics found.
-        table: The ranks.
         combined: The p-values.
         failures: By index, the simulations without a usable fit.
         num_tried: The simulations that the user's `reject` rule let through.
@@ -101,12 +108,11 @@ class Facts(NamedTuple):
         sampled_truths: Those of a few fits, after rounding.
         sampled_draws: The draws of the same fits, after thinning and rounding.
         dependence: How those draws depend on each other.
-        repaired: The kinds of breach that have had their repair.
+        repaired: The breaches that have had their repair, in that order.
     """
 
     run: Run
     outcome: Outcome
-    table: RankTable
     combined: Combined
     failures: Mapping[int, Failure]
     num_tried: int
@@ -114,12 +120,29 @@ class Facts(NamedTuple):
     sampled_truths: Float[np.ndarray, "fit column"]
     sampled_draws: Draws
     dependence: Dependence
-    repaired: frozenset[FaultKind]
+    repaired: tuple[Breach, ...]
+
+    @property
+    def table(self) -> RankTable:
+        """The ranks, for a run in which some fit was usable."""
+        table = self.outcome.table
+        assert table is not None
+        return table
+
+    @property
+    def observations(self) -> Observations:
+        """The thinning and the rounding, for a run in which some fit was usable."""
+        assert self.outcome.observations is not None
+        return self.outcome.observations
+
+    def has_repaired(self, kind: FaultKind) -> bool:
+        """Whether a breach of this kind has had its repair."""
+        return any(breach.kind == kind for breach in self.repaired)
 
     @property
     def names(self) -> list[str]:
-        """The parameters'."""
-        return [column.name for column in self.table.columns[: self.table.num_parameters]]
+        """The names of the parameters."""
+        return self.table.parameter_names
 
     @property
     def truths(self) -> Float[np.ndarray, "N D"]:

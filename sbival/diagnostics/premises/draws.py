@@ -10,11 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from sbival.core.columns import as_columns, finite_rows, take_rows
-from sbival.core.findings import FaultKind
 from sbival.core.types import LOG_Q_DRAWS, Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates import fits
-from sbival.diagnostics.candidates.dependence import HARMFUL_TIME, Pattern
+from sbival.diagnostics.candidates.dependence import HARMFUL_TIME
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, are_copies, tied_pairs
 from sbival.diagnostics.premises.precision import on_hidden_grid
 from sbival.stats import resampling
@@ -36,32 +35,6 @@ times the root of D over the effective size, and more where that size is near 1.
 _UNSEEN_RANKS = 0.25
 """Times the root of N, so many moved ranks are too few for the tests to notice."""
 
-_OFF_WHILE_VALIDATING = "Turn off antithetic or quasi-random sampling while you validate."
-_PATTERNS: dict[Pattern, tuple[FaultKind, str, str]] = {
-    "shared": (
-        "shared_randomness",
-        "the fits share their random numbers, so one Monte Carlo error repeats in all of them",
-        "Draw all random numbers from the key that the sampler gets, and reuse no seed or grid.",
-    ),
-    "grid": (
-        "dependent_draws",
-        "the draws are not independent: they are evenly spread, like a Sobol sequence or a grid of "
-        "quantiles, and the fits share their random numbers, if any",
-        _OFF_WHILE_VALIDATING,
-    ),
-    "antithetic": (
-        "dependent_draws",
-        "the draws are not independent: they come in antithetic pairs",
-        _OFF_WHILE_VALIDATING,
-    ),
-    "stratified": (
-        "dependent_draws",
-        "the draws are not independent: they are evenly spread, like stratified draws, a Sobol "
-        "sequence or a grid of quantiles",
-        _OFF_WHILE_VALIDATING,
-    ),
-}
-
 
 def draws_have_no_pattern(facts: Facts) -> Iterator[Breach]:
     """Draws that are more regular than chance differ from the truth, which is random."""
@@ -70,16 +43,16 @@ def draws_have_no_pattern(facts: Facts) -> Iterator[Breach]:
     total, num_ranks = len(facts.truths), facts.table.num_ranks
     if pattern == "shared":
         leeway = Leeway(worth=_SHARED_WORTH * num_ranks / facts.dependence.time, pooled=True)
+        yield Breach("shared_randomness", leeway=leeway)
     else:
         moved = _ENDS_REACH / num_ranks * total
         leeway = Leeway(moved=moved, pooled=True, keeps_mean=pattern == "antithetic")
-    yield Breach(*_PATTERNS[pattern], leeway=leeway)
+        yield Breach("dependent_draws", pattern, leeway=leeway)
 
 
 def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
     """Autocorrelation alone makes a posterior look too narrow. The repair is to thin the chains."""
-    assert facts.outcome.observations is not None
-    chains, run, num_ranks = facts.outcome.observations.chains, facts.run, facts.table.num_ranks
+    chains, run, num_ranks = facts.observations.chains, facts.run, facts.table.num_ranks
     stride, time, given_time = chains.thinning.stride, facts.dependence.time, chains.given_time
     # One draw from each of several chains is independent of the others, however short they are.
     keeps_several = num_ranks - 1 > chains.thinning.layout.num_chains
@@ -92,9 +65,7 @@ def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
     factor, is_treated = thinning_for(given_time), run.num_chains is not None and not run.thinned
     yield Breach(
         "autocorrelation",
-        f"the draws are autocorrelated: thin by {factor}",
-        _longer_chains(run, factor),
-        size=factor,
+        value=factor,
         leeway=Leeway(
             moved=_ENDS_REACH * (time - 1) / num_ranks * len(facts.truths),
             pooled=True,
@@ -108,13 +79,6 @@ def draws_are_uncorrelated(facts: Facts) -> Iterator[Breach]:
 def _as_chains(run: Run) -> Run:
     """The run with its draws declared as chains that are yet to be thinned."""
     return dataclasses.replace(run, num_chains=run.num_chains or 1, thinned=False)
-
-
-def _longer_chains(run: Run, factor: int) -> str:
-    if present := run.facts.sampler.thinning:
-        more = present * factor
-        return f"Raise the thinning from {present} to {more}: thinning={more}."
-    return f"Run chains {factor} times as long, so that thinning leaves enough draws."
 
 
 def draws_are_distinct(facts: Facts) -> Iterator[Breach]:
@@ -136,8 +100,9 @@ def draws_are_distinct(facts: Facts) -> Iterator[Breach]:
     if share > (0.5 if EFFECTIVE_SIZE in run.info else _FEW_FITS):
         yield Breach(
             "dependent_draws",
-            f"the draws are not independent: they repeat in {share:.0%} of the fits",
-            "Return the draws before they are resampled, with their log_weights.",
+            "repeats",
+            total=num_draws,
+            value=float(share),
             leeway=Leeway(
                 moved=_ENDS_REACH * 2 * twins / num_draws**2 * len(facts.truths),
                 pooled=True,
@@ -157,8 +122,7 @@ def _codes(draws: Float[np.ndarray, "... column"]) -> np.ndarray:
 
 def _without_twins(run: Run, facts: Facts) -> Run:
     """The run with its distinct draws resampled by their counts, so that none repeats."""
-    assert facts.outcome.observations is not None
-    run = fits.thin(run, facts.outcome.observations.chains.thinning)
+    run = fits.thin(run, facts.observations.chains.thinning)
     usable = fits.usable_rows(run) & finite_rows(run.draws, run.num_simulations)
     distinct = {}
     for row in np.flatnonzero(usable).tolist():
@@ -181,17 +145,12 @@ def _without_twins(run: Run, facts: Facts) -> Run:
     info = {GIVEN_DRAWS: np.full(len(rows), run.num_draws), **run.info, EFFECTIVE_SIZE: effective}
     if fits.holds_density(run):
         info[LOG_Q_DRAWS] = info[LOG_Q_DRAWS][rows, picks]
-    note = (
-        f"The draws repeat, so their counts were taken as weights, and each fit gave {size:,} of "
-        f"its {run.num_draws:,}."
-    )
     return dataclasses.replace(
         run,
         draws=jax.tree.map(lambda leaf: leaf[rows, picks], run.draws),
         info=info,
         num_chains=None,
         thinned=False,
-        notes=(*run.notes, note),
     )
 
 
@@ -205,17 +164,12 @@ def weights_are_spread(facts: Facts) -> Iterator[Breach]:
     is_weighted, reach = sizes < 0.999 * given, _WEIGHTS_REACH * math.sqrt(len(facts.names))
     biased = (is_weighted * (reach / sizes + 1 / sizes**2)).clip(max=1).sum()
     short = fits.short_fits(run, num_draws)
-    repeating, were_set_aside = (
-        np.intersect1d(short, ranked),
-        "few_effective_draws" in facts.repaired,
-    )
+    repeating = np.intersect1d(short, ranked)
+    were_set_aside = facts.has_repaired("few_effective_draws")
     moved = max(biased - _UNSEEN_RANKS * math.sqrt(len(sizes)), _ENDS_REACH * len(repeating))
     is_tiny = bool(np.median(sizes) < _FEWEST_EFFECTIVE and is_weighted.any())
     if not (moved or is_tiny or were_set_aside):
         return
-    cause = f"{len(short):,} of the fits have a tiny effective size"
-    if is_tiny or not len(short):
-        cause = f"the fits have a median effective size of only {np.median(sizes):.2g}"
 
     def without_the_short(run: Run) -> Run:
         """The weights know nothing of the truth, so the other fits' ranks stay uniform."""
@@ -223,9 +177,9 @@ def weights_are_spread(facts: Facts) -> Iterator[Breach]:
 
     yield Breach(
         "few_effective_draws",
-        cause,
-        "Draws with a tiny effective size cannot stand for a posterior. Take more draws, or bring "
-        "the proposal closer to the posterior, and check the weights.",
+        "short_fits" if len(short) and not is_tiny else None,
+        count=len(short),
+        value=float(np.median(sizes)),
         leeway=Leeway(moved=float(moved), pooled=len(repeating) > 0),
         blocks_pass=is_tiny or were_set_aside,
         repair=without_the_short if len(repeating) else None,

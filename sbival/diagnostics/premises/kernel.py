@@ -1,13 +1,11 @@
 """The premises of a test of an MCMC kernel, whose chains start at the truths."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from sbival.core.formatting import listed
-from sbival.diagnostics.premises import reach, truths
 from sbival.diagnostics.premises.contract import Breach, Leeway
 
 FEWEST_CHAINS = 100
@@ -18,6 +16,7 @@ _FEWEST_MOVED = 0.1
 
 
 def breaches_of_chains(
+    simulator_faults: Sequence[str],
     finite: Bool[np.ndarray, " N"],
     moved: Mapping[str, float],
     independent: Float[np.ndarray, "N D"],
@@ -27,17 +26,18 @@ def breaches_of_chains(
 
     `independent` has draws of the parameters from the prior, and `reached` a state of each chain.
     """
-    total = len(finite)
+    total, anything = len(finite), Leeway(spared=frozenset())
+    if simulator_faults:
+        yield Breach("simulator", quoted=tuple(simulator_faults), leeway=anything, blocks_pass=True)
     # Even a good chain seldom visits a rare state, so moves are set against independent draws.
     differing = (independent[1:] != independent[:-1]).mean(0)
     shares = list(zip(moved.items(), differing, strict=True))
     have_left = (~np.isclose(reached, independent[0], _ROUNDING, _ROUNDING)).mean(0) > 0.5
     if fixed := tuple(itertools.compress(moved, have_left & (differing == 0))):
-        yield truths.constant_truths(fixed, Leeway(spared=frozenset()))
-    if not finite.all():
-        cause = f"{total - finite.sum():,} of {total:,} chains gave NaN or infinity"
-        yield Breach("missing_fits", cause, blocks_pass=True)
+        yield Breach("constant_truths", quantities=fixed, leeway=anything, blocks_pass=True)
+    if lost := total - int(finite.sum()):
+        yield Breach("missing_fits", "non_finite_chains", count=lost, total=total, blocks_pass=True)
     if total < FEWEST_CHAINS:
-        yield reach.powerless(f"{total} chains can show little, and {FEWEST_CHAINS} are needed")
-    if still := [name for (name, share), usual in shares if share <= _FEWEST_MOVED * usual]:
-        yield reach.powerless(f"the kernel hardly moves {listed(still)}, which no test can fault")
+        yield Breach("no_power", "few_chains", count=total, total=FEWEST_CHAINS, blocks_pass=True)
+    if still := tuple(name for (name, share), usual in shares if share <= _FEWEST_MOVED * usual):
+        yield Breach("no_power", "unmoved", quantities=still, blocks_pass=True)

@@ -8,12 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from sbival.diagnostics import coverage
-from sbival.diagnostics.candidates.quantities import Column
-from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.candidates.quantities import Column, place_of
+from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.premises.contract import Leeway
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.ranks import coverage
 from sbival.diagnostics.ranks.uniformity import rank_evidence
 from sbival.diagnostics.verdict.combiner import Combined, column_p_values
 from sbival.stats.nulls.scores import whole_scores
@@ -106,7 +105,7 @@ def _kindest_p_values(
         by_mean = _mean_rank_p_values(table.ranks[:, chosen], table.num_ranks, leeway.missing)
         kindest = np.minimum(kindest, by_mean / _MEAN_SHARE)
     if (accepted := criteria.accepted_overconfidence) is not None:
-        for k in np.flatnonzero(chosen == coverage.hpd_place(table.columns)):
+        for k in np.flatnonzero(chosen == place_of("hpd", table.columns)):
             # The truths of the lowest density are the ones that count against the coverage.
             below = np.minimum(table.counts[chosen[k]].cumsum(), total - moved)
             counts = np.diff(below + moved + leeway.missing, prepend=0)

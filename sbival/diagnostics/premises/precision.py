@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool
 
-from sbival.core.formatting import listed
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, tied_pairs
 
 _OFF_STEP = 0.05
@@ -19,16 +18,9 @@ _OFF_STEP = 0.05
 
 def rounding_is_fine(facts: Facts) -> Iterator[Breach]:
     """A posterior that falls between two steps cannot be judged."""
-    assert facts.outcome.observations is not None
-    plans = facts.outcome.observations.rounding.values()
+    plans = facts.observations.rounding.values()
     if names := tuple(name for plan in plans for name in plan.too_coarse):
-        yield Breach(
-            "rounding",
-            f"the values of {listed(names, 4)} are rounded too coarsely to show the posterior",
-            "Keep more digits, or subtract its offset. If the data fix its value, exclude= it.",
-            names,
-            blocks_pass=True,
-        )
+        yield Breach("rounding", quantities=names, blocks_pass=True)
 
 
 def rounding_is_known(facts: Facts) -> Iterator[Breach]:
@@ -40,9 +32,8 @@ def rounding_is_known(facts: Facts) -> Iterator[Breach]:
     names = tuple(name for name, flag in zip(facts.names, hidden, strict=True) if flag)
     yield Breach(
         "rounding",
-        f"the draws of {listed(names, 4)} were rounded before a transform, and the truths were not",
-        "Keep more digits, or check the draws on the scale on which they were rounded.",
-        names,
+        "before_transform",
+        quantities=names,
         leeway=Leeway(moved=float(tied.sum()) * len(facts.truths), pooled=True),
         blocks_pass=bool(tied.max() > 0.5),
     )
@@ -62,10 +53,7 @@ def on_hidden_grid(facts: Facts) -> Bool[np.ndarray, " D"]:
         for own in gaps[..., q]:
             apart = own[own > 0]
             if len(apart) > 1:
-                lesser, greater = (
-                    np.minimum(apart[1:], apart[:-1]),
-                    np.maximum(apart[1:], apart[:-1]),
-                )
+                lesser, greater = np.sort([apart[1:], apart[:-1]], axis=0)
                 k = np.lexsort([greater, np.rint(np.log2(lesser / lesser.min()))])[0]
                 ratios.append(greater[k] / lesser[k])
         whole = np.abs(np.array(ratios) - np.rint(ratios)) < _OFF_STEP

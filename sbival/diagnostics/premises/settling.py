@@ -1,22 +1,20 @@
 """Checking every premise of a run, repairing what can be repaired, and deciding the verdict."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from sbival.core.findings import FaultKind, Finding
-from sbival.core.types import Failure, Run, Verdict
+from sbival.core.types import Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.candidates.dependence import Dependence, Draws, find_dependence
-from sbival.diagnostics.candidates.fit_sample import sampled_columns
 from sbival.diagnostics.premises import completeness, draws, precision, reach, truths
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
 from sbival.diagnostics.premises.leeway import rejection_stands, together
 from sbival.diagnostics.verdict import pipeline
-from sbival.diagnostics.verdict.combiner import Combined, combine
-from sbival.diagnostics.verdict.pipeline import Outcome
+from sbival.diagnostics.verdict.combiner import combine
+from sbival.diagnostics.verdict.pipeline import Outcome, sampled_columns
 from sbival.stats.chains import move_in_small_steps
 
 _FEWEST_STEPS = 32
@@ -43,12 +41,21 @@ OF_THE_TESTS: list[Premise] = [reach.coverage_can_tell, reach.simulations_are_en
 """These need something that was ranked. In each list, the likelier causes come first."""
 
 
-class Decision(NamedTuple):
-    """The verdict and, if it is inconclusive, the breaches that make it so and the reason."""
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    """The verdict, and why it is inconclusive if it is.
+
+    Attributes:
+        verdict: As in the report.
+        causes: The breaches that make it inconclusive, the likeliest first.
+        explain_rejection: Whether they could explain a rejection. Otherwise they bar a pass.
+        only_together: Whether it takes all of them at once to explain the rejection.
+    """
 
     verdict: Verdict
     causes: tuple[Breach, ...] = ()
-    reason: str | None = None
+    explain_rejection: bool = False
+    only_together: bool = False
 
     @property
     def is_wrong(self) -> bool:
@@ -61,54 +68,22 @@ def decide(
 ) -> Decision:
     """A rejection fails unless the breaches could explain it, and else only they bar a pass."""
     if not rejected:
-        if causes := tuple(own for own in breaches if own.blocks_pass):
-            return Decision("inconclusive", causes, f"nothing was rejected, but {causes[0].cause}.")
-        return Decision("pass")
-    suspects = [(own, own.leeway) for own in breaches if own.leeway]
+        causes = tuple(breach for breach in breaches if breach.blocks_pass)
+        return Decision("inconclusive" if causes else "pass", causes)
+    suspects = [(breach, breach.leeway) for breach in breaches if breach.leeway]
     if not suspects or stands(together([leeway for _, leeway in suspects])):
         return Decision("fail")
-    causes = tuple(own for own, leeway in suspects if len(suspects) == 1 or not stands(leeway))
-    told = causes[0].cause if causes else ", and ".join(own.cause for own, _ in suspects)
-    reason = (
-        f"{told}. That alone could explain why the tests reject, so the inference may be right."
-    )
-    return Decision("inconclusive", causes or tuple(own for own, _ in suspects), reason)
+    enough = [breach for breach, leeway in suspects if len(suspects) == 1 or not stands(leeway)]
+    causes = tuple(enough or (breach for breach, _ in suspects))
+    return Decision("inconclusive", causes, explain_rejection=True, only_together=not enough)
 
 
-class Settled(NamedTuple):
-    """A run after all repairs, with what is known of it. `Facts` describes the shared fields."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settled(Facts):
+    """A run after all repairs, with the premises that are still broken, and its verdict."""
 
-    run: Run
-    outcome: Outcome
-    combined: Combined
-    failures: Mapping[int, Failure]
-    fit_summary: dict[str, float]
-    sampled_draws: Draws
-    dependence: Dependence
     breaches: tuple[Breach, ...]
     decision: Decision
-
-    @property
-    def in_diagnosis(self) -> tuple[Breach, ...]:
-        """The causes of an inconclusive verdict, or beside a failure, the draws' own faults."""
-        if not self.decision.is_wrong:
-            return self.decision.causes
-        return tuple(
-            own
-            for own in self.breaches
-            if own.kind in ("shared_randomness", "dependent_draws")
-            or (own.kind == "autocorrelation" and own.blocks_pass)
-        )
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        """Those as findings. Beside a failure, slow mixing is a symptom, and thinning no cure."""
-        return tuple(
-            own.finding.with_remedy(None)
-            if self.decision.is_wrong and own.kind == "autocorrelation"
-            else own.finding
-            for own in self.in_diagnosis
-        )
 
 
 def settle(
@@ -119,82 +94,61 @@ def settle(
     `level_share` is the part of the level that this look may spend. With `thin_always`, chains are
     thinned whatever the verdict, for tests of a part of the run.
     """
-    repaired: frozenset[FaultKind] = frozenset()
+    repaired: tuple[Breach, ...] = ()
     num_tried = run.num_simulations - len(run.rejected)
     while True:
-        settled = _examine(run, outcome, level_share, num_tried, repaired)
+        settled = _examine(_facts(run, outcome, level_share, num_tried, repaired))
         wanted = [
-            (own.kind, own.repair)
-            for own in settled.breaches
-            if own.repair
-            and own.kind not in repaired
+            (breach, breach.repair)
+            for breach in settled.breaches
+            if breach.repair
+            and not settled.has_repaired(breach.kind)
             and (
-                own.repairs_always
-                or own in settled.decision.causes
-                or (thin_always and own.kind == "autocorrelation")
+                breach.repairs_always
+                or breach in settled.decision.causes
+                or (thin_always and breach.kind == "autocorrelation")
             )
         ]
         if not wanted or run.draws is None:
             return settled
-        kind, repair = wanted[0]
-        repaired |= {kind}
-        run = repair(run)
-        outcome = pipeline.check_whole(run, outcome.criteria)
+        breach, repair = wanted[0]
+        # The repair may refer to the run as it was, whose draws should not be kept in memory.
+        run, repaired = repair(run), (*repaired, dataclasses.replace(breach, repair=None))
+        outcome = pipeline.check_whole(run, outcome.criteria, outcome.diagnostics)
 
 
-def _examine(
-    run: Run, outcome: Outcome, level_share: float, num_tried: int, repaired: frozenset[FaultKind]
-) -> Settled:
-    table, observed, criteria = outcome.table, outcome.observations, outcome.criteria
-    unranked = observed.incidents.failures if observed else {}
+def _facts(
+    run: Run, outcome: Outcome, level_share: float, num_tried: int, repaired: tuple[Breach, ...]
+) -> Facts:
+    unranked = outcome.observations.incidents.failures if outcome.observations else {}
     failures = dict(sorted((unranked | dict(run.failures)).items()))
     usable = fits.usable_rows(run)
     usable[list(failures)] = False
     fit_summary = fits.summarise_fits(run.info, usable)
-    combined = combine(outcome.evidence, level_share)
-    sampled_truths, sampled_draws, dependence = _sample(run, outcome)
+    combined, sample = combine(outcome.evidence, level_share), _sample(run, outcome)
+    return Facts(run, outcome, combined, failures, num_tried, fit_summary, *sample, repaired)
 
-    breaches = list(completeness.fits_have_ended(run))
+
+def _examine(facts: Facts) -> Settled:
+    table, criteria = facts.outcome.table, facts.outcome.criteria
+    breaches = list(completeness.fits_have_ended(facts.run))
     if table is None:
-        breaches.append(reach.powerless("no simulation gave a usable fit"))
+        breaches.append(Breach("no_power", "no_fit", blocks_pass=True))
     else:
-        facts = Facts(
-            run,
-            outcome,
-            table,
-            combined,
-            failures,
-            num_tried,
-            fit_summary,
-            sampled_truths,
-            sampled_draws,
-            dependence,
-            repaired,
-        )
-        premises = OF_THE_RUN + OF_THE_PARAMETERS * bool(sampled_draws.size)
+        premises = OF_THE_RUN + OF_THE_PARAMETERS * bool(facts.sampled_draws.size)
         premises += OF_THE_TESTS * bool(table.columns)
         breaches += [breach for premise in premises for breach in premise(facts)]
         if not table.columns:
-            cause = "every quantity equals its draws, so there is nothing to rank"
-            breaches.append(reach.powerless(cause))
+            breaches.append(Breach("no_power", "nothing_varies", blocks_pass=True))
     # A breach that outlasts its repair was the reason for that repair, and so leads the others.
-    breaches.sort(key=lambda breach: breach.kind not in repaired)
+    breaches.sort(key=lambda breach: not facts.has_repaired(breach.kind))
+    evidence, combined = facts.outcome.evidence, facts.combined
     decision = decide(
         breaches,
         rejected=combined.p_value <= criteria.level,
-        stands=lambda leeway: rejection_stands(leeway, outcome.evidence, combined, criteria),
+        stands=lambda leeway: rejection_stands(leeway, evidence, combined, criteria),
     )
-    return Settled(
-        run,
-        outcome,
-        combined,
-        failures,
-        fit_summary,
-        sampled_draws,
-        dependence,
-        tuple(breaches),
-        decision,
-    )
+    return Settled(**vars(facts), breaches=tuple(breaches), decision=decision)
 
 
 def _sample(
@@ -204,8 +158,7 @@ def _sample(
     table, observed = outcome.table, outcome.observations
     if observed is None or table is None or not table.columns:
         return np.zeros((0, 0)), np.zeros((0, 0, 0)), Dependence()
-    names = [column.name for column in table.columns[: table.num_parameters]]
-    true, drawn = sampled_columns(observed.sample, names)
+    true, drawn = sampled_columns(observed.sample, table.parameter_names)
     dependence = find_dependence(drawn, observed.chains.time)
     # Independent draws in the order of their density look autocorrelated, but take no small steps.
     is_undeclared = run.num_chains is None and observed.chains.thinning.layout.num_chains == 1

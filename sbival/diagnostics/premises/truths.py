@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special, stats
 
-from sbival.core.formatting import listed
-from sbival.core.types import Run
 from sbival.diagnostics.candidates.dependence import Draws
+from sbival.diagnostics.candidates.grids import Grid
 from sbival.diagnostics.premises.contract import (
     CHANCE,
     Breach,
@@ -20,7 +19,6 @@ from sbival.diagnostics.premises.contract import (
     tied_pairs,
 )
 
-_FROM_THE_PRIOR = "Draw each simulation's parameters afresh from the prior that the sampler uses."
 _FEWEST_ON_GRID = 3
 _UNEVEN_STEPS = 0.02
 """By this share the steps of a grid may differ, after its points were printed or stored."""
@@ -42,13 +40,8 @@ def truths_vary(facts: Facts) -> Iterator[Breach]:
     surprising = np.maximum(usual, 1 / draws[..., 0].size) ** (len(truths) - 1) < CHANCE
     if len(fixed := constant[surprising & (np.ptp(draws[..., constant], axis=(0, 1)) > 0)]):
         names = tuple(facts.names[q] for q in fixed)
-        yield constant_truths(names, sparing_the_independent(facts, fixed))
-
-
-def constant_truths(names: tuple[str, ...], leeway: Leeway) -> Breach:
-    """The breach of these parameters."""
-    cause = f"the truths do not vary in {listed(names, 4)}"
-    return Breach("constant_truths", cause, _FROM_THE_PRIOR, names, leeway=leeway, blocks_pass=True)
+        leeway = sparing_the_independent(facts, fixed)
+        yield Breach("constant_truths", quantities=names, leeway=leeway, blocks_pass=True)
 
 
 def sparing_the_independent(facts: Facts, faulty: Int[np.ndarray, " faulty"]) -> Leeway:
@@ -96,20 +89,14 @@ def truths_are_random(facts: Facts) -> Iterator[Breach]:
     }
     if shares:
         names = tuple(facts.names[q] for q in shares)
-        yield Breach(
-            "truths_on_grid",
-            f"the truths of {listed(names, 4)} lie on a grid, and are no draws from a prior",
-            _FROM_THE_PRIOR,
-            names,
-            leeway=Leeway(moved=_GRID_REACH * sum(shares.values()) * len(truths)),
-        )
+        leeway = Leeway(moved=_GRID_REACH * sum(shares.values()) * len(truths))
+        yield Breach("truths_on_grid", quantities=names, leeway=leeway)
 
 
 def _rounded(facts: Facts) -> np.ndarray:
     """The columns in which one side was rounded to the other's grid."""
-    assert facts.outcome.observations is not None
-    rounding = facts.outcome.observations.rounding.values()
-    names = {name for plan in rounding for name in plan.on_grid}
+    plans = facts.observations.rounding.values()
+    names = {name for plan in plans for name, to in plan.rounded.items() if isinstance(to, Grid)}
     return np.array([name in names for name in facts.names], bool)
 
 
@@ -142,24 +129,13 @@ def truths_are_distinct(facts: Facts) -> Iterator[Breach]:
         return
     simulations = facts.table.simulations
     repeated = np.setdiff1d(simulations, simulations[kept])
-    cause = (
-        f"only {len(kept):,} of the {len(simulations):,} simulations have truths of their own, and "
-        "the others repeat those"
-    )
-
-    def without_repeats(run: Run) -> Run:
-        note = f"{cause.capitalize()}. One simulation was judged for each truth."
-        return dataclasses.replace(
-            run, rejected=np.union1d(run.rejected, repeated), notes=(*run.notes, note)
-        )
-
     yield Breach(
         "repeated_truths",
-        cause,
-        "Simulate one data set for each draw from the prior.",
+        count=len(kept),
+        total=len(simulations),
         leeway=Leeway(spared=frozenset()),
         blocks_pass=True,
-        repair=without_repeats,
+        repair=lambda run: dataclasses.replace(run, rejected=np.union1d(run.rejected, repeated)),
         repairs_always=True,
     )
 

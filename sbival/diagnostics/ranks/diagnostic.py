@@ -1,5 +1,6 @@
 """The rank diagnostic: SBC on each parameter, on the other quantities and on six joint ones."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -8,14 +9,12 @@ from jaxtyping import Bool, Float, Int
 
 from sbival.core.columns import join_rows, size_in_bytes
 from sbival.core.compile.contexts import lenient
-from sbival.core.records import Tolerance
 from sbival.diagnostics.candidates.blocks import Block
 from sbival.diagnostics.candidates.quantities import Column, built_in_column
-from sbival.diagnostics.contract import Evidence, unchained
+from sbival.diagnostics.contract import Evidence, Moments, RankTable, unchained
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.data.features import DataColumns, data_columns
-from sbival.diagnostics.ranks import joint_quantities
-from sbival.diagnostics.ranks.table import Moments, RankTable
+from sbival.diagnostics.ranks import coverage, joint_quantities
 from sbival.diagnostics.ranks.uniformity import rank_evidence
 from sbival.stats.blocks import own_precision
 from sbival.stats.joint import JOINT_NAMES, BlockSummary, summarise_block
@@ -48,7 +47,7 @@ class State(NamedTuple):
 
     columns: list[Column]
     num_ranks: int
-    tolerance: Tolerance | None
+    criteria: Criteria
     adapted: joint_quantities.Adaptation
     varies: Bool[np.ndarray, " Q"]
     ranked: tuple[_Ranked, Any] | None = None
@@ -61,7 +60,7 @@ def init(criteria: Criteria, first: Block) -> State:
     columns = [*given, *(built_in_column(name, given) for name in JOINT_NAMES)]
     random = np.random.default_rng([*criteria.seed_words, 0, 2])
     adapted = joint_quantities.init(size, first.layout.dtype, random)
-    return State(columns, num_ranks, criteria.accepted, adapted, np.zeros(len(columns), bool))
+    return State(columns, num_ranks, criteria, adapted, np.zeros(len(columns), bool))
 
 
 def update(state: State, block: Block) -> State:
@@ -124,7 +123,7 @@ def finish(state: State) -> Evidence:
         later = (block.features for block in blocks if block.features is not None)
         features = np.concatenate([joint_quantities.first_features(state.adapted), *later])
 
-    needs_data = np.array([(c.kind, c.family) == ("joint", "tarp_data") for c in state.columns])
+    needs_data = np.array([column.built_in == "tarp_data" for column in state.columns])
     kept = state.varies & ~(needs_data & (features is None))
     marked = list(zip(state.columns, kept, strict=True))
     if not kept[: (size := moments.truth.shape[1])].all():
@@ -139,4 +138,6 @@ def finish(state: State) -> Evidence:
         constant=tuple(c.name for c, keep in marked if not keep and c.kind != "joint"),
         correlation_gap=state.adapted.correlation_gap,
     )
-    return rank_evidence(table, state.tolerance) if table.columns else Evidence(table=table)
+    evidence = rank_evidence(table, state.criteria.accepted) if table.columns else Evidence()
+    evidence = coverage.with_tolerance_test(evidence, table, state.criteria.accepted_overconfidence)
+    return dataclasses.replace(evidence, table=table, details=table)

@@ -1,10 +1,13 @@
-"""How large each quantity's errors are, and how strong the evidence for each kind is."""
+"""How large each quantity's errors are, and whether the fits differ between data sets at all."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from sbival.diagnostics.candidates.dependence import HARMFUL_TIME
+from sbival.diagnostics.contract import RankTable
 from sbival.stats.nulls.gaussian_fault import LARGEST_BIAS, matching_bias, matching_fault
 from sbival.stats.nulls.scores import normal_scores
 
@@ -59,3 +62,26 @@ def measure_effects(counts: Int[np.ndarray, "Q K"]) -> Effects:
         spread_z=agreed * (np.abs(bias) < 2) * (num_ranks > 2),
         coverage=counts @ inside.clip(0) / total,
     )
+
+
+def looks_like_prior(table: RankTable) -> bool:
+    """Whether every parameter's mean and sd differ between fits by Monte Carlo error alone."""
+    return bool(table.num_parameters and (unmoved(table, 1.0) & alike_in_sd(table)).all())
+
+
+def alike_in_sd(table: RankTable) -> Bool[np.ndarray, " D"]:
+    """The parameters whose sd differs between fits by Monte Carlo error alone."""
+    assert table.moments is not None
+    low, high = np.quantile(table.moments.sd[:4096], [0.16, 0.84], axis=0)
+    return high - low < 2 * (high + low) / math.sqrt(2 * table.num_ranks)
+
+
+def unmoved(table: RankTable, time: float) -> Bool[np.ndarray, " D"]:
+    """The parameters whose means differ between fits by Monte Carlo error alone."""
+    if table.moments is None:
+        return np.zeros(0, bool)
+    rows = slice(None, None, 1 + len(table.ranks) // 4096)
+    mean, sd = (part[rows].astype(float) for part in table.moments[1:3])
+    moved = np.median(np.abs(mean - np.median(mean, 0)), 0) / 0.6745
+    noise = np.median(sd, 0) * math.sqrt(min(time, HARMFUL_TIME) / (table.num_ranks - 1))
+    return (moved <= (1.2 + 5 / math.sqrt(len(mean))) * noise) & (noise > 0)

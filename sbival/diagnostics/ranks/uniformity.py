@@ -8,9 +8,8 @@ from scipy import special
 
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.records import Tolerance
-from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.data.features import Scaling
-from sbival.diagnostics.ranks.table import RankTable
 from sbival.stats.nulls import ecdf, gaussian_fault
 from sbival.stats.nulls.scores import normal_scores, score_p_value, whole_scores
 
@@ -26,8 +25,9 @@ TEST_WEIGHTS = {
 }
 """How a quantity's part of the level is divided among the tests that apply to it.
 
-`scoring` adds the last two. Without a tolerance, a parameter has all but the last.
+The score diagnostic adds the last two. Without a tolerance, a parameter has all but the last.
 """
+_RANK_TESTS = ("ecdf", "bias", "spread", "skew", "data", "estimate")
 _TERMS_KEPT = 256
 _FEWEST_FOR_TERMS = 30
 _FEWEST_FOR_REGRESSION = 20
@@ -38,7 +38,7 @@ _ROWS_PER_FEATURE = 5
 def rank_evidence(table: RankTable, tolerance: Tolerance | None) -> Evidence:
     """Test uniformity or, given a tolerance, that the errors lie within it."""
     counts = table.counts
-    p_values = {test: np.full(len(counts), np.nan) for test in list(TEST_WEIGHTS)[:-2]}
+    p_values = {test: np.full(len(counts), np.nan) for test in _RANK_TESTS}
     allowed, judged = None, np.ones(len(counts), bool)
     if tolerance is None:
         p_values["ecdf"] = ecdf.ecdf_p_value(counts)

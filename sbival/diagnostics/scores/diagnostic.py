@@ -8,18 +8,16 @@ from jaxtyping import Bool, Float, Int, UInt8
 
 from sbival.core.columns import join_rows, size_in_bytes, take_rows
 from sbival.core.compile.contexts import lenient, one_blas_thread
-from sbival.core.findings import Finding
 from sbival.core.records import Tolerance
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.blocks import Block
-from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.data import binning
-from sbival.diagnostics.data.summaries import Group, Summaries, summarise
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.data.summaries import Coordinate, Summaries, summarise
 from sbival.diagnostics.ranks.uniformity import TEST_WEIGHTS
 from sbival.diagnostics.scores import local, shapes
-from sbival.diagnostics.scores.table import Coordinates, Features, ScoreTable, list_features
+from sbival.diagnostics.scores.table import BinnedData, Features, ScoreTable, list_features
 from sbival.stats.blocks import own_precision
 from sbival.stats.features import MOST_CANDIDATES, FeatureRanks, rank_features
 from sbival.stats.nulls.scores import score_p_value
@@ -155,11 +153,10 @@ def _summaries(
 ) -> Summaries:
     """The data's summaries, and then the centre and the spread of each pool."""
     chosen = features.paired[:_MOST_LOCATING]
-    names = [features.columns[q].name for q in chosen]
-    groups: tuple[Group, ...] = ("centre", "spread")
+    names = [(features.columns[q].name,) for q in chosen]
     pool = Summaries(
-        [f"the posterior {what} of {name}" for what in ("mean", "sd") for name in names],
-        [group for group in groups for _ in names],
+        [Coordinate("centre", name, "posterior mean") for name in names]
+        + [Coordinate("spread", name, "posterior sd") for name in names],
         np.nan_to_num(np.concatenate([ranked.centre[:, chosen], ranked.sd[:, chosen]], axis=1)),
     )
     if isinstance(data[0], Summaries):
@@ -169,7 +166,7 @@ def _summaries(
     else:
         return pool
     values = np.concatenate([own.values, pool.values], axis=1)
-    return Summaries(own.names + pool.names, own.groups + pool.groups, values)
+    return Summaries(own.coordinates + pool.coordinates, values)
 
 
 def _scores(
@@ -197,7 +194,7 @@ def _scored(features: Features) -> tuple[np.ndarray, np.ndarray]:
 
 def _binned(state: State, summaries: Summaries, scores: tuple) -> _Binned | None:
     if binned := state.binned:
-        fitted, values = binned.binning, binning.coordinates(binned.binning, summaries.values)
+        fitted, values = binned.binning, binning.coordinate_values(binned.binning, summaries.values)
     elif state.kept or len(summaries.values) < FEWEST_FOR_LOCAL:
         return None
     elif first := binning.fit_binning(summaries):
@@ -215,7 +212,7 @@ def _binned(state: State, summaries: Summaries, scores: tuple) -> _Binned | None
 
 @one_blas_thread()
 def finish(state: State) -> Evidence:
-    """The quantity "shape" with its tests, and more tests for the first diagnostic's quantities."""
+    """Rank the quantity "shape", and test the features of every column, ranked here or not."""
     state = _collect(state)
     simulations, ranks, shape = join_rows(list(state.kept))
     features, tolerant = state.features, state.tolerance is not None
@@ -228,36 +225,34 @@ def finish(state: State) -> Evidence:
         overall[tested] = shapes.exact_p_values(state.counts[0, tested], features.kinds[tested])
     along_data, along = _local_p_values(state)
     local_owner = features.owner[features.local]
-    added = {
+    tests = {
         "features": _by_owner(overall / weights.clip(1e-300), features.owner, features),
         "local": _by_owner(
             along_data * np.bincount(local_owner)[local_owner], local_owner, features
         ),
     }
     if tolerant:
-        for p_values in added.values():
+        for p_values in tests.values():
             p_values[[column.kind == "density" for column in features.columns]] = np.nan
 
     table = RankTable(features.columns[-1:], shape[:, None], state.full_ranks, simulations)
-    own = {test: p_values[-1:] for test, p_values in added.items()}
+    neighbours = 1.0
     if not tolerant:
-        own["bias"] = score_p_value(table.counts, 1)
-        own["spread"] = score_p_value(table.counts, 2)
+        unranked = np.full(len(features.columns) - 1, np.nan)
+        tests["bias"] = np.append(unranked, score_p_value(table.counts, 1))
+        tests["spread"] = np.append(unranked, score_p_value(table.counts, 2))
+        neighbours = float(min(tests["bias"][-1], tests["spread"][-1]))
     scores = ScoreTable(
         features,
         ranks,
         state.num_ranks,
         overall,
+        neighbours,
         along_data,
         along,
-        _coordinates(state),
+        _binned_data(state),
     )
-    more = Evidence(features.columns[:-1], {test: p[:-1] for test, p in added.items()})
-    text = "The cause is unclear: the posterior's shape is off, or its draws are not independent."
-    finding = Finding("unclear", text, (table.columns[0].name,))
-    return Evidence(
-        table.columns, own, TEST_WEIGHTS, table, finding, more_tests=more, scores=scores
-    )
+    return Evidence(features.columns, tests, TEST_WEIGHTS, table, details=scores)
 
 
 def _by_owner(p_values: np.ndarray, owner: np.ndarray, features: Features) -> np.ndarray:
@@ -266,7 +261,7 @@ def _by_owner(p_values: np.ndarray, owner: np.ndarray, features: Features) -> np
     return least.clip(max=1)
 
 
-def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[str, str, int]]]:
+def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[Coordinate, int]]]:
     """Each local feature's p-value, and the coordinate along which it is least."""
     features, binned = state.features, state.binned
     if binned is None or binned.sums is None:
@@ -275,24 +270,23 @@ def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[s
     weights = np.tile(fitted.weights[:, None], len(places))
     column_of = {column.name: q for q, column in enumerate(features.columns)}
     for row in np.flatnonzero(np.isin(fitted.groups, ("centre", "spread"))):
-        weights[row, places == column_of[fitted.names[row].split(" of ", 1)[1]]] += _OWN_SHARE / 2
+        weights[row, places == column_of[fitted.coordinates[row].of[0]]] += _OWN_SHARE / 2
     found = local.strongest_tests(
         binned.sums, binned.first_bins, weights / weights.sum(0), powers, state.num_ranks
     )
     p_values = found.p_values * np.bincount(places)[places]
     order = np.lexsort([p_values, places])
     best = order[np.diff(places[order], prepend=-1) > 0]
-    along = [(fitted.groups[c := found.coordinate[k]], fitted.names[c], powers[k]) for k in best]
+    along = [(fitted.coordinates[found.coordinate[k]], powers[k]) for k in best]
     return p_values[best].clip(max=1), along
 
 
-def _coordinates(state: State) -> Coordinates | None:
+def _binned_data(state: State) -> BinnedData | None:
     if (binned := state.binned) is None:
         return None
     fitted, named = binned.binning, binned.named
-    return Coordinates(
-        names=[fitted.names[c] for c in named],
-        factors=fitted.factors,
+    return BinnedData(
+        coordinates=[fitted.coordinates[c] for c in named],
         edges=fitted.edges[named],
         weights=fitted.weights[named],
         bins=np.concatenate(binned.bins),

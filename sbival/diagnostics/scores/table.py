@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from sbival.diagnostics.candidates.quantities import Column, built_in_column
+from sbival.diagnostics.data.summaries import Coordinate
 from sbival.stats.features import PAIR_FEATURES, POOL_FEATURES
 
 MOST_PAIRED = 128
@@ -67,28 +68,22 @@ def list_features(given: list[Column], size: int, random: np.random.Generator) -
     return Features(kinds, about, owner, given + added, chosen, pairs, paired)
 
 
-class Coordinates(NamedTuple):
-    """The coordinates that have a name, along which regions are sought.
+class BinnedData(NamedTuple):
+    """The simulations sorted into bins along the coordinates that can describe a region.
 
     Attributes:
-        names: In words.
-        factors: For a product, the names of the coordinates that it is made of.
+        coordinates: Those that a user could compute, unlike a fitted mixture.
         edges: Between the bins.
-        weights: Their parts of the level.
+        weights: The coordinates' parts of the level.
         bins: Of every usable simulation.
         values: Of the first of those.
     """
 
-    names: list[str]
-    factors: dict[str, tuple[str, str]]
+    coordinates: list[Coordinate]
     edges: Float[np.ndarray, "P edges"]
     weights: Float[np.ndarray, " P"]
     bins: UInt8[np.ndarray, "N P"]
     values: Float[np.ndarray, "n P"]
-
-    def parts(self, name: str) -> tuple[str, ...]:
-        """A product's factors, or else the coordinate itself."""
-        return self.factors.get(name, (name,))
 
 
 class ScoreTable(NamedTuple):
@@ -99,16 +94,18 @@ class ScoreTable(NamedTuple):
         ranks: In the local features, from 0 to `num_ranks` - 1.
         num_ranks: The number of candidates that were used.
         overall: Each feature's p-value over all the data; NaN if it was not tested so.
+        neighbours: The same for the feature "neighbours", which the column "shape" ranks.
         local: Each local feature's p-value along all coordinates.
-        along: For each local feature, the kind and the name of its most telling coordinate, and
-            the power of the score that shows most there.
-        coordinates: None if there are too few simulations, or nothing varies.
+        along: For each local feature, its most telling coordinate, and the power of the score
+            that shows most there.
+        binned: None if there are too few simulations, or nothing varies.
     """
 
     features: Features
     ranks: UInt8[np.ndarray, "N L"]
     num_ranks: int
     overall: Float[np.ndarray, " F"]
+    neighbours: float
     local: Float[np.ndarray, " L"]
-    along: list[tuple[str, str, int]]
-    coordinates: Coordinates | None
+    along: list[tuple[Coordinate, int]]
+    binned: BinnedData | None

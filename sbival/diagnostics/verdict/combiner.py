@@ -1,6 +1,7 @@
 """The one place where all p-values are joined into the verdict's."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,8 +35,44 @@ class Combined(NamedTuple):
     shares: list[np.ndarray]
 
 
+def merge(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """Leave each column in one piece of evidence, which gets every diagnostic's tests of it.
+
+    That piece is the one with the column's ranks. Among pieces without ranks the names of the tests
+    decide, so that the order of the diagnostics changes no p-value.
+    """
+    owners: dict[Column, Evidence] = {}
+    for piece in sorted(evidence, key=lambda piece: (piece.table is None, sorted(piece.p_values))):
+        owners = (
+            dict.fromkeys(piece.table.columns if piece.table else piece.columns, piece) | owners
+        )
+    merged = []
+    for owner in evidence:
+        columns = [column for column in owner.columns if owners.get(column) is owner]
+        p_values, weights = _tests_of(columns, owner), dict(owner.weights)
+        for other in (piece for piece in evidence if piece is not owner):
+            added = {t: p for t, p in _tests_of(columns, other).items() if not np.isnan(p).all()}
+            assert added.keys().isdisjoint(p_values), "Two tests of one column have the same name."
+            p_values |= added
+            weights |= {test: other.weight(test) for test in added}
+        terms = owner.terms if len(columns) == len(owner.columns) else {}
+        merged.append(
+            dataclasses.replace(
+                owner, columns=columns, p_values=p_values, weights=weights, terms=terms
+            )
+        )
+    return merged
+
+
+def _tests_of(columns: list[Column], evidence: Evidence) -> dict[str, np.ndarray]:
+    """Each test's p-values for these columns; NaN for a column that the evidence lacks."""
+    place = {column: q for q, column in enumerate(evidence.columns)}
+    places = np.array([place.get(column, -1) for column in columns], int)
+    return {test: np.append(p, np.nan)[places] for test, p in evidence.p_values.items()}
+
+
 def combine(evidence: Sequence[Evidence], level_share: float) -> Combined:
-    """A weighted min-p test of all columns, for a look that may spend this part of the level."""
+    """A weighted min-p test of merged evidence, for a look that has this part of the level."""
     columns = [column for own in evidence for column in own.columns]
     by_evidence = [column_p_values(own) for own in evidence]
     unadjusted = np.concatenate([np.zeros(0), *by_evidence])
@@ -61,7 +98,7 @@ def combine(evidence: Sequence[Evidence], level_share: float) -> Combined:
 def _test_shares(evidence: Evidence) -> Float[np.ndarray, "tests Q"]:
     """Each test's part of its column's level; 0 where it does not apply."""
     weights = np.array(
-        [evidence.weights[test] * ~np.isnan(p) for test, p in evidence.p_values.items()]
+        [evidence.weight(test) * ~np.isnan(p) for test, p in evidence.p_values.items()]
     )
     return weights / weights.sum(0).clip(1e-300)
 

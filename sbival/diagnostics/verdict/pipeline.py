@@ -5,34 +5,70 @@
 
 import collections
 import copy
-import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from sbival.core.columns import checksum
 from sbival.core.external import External
 from sbival.core.facts import RunFacts
 from sbival.core.resident import ResidentDraws
 from sbival.core.types import PyTree, Quantity, Run
-from sbival.diagnostics import coverage, learned
 from sbival.diagnostics.candidates import blocks, fits, selection
 from sbival.diagnostics.candidates.blocks import Block, Incidents
 from sbival.diagnostics.candidates.embedding import embedder
-from sbival.diagnostics.candidates.fit_sample import FitSample, extend_sample
-from sbival.diagnostics.candidates.quantities import Evaluator, NamedQuantity, chosen_quantities
+from sbival.diagnostics.candidates.quantities import (
+    Evaluator,
+    NamedQuantity,
+    chosen_quantities,
+    place_of,
+)
 from sbival.diagnostics.candidates.rounding import Rounding, find_rounding
-from sbival.diagnostics.contract import Diagnostic, Evidence
+from sbival.diagnostics.contract import Diagnostic, Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.ranks import coverage, learned
 from sbival.diagnostics.ranks import diagnostic as ranking
-from sbival.diagnostics.ranks.table import RankTable
 from sbival.diagnostics.scores import diagnostic as scoring
-from sbival.diagnostics.scores.table import ScoreTable
+from sbival.diagnostics.verdict import combiner
 
-DIAGNOSTICS: list[Diagnostic] = [ranking, scoring, learned, coverage]
-"""The diagnostics that run. The report's ranks and estimates come from the first."""
+_NUMBERS_KEPT = 2**19
+_FEWEST_FITS = 8
+_MOST_FITS = 128
+DIAGNOSTICS: tuple[Diagnostic, ...] = (ranking, scoring, learned, coverage)
+"""The diagnostics that run by default. Their order changes no p-value."""
+Details = TypeVar("Details")
+
+
+class FitSample(NamedTuple):
+    """The names of the parameters, and each kept fit's draws and then its truth, [S + 1, D]."""
+
+    names: tuple[str, ...] = ()
+    fits: tuple[np.ndarray, ...] = ()
+
+
+def extend_sample(sample: FitSample, block: Block) -> FitSample:
+    """Add the block's first usable rows, which are in a random order, until there are enough."""
+    _, num_ranks, size = block.params.shape
+    wanted = min(max(_NUMBERS_KEPT // max(1, (num_ranks - 1) * size), _FEWEST_FITS), _MOST_FITS)
+    if not len(rows := np.flatnonzero(block.usable)[: wanted - len(sample.fits)]):
+        return sample
+    pools = np.asarray(block.params)[rows].astype(np.float64)
+    # The truth was hidden by swapping it with a draw, and this swaps the two back.
+    each, position = np.arange(len(rows)), block.position[rows]
+    pools[each, position], pools[:, -1] = pools[:, -1].copy(), pools[each, position]
+    names = tuple(column.name for column in block.layout.columns[:size])
+    return FitSample(names, (*sample.fits, *pools))
+
+
+def sampled_columns(
+    sample: FitSample, names: list[str]
+) -> tuple[Float[np.ndarray, "fit column"], Float[np.ndarray, "fit draw column"]]:
+    """The truths and the draws of the named parameters."""
+    place = {name: column for column, name in enumerate(sample.names)}
+    pools = np.stack(sample.fits)[..., [place[name] for name in names]]
+    return pools[:, -1], pools[:, :-1]
 
 
 class Observations(NamedTuple):
@@ -63,6 +99,7 @@ class State(NamedTuple):
     """
 
     criteria: Criteria
+    diagnostics: tuple[Diagnostic, ...]
     quantities: list[NamedQuantity]
     judged: list[NamedQuantity]
     resident: ResidentDraws | None = None
@@ -76,33 +113,37 @@ class Outcome(NamedTuple):
     """All that the report is made from, besides the run. No usable fit means no evidence."""
 
     criteria: Criteria
+    diagnostics: tuple[Diagnostic, ...]
     quantities: list[NamedQuantity]
     observations: Observations | None
     evidence: list[Evidence]
 
-    @property
-    def scores(self) -> ScoreTable | None:
-        """What the score tests found, if they ran."""
-        return next((own.scores for own in self.evidence if own.scores), None)
-
-    @property
-    def log_densities(self) -> np.ndarray | None:
-        """The sampler's own at each usable simulation's truth, if it is known."""
-        known = (own.log_densities for own in self.evidence if own.log_densities is not None)
-        return next(known, None)
+    def details(self, kind: type[Details]) -> Details | None:
+        """The details of this type, if a diagnostic left any."""
+        return next((e.details for e in self.evidence if isinstance(e.details, kind)), None)
 
     @property
     def table(self) -> RankTable | None:
-        """The ranks of the parameters and the other quantities, if any fit was usable."""
-        return self.evidence[0].table if self.evidence else None
+        """The ranks of the parameters and the given quantities, if any fit was usable."""
+        return self.details(RankTable)
+
+    @property
+    def tables(self) -> list[RankTable]:
+        """The ranks of all diagnostics, those of the parameters first."""
+        tables = (piece.table for piece in self.evidence if piece.table)
+        return sorted(tables, key=lambda table: table is not self.table)
 
 
 def init(
-    criteria: Criteria, log_likelihood: Quantity | None, *, holds_density: bool = False
+    criteria: Criteria,
+    log_likelihood: Quantity | None,
+    *,
+    holds_density: bool = False,
+    diagnostics: tuple[Diagnostic, ...] = DIAGNOSTICS,
 ) -> State:
     """The state before any simulation, of a run that may hold its sampler's log density."""
     quantities = chosen_quantities(criteria, log_likelihood, holds_density)
-    return State(criteria, quantities, quantities)
+    return State(criteria, diagnostics, quantities, quantities)
 
 
 def update(state: State, given: Run) -> State:
@@ -158,37 +199,34 @@ def _selected(state: State, given: Run) -> tuple[Run, list[NamedQuantity]]:
 
 
 def _log_likelihoods(block: Block) -> np.ndarray | None:
-    columns = block.layout.columns[block.params.shape[2] :]
-    places = [e for e, own in enumerate(columns) if own[1:] == ("log_likelihood", "density")]
-    return block.quantities[block.usable, :, places[0]] if places else None
+    place = place_of("log_likelihood", block.layout.columns[block.params.shape[2] :])
+    return None if place is None else block.quantities[block.usable, :, place]
 
 
 def finish(state: State, *, early: bool = False) -> Outcome:
     """Collect the evidence so far. An `early` look leaves out the slow diagnostics."""
-    evidence: list[Evidence] = []
-    for diagnostic, own in state.running:
-        # If every quantity equals its draws, the first diagnostic has no columns, and that is all.
-        if (diagnostic.IN_EARLY_LOOKS or not early) and (not evidence or evidence[0].columns):
-            evidence.append(diagnostic.finish(own))
-            evidence[0] = _with_more_tests(evidence[0], evidence[-1].more_tests)
-    evidence = coverage.with_tolerance(evidence, state.criteria)
-    return Outcome(state.criteria, state.judged, state.observations, evidence)
+    evidence = [
+        diagnostic.finish(progress)
+        for diagnostic, progress in state.running
+        if diagnostic.IN_EARLY_LOOKS or not early
+    ]
+    # A table is empty if every quantity equals its draws. Any test would then judge only how the
+    # ties were broken, so the other evidence is dropped.
+    empty = [piece for piece in evidence if piece.table and not piece.table.columns]
+    evidence = combiner.merge(empty or evidence)
+    if state.criteria.judges_only_coverage:
+        evidence = [coverage.without_other_tests(piece) for piece in evidence]
+    return Outcome(state.criteria, state.diagnostics, state.judged, state.observations, evidence)
 
 
-def check_whole(run: Run, criteria: Criteria) -> Outcome:
-    """Feed a run that has its draws through all the diagnostics at once."""
-    start = init(criteria, run.log_likelihood, holds_density=fits.holds_density(run))
+def check_whole(
+    run: Run, criteria: Criteria, diagnostics: tuple[Diagnostic, ...] = DIAGNOSTICS
+) -> Outcome:
+    """Feed a run that has its draws through the diagnostics at once."""
+    start = init(
+        criteria, run.log_likelihood, holds_density=fits.holds_density(run), diagnostics=diagnostics
+    )
     return finish(update(start, run))
-
-
-def _with_more_tests(first: Evidence, more: Evidence | None) -> Evidence:
-    """Add the tests of those columns that `first` has."""
-    if more is None:
-        return first
-    place = {column: q for q, column in enumerate(more.columns)}
-    places = [place.get(column, -1) for column in first.columns]
-    added = {test: np.append(p, np.nan)[places] for test, p in more.p_values.items()}
-    return dataclasses.replace(first, p_values={**first.p_values, **added})
 
 
 def _row_order(run: Run, criteria: Criteria) -> Int[np.ndarray, " N"]:
@@ -211,7 +249,7 @@ def _observe_first(run: Run, given: Run, rows: Int[np.ndarray, " usable"]) -> Ob
 def _update_diagnostics(state: State, block: Block) -> State:
     if not block.usable.any():
         return state
-    running = state.running or [(each, each.init(state.criteria, block)) for each in DIAGNOSTICS]
+    running = state.running or [(d, d.init(state.criteria, block)) for d in state.diagnostics]
     running = [(each, own) for each, own in running if own is not None]
     # Each gets its own copy of the generator, so that adding a diagnostic changes no other.
     randoms = [block.random, *(copy.deepcopy(block.random) for _ in running[1:])]

@@ -1,119 +1,94 @@
-"""Each quantity's result, and the findings of a failed run."""
+"""Each quantity's result, the expected coverage, and the findings of a failed run."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from sbival.core.findings import Finding
+from sbival.core.coverage import Coverage, Direction
+from sbival.core.findings import FaultKind, Finding
+from sbival.core.formatting import listed
 from sbival.core.records import QuantityResult
-from sbival.diagnostics.candidates.dependence import Dependence, Draws
-from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.candidates.quantities import place_of
+from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.premises.contract import Facts
 from sbival.diagnostics.ranks.effects import INTERVALS, Effects, measure_effects
-from sbival.diagnostics.ranks.table import RankTable
-from sbival.diagnostics.verdict.combiner import Combined
-from sbival.explain.findings import rules
-from sbival.explain.findings.case import Case, make_case
-from sbival.explain.findings.score_signs import ScoreSigns, score_signs
-from sbival.stats.nulls import chi_square
+from sbival.diagnostics.scores.table import ScoreTable
+from sbival.explain.findings import rules, wording
+from sbival.explain.findings.analysis import RankAnalysis, analyse
+from sbival.stats.nulls import chi_square, ecdf
+from sbival.stats.z_values import SUGGESTIVE
+
+_ODD_SHAPE = "The cause is unclear: the posterior's shape is off, or its draws are not independent."
 
 
 class Explanation(NamedTuple):
-    """The results by name, the worst first. A failure also has findings, and the first case."""
+    """The results by name, the worst first. A failure has findings, and its ranks' analysis."""
 
     quantities: dict[str, QuantityResult]
     findings: tuple[Finding, ...]
-    case: Case | None
+    analysis: RankAnalysis | None
 
 
-def explain(
-    evidence: list[Evidence],
-    combined: Combined,
-    criteria: Criteria,
-    draws: Draws,
-    dependence: Dependence,
-    *,
-    is_wrong: bool,
-) -> Explanation:
+def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
     """Explain each piece of evidence. The findings come from the first that has clear ones.
 
-    `draws` are those of the parameters in a few fits. The score tests join the first case. There
-    are no findings unless the inference `is_wrong`, since a broken premise makes any size false.
+    There are no findings unless the inference `is_wrong`, since a broken premise makes any size
+    false.
     """
+    outcome, combined = facts.outcome, facts.combined
     results: list[QuantityResult] = []
     findings: tuple[Finding, ...] = ()
-    first_case, level = None, criteria.level
-    for own, adjusted in zip(evidence, combined.adjusted, strict=True):
-        found: tuple[Finding, ...] = ()
-        tested = _test_results(own, adjusted, level, is_wrong)
-        if own.table is not None and own.columns:
-            effects, case = measure_effects(own.table.counts), None
-            if is_wrong and own.scores is None:
-                scores = _score_signs(own, evidence, adjusted <= level, criteria, dependence)
-                case = make_case(
-                    own.table,
-                    own.p_values,
-                    effects,
-                    adjusted <= level,
-                    draws,
-                    dependence,
-                    scores,
-                    criteria.accepted is not None,
-                )
-                found = rules.findings(case := rules.with_clearest_signs(case))
-                first_case = first_case or case
-            tested = _with_effects(tested, own.table, effects, case)
-        if is_wrong and own.finding and not found and (adjusted <= level).any():
-            found = (own.finding,)
+    of_parameters, level = None, outcome.criteria.level
+    for evidence, adjusted in zip(outcome.evidence, combined.adjusted, strict=True):
+        tested, analysis = _test_results(evidence, adjusted, level, is_wrong), None
+        rejected = adjusted <= level
+        if evidence.table is not None and evidence.columns:
+            effects = measure_effects(evidence.table.counts)
+            # The score tests' faults are weighed in the analysis of the parameters' ranks.
+            if is_wrong and not isinstance(evidence.details, ScoreTable):
+                analysis = rules.with_clearest_z_values(analyse(facts, evidence, effects, rejected))
+            tested = _with_effects(tested, evidence.table, effects, analysis)
         results += tested
-        says_something = found and (found[0].quantities or found[0].kind != "unclear")
-        if says_something and (not findings or not _is_clear(findings, found)):
-            findings = found
-    names = [column.name for own in evidence for column in own.columns]
+        if evidence.table is outcome.table:
+            of_parameters = analysis
+        new = _findings(evidence, analysis, rejected) if is_wrong else ()
+        if new and (not findings or findings[0].kind == "unclear" != new[0].kind):
+            findings = new
+    names = [column.name for evidence in outcome.evidence for column in evidence.columns]
     order = np.lexsort([np.concatenate([[], *p]) for p in (combined.unadjusted, combined.adjusted)])
-    return Explanation({names[q]: results[q] for q in order}, findings, first_case)
+    return Explanation({names[q]: results[q] for q in order}, findings, of_parameters)
 
 
-def _is_clear(findings: tuple[Finding, ...], later: tuple[Finding, ...]) -> bool:
-    """Whether these findings say at least as much as the later ones."""
-    return findings[0].kind != "unclear" or later[0].kind == "unclear"
-
-
-def _score_signs(
-    own: Evidence,
-    evidence: list[Evidence],
-    rejected: np.ndarray,
-    criteria: Criteria,
-    dependence: Dependence,
-) -> ScoreSigns:
-    scored = next((each for each in evidence if each.scores), None)
-    if own is not evidence[0] or own.table is None or scored is None or scored.scores is None:
-        return ScoreSigns()
-    return score_signs(
-        scored.scores,
-        scored.p_values,
-        own.table,
-        own.p_values,
-        rejected,
-        criteria.accepted,
-        dependence,
-    )
+def _findings(
+    evidence: Evidence, analysis: RankAnalysis | None, rejected: np.ndarray
+) -> tuple[Finding, ...]:
+    """What one piece of evidence shows, if it shows anything."""
+    if analysis is not None:
+        return tuple(map(wording.finding, rules.faults(analysis)))
+    if not (names := tuple(c.name for c in itertools.compress(evidence.columns, rejected))):
+        return ()
+    text = f"The inference fails the test of {listed(names, 4)}."
+    is_shape = isinstance(evidence.details, ScoreTable)
+    return (Finding(evidence.suggests, _ODD_SHAPE if is_shape else text, names),)
 
 
 def _test_results(
     evidence: Evidence, adjusted: Float[np.ndarray, " Q"], level: float, is_wrong: bool
 ) -> list[QuantityResult]:
-    problem = evidence.finding.text if evidence.finding else "rejected"
-    if evidence.scores:
-        problem = "the truth stands apart from the draws"
+    problem = "rejected"
     if not is_wrong:
         problem = "rejected, which a broken premise could explain"
-    counted = {test: p for test, p in evidence.p_values.items() if evidence.weights[test]}
+    elif isinstance(evidence.details, ScoreTable):
+        problem = "the truth stands apart from the draws"
+    counted = {test: p for test, p in evidence.p_values.items() if evidence.weight(test)}
     return [
         QuantityResult(
             kind=column.kind,
+            family=column.family,
             p_value=None if np.isnan(adjusted[q]) else float(adjusted[q]),
             rejected=bool(adjusted[q] <= level),
             problem=problem if adjusted[q] <= level else None,
@@ -124,23 +99,93 @@ def _test_results(
 
 
 def _with_effects(
-    results: list[QuantityResult], table: RankTable, effects: Effects, case: Case | None
+    results: list[QuantityResult], table: RankTable, effects: Effects, analysis: RankAnalysis | None
 ) -> list[QuantityResult]:
-    """Add what the ranks show. A failed run has a `case`, which measures large faults better."""
-    bias, spread = (case.sizes.bias, case.sizes.overall_spread) if case else effects[:2]
+    """Add what the ranks show. The analysis of a failed run measures large faults better."""
+    bias, spread = (analysis.sizes.bias, analysis.sizes.overall_spread) if analysis else effects[:2]
     edges = chi_square.bin_edges(len(table.ranks), table.num_ranks)
     _, chi_square_p = chi_square.chi_square_test(
         np.add.reduceat(table.counts, edges[:-1], axis=1),
         chi_square.expected_counts(len(table.ranks), edges),
     )
+    coverage = [dict(zip(INTERVALS, shares, strict=True)) for shares in effects.coverage.tolist()]
     return [
         dataclasses.replace(
             result,
-            problem=rules.describe(case, q) if case and result.rejected else result.problem,
+            problem=_problem(analysis, q) if analysis and result.rejected else result.problem,
             chi_square_p_value=float(chi_square_p[q]),
             bias=float(bias[q]),
             spread=float(spread[q]),
-            coverage=dict(zip(INTERVALS, effects.coverage[q].tolist(), strict=True)),
+            # Central intervals of a density's ranks would be mistaken for the expected coverage.
+            coverage={} if table.columns[q].built_in == "hpd" else coverage[q],
         )
         for q, result in enumerate(results)
     ]
+
+
+def _problem(analysis: RankAnalysis, q: int) -> str:
+    """What is wrong with the rejected quantity in column q, for its line in the table."""
+    column, effects = analysis.table.columns[q], analysis.effects
+    if column.built_in is None:
+        faults = [fault for _, fault in rules.faults_of(analysis, q)]
+        if not faults and column.name in (joint := rules.joint_fault(analysis)[1]).quantities:
+            return f"wrong {joint.kind}"
+        return (
+            "; ".join(map(wording.problem, faults)) or "unclear: neither a bias nor a wrong spread"
+        )
+    if abs(effects.bias_z[q]) < SUGGESTIVE:
+        return "ranks are not uniform"
+    return f"the truth tends to rank {'below' if effects.bias[q] > 0 else 'above'} the draws"
+
+
+def measure_coverage(
+    table: RankTable | None, results: dict[str, QuantityResult], criteria: Criteria
+) -> Coverage | None:
+    """The coverage curve with its band and its direction, if there is a density."""
+    if table is None or (place := place_of("hpd", table.columns)) is None:
+        return None
+    name, counts, total = table.columns[place].name, table.counts[place], len(table.ranks)
+    levels = ecdf.cut_points(table.num_ranks) / table.num_ranks
+    held = ecdf.counts_below(counts[None])[0] / total
+    lower, upper = ecdf.simultaneous_band(total, table.num_ranks, criteria.level)
+    below, above = (held < lower).any(), (held > upper).any()
+    if results[name].rejected and not (below or above):
+        # The tests of the mean rank are sharper than the band.
+        z = (held - levels).mean() * (12 * total) ** 0.5
+        below, above = z < -3, z > 3
+    # A pass has found the band's chance exits to be within the level of all tests together.
+    in_doubt = criteria.tolerance is not None or any(result.rejected for result in results.values())
+    direction: Direction | None = None
+    if in_doubt and (below or above):
+        direction = "mixed" if below and above else "overconfident" if below else "conservative"
+    return Coverage(
+        quantity=name,
+        direction=direction,
+        levels=levels,
+        held=held,
+        lower=lower,
+        upper=upper,
+        counts=counts,
+    )
+
+
+def with_coverage(
+    coverage: Coverage | None,
+    results: dict[str, QuantityResult],
+    findings: tuple[Finding, ...],
+    criteria: Criteria,
+) -> tuple[dict[str, QuantityResult], tuple[Finding, ...]]:
+    """Give a rejected density its direction, and make that a finding unless others say more."""
+    if coverage is None or not (result := results[coverage.quantity]).rejected:
+        return results, findings
+    if coverage.direction is None:
+        return results, findings
+    kind: FaultKind = "too_wide" if coverage.direction == "conservative" else "too_narrow"
+    of_coverage = Finding(kind, coverage.in_words(), (coverage.quantity,))
+    problem = coverage.direction if coverage.direction != "mixed" else "wrong coverage, both ways"
+    results = results | {coverage.quantity: dataclasses.replace(result, problem=problem)}
+    unwanted = ("unclear", "too_wide") if criteria.judges_only_coverage else ("unclear",)
+    clear = tuple(finding for finding in findings if finding.kind not in unwanted)
+    if clear and criteria.accepted_overconfidence is None:
+        return results, findings
+    return results, (of_coverage, *clear)

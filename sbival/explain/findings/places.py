@@ -1,15 +1,14 @@
 """Where the inference is wrong: the report's regions, its worst simulations and its error map."""
 
-import dataclasses
-
 import numpy as np
 from jaxtyping import Int
 
 from sbival.core.findings import Finding, Region
 from sbival.core.records import ErrorMap
-from sbival.diagnostics.ranks.table import RankTable
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.scores.table import ScoreTable
-from sbival.explain.findings.regions import Found
+from sbival.explain.findings import wording
+from sbival.explain.findings.regions import FaultyRegion
 from sbival.stats.nulls.scores import normal_scores
 
 _MOST_REGIONS = 6
@@ -19,26 +18,21 @@ _WILD = 6.0
 
 
 def regions_of(
-    found: tuple[Found, ...], findings: tuple[Finding, ...], table: RankTable
+    faulty: tuple[FaultyRegion, ...], findings: tuple[Finding, ...], table: RankTable
 ) -> tuple[Region, ...]:
     """Each region's finding gets the remedy that the diagnosis has for that kind of fault."""
     cured = {finding.kind: finding for finding in findings if finding.remedy}
     regions = []
-    for region in found[:_MOST_REGIONS]:
-        own = region.finding
-        what = f"{own.quantities[0]} {own.text}" if own.text.startswith("is ") else own.text
+    for region in faulty[:_MOST_REGIONS]:
+        fault, clause = region.fault, wording.in_region(region.fault)
+        text = f"{clause if fault.scope == 'quantity' else wording.capitalised(clause)}."
+        finding = Finding(fault.kind, text, fault.quantities, fault.size)
+        if like := cured.get(fault.kind) or cured.get("ignores_data"):
+            finding = finding.with_remedy(like.remedy, like.cause)
         share = f"{region.rows.sum():,} of {len(region.rows):,} simulations"
-        like = cured.get(own.kind) or cured.get("ignores_data")
-        finding = dataclasses.replace(
-            own, text=f"{what if own.text.startswith('is ') else what[0].upper() + what[1:]}."
-        )
-        regions.append(
-            Region(
-                text=f"Where {region.where} ({share}), {what}.",
-                simulations=np.sort(table.simulations[region.rows]),
-                finding=finding.with_remedy(like.remedy, like.cause) if like else finding,
-            )
-        )
+        text = f"Where {wording.rule(fault.where)} ({share}), {clause}."
+        simulations = np.sort(table.simulations[region.rows])
+        regions.append(Region(text=text, simulations=simulations, finding=finding))
     return tuple(regions)
 
 
@@ -52,8 +46,7 @@ def worst_simulations(
     """
     if table is None or table.moments is None or not table.num_parameters:
         return np.zeros(0, int)
-    names = [column.name for column in table.columns[: table.num_parameters]]
-    distance = np.zeros(len(table.ranks))
+    names, distance = table.parameter_names, np.zeros(len(table.ranks))
     for q in np.flatnonzero(np.isin(names, rejected)).tolist() or range(len(names)):
         truth, mean, sd = (part[:, q] for part in table.moments[:3])
         # A rare discrete value is infinitely many sd from equal draws, by right.
@@ -66,24 +59,29 @@ def worst_simulations(
 
 
 def error_map(
-    table: RankTable | None, scores: ScoreTable | None, found: tuple[Found, ...], worst: list[str]
+    table: RankTable | None,
+    scores: ScoreTable | None,
+    faulty: tuple[FaultyRegion, ...],
+    worst: list[str],
 ) -> ErrorMap | None:
     """The coordinates of the first simulations, and the view that shows the first region.
 
     `worst` has the quantities' names, the worst first.
     """
-    if table is None or scores is None or scores.coordinates is None or not table.num_parameters:
+    if table is None or scores is None or scores.binned is None or not table.num_parameters:
         return None
-    coordinates, names = scores.coordinates, [column.name for column in table.columns]
-    shown = next((own for own in found if own.finding.text.startswith("is ")), None)
-    parameters = set(names[: table.num_parameters])
-    name = shown.finding.quantities[0] if shown else next(n for n in worst if n in parameters)
-    own_mean = f"the posterior mean of {name}"
-    default = own_mean if own_mean in coordinates.names else coordinates.names[0]
-    over = [own for own in (shown or found[0]).over if own in coordinates.names] if found else []
+    coordinates, values, parameters = (
+        scores.binned.coordinates,
+        scores.binned.values,
+        set(table.parameter_names),
+    )
+    shown = next((region for region in faulty if region.fault.scope == "quantity"), None)
+    name = shown.fault.quantities[0] if shown else next(n for n in worst if n in parameters)
+    estimate = (c for c in coordinates if (c.group, c.of) == ("centre", (name,)))
+    over = [c for c in (shown or faulty[0]).over if c in coordinates] if faulty else []
     return ErrorMap(
         quantity=name,
-        over=tuple(over[:2]) or (default,),
-        rows=np.sort(table.simulations).searchsorted(table.simulations[: len(coordinates.values)]),
-        coordinates=dict(zip(coordinates.names, coordinates.values.T, strict=True)),
+        over=tuple(map(wording.label, over[:2] or [next(estimate, coordinates[0])])),
+        rows=np.sort(table.simulations).searchsorted(table.simulations[: len(values)]),
+        coordinates=dict(zip(map(wording.label, coordinates), values.T, strict=True)),
     )

@@ -4,6 +4,8 @@ A region is a range of one coordinate, or of two, in which a quantity's ranks di
 elsewhere by more than the search would find by chance. An error that is everywhere has no region.
 """
 
+import dataclasses
+import decimal
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,16 +13,18 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy import special
 
-from sbival.core.findings import Finding
 from sbival.core.records import Tolerance
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.data.binning import NUM_BINS, sum_by_bin
+from sbival.diagnostics.data.summaries import Coordinate
 from sbival.diagnostics.ranks.effects import measure_effects
-from sbival.diagnostics.ranks.table import RankTable
-from sbival.diagnostics.scores.table import Coordinates, ScoreTable
-from sbival.explain.findings.ranges import Range
-from sbival.explain.findings.wording import bias_words, spread_words
+from sbival.diagnostics.scores.table import BinnedData, ScoreTable
+from sbival.explain.findings.faults import Condition, Fault, feature_fault
 from sbival.stats.nulls.weighted_sums import unit_scores
 
+_FEWEST_DIGITS, _MOST_DIGITS = 3, 15
+_MOST_MOVED = 0.005
+"""The share of the simulations that the rounding of a bound may move to its other side."""
 _FALSE_REGIONS = 0.005
 """The chance of a region when the error is the same everywhere, at most."""
 _AFTER_LOCAL_REJECTION = 5.0
@@ -41,25 +45,91 @@ _RANGE_WEIGHTS = np.where(_STARTS == 0, 0.7 / (NUM_BINS - 1), 0.3 / len(_STARTS)
 """A range that ends at the top is the outside of one that starts at the bottom."""
 
 
-class Found(NamedTuple):
+class Range(NamedTuple):
+    """The simulations whose bin along `coordinate` is one of those `chosen`."""
+
+    binned: BinnedData
+    coordinate: int
+    chosen: Bool[np.ndarray, " bins"]
+
+    @property
+    def rows(self) -> Bool[np.ndarray, " N"]:
+        """Whether each simulation is in it."""
+        return self.chosen[self.binned.bins[:, self.coordinate]]
+
+    def stretches(self) -> list["Range"]:
+        """Its unbroken parts, in order. Ties leave empty bins, which break nothing."""
+        filled = np.flatnonzero(np.bincount(self.binned.bins[:, self.coordinate]))
+        runs = np.split(filled, 1 + np.flatnonzero(np.diff(self.chosen[filled])))
+        every = np.arange(len(self.chosen))
+        return [self._replace(chosen=np.isin(every, run)) for run in runs if self.chosen[run[0]]]
+
+    def condition(self) -> Condition:
+        """The range as bounds on its coordinate, each with as few digits as will do."""
+        binned = self.binned
+        bins, edges = binned.bins[:, self.coordinate], binned.edges[self.coordinate]
+        values, spans = binned.values[:, self.coordinate], []
+        for stretch in self.stretches():
+            first, last = np.flatnonzero(stretch.chosen)[[0, -1]]
+            # The greatest value below the stretch, and the greatest in it.
+            below = edges[bins[bins < first].max()] if first > bins.min() else None
+            spans.append(_span(values, below, edges[last] if last < bins.max() else None))
+        return Condition(binned.coordinates[self.coordinate], tuple(spans))
+
+
+def _span(
+    values: Float[np.ndarray, " n"], below: float | None, top: float | None
+) -> tuple[float | None, float | None]:
+    """Bounds for the values above `below` and up to `top`. Only a lone lower bound is exclusive."""
+    inside = values if below is None else values[values > below]
+    inside = inside if top is None else inside[inside <= top]
+    if len(inside) > 1 and not np.ptp(inside):
+        gap = np.abs(values - inside[0])[values != inside[0]].min(initial=np.inf)
+        digits = _FEWEST_DIGITS + int(np.log10(max(1, abs(inside[0]) / gap)))
+        return (only := float(f"{inside[0]:.{digits}g}")), only
+    if top is None:
+        assert below is not None
+        return _upper_bound(values, below), None
+    low = None if below is None else -_upper_bound(-values, -inside.min(initial=top))
+    return low, _upper_bound(values, top)
+
+
+def _upper_bound(values: Float[np.ndarray, " n"], exact: float) -> float:
+    """A number of few digits that has nearly the same values at or below it.
+
+    Plain rounding could move all the simulations that tie at the bound, or all at a large offset.
+    """
+    wanted = np.count_nonzero(values <= exact)
+    for digits in range(_FEWEST_DIGITS, _MOST_DIGITS):
+        for rounding in (decimal.ROUND_HALF_EVEN, decimal.ROUND_CEILING):
+            bound = float(decimal.Context(digits, rounding).create_decimal(float(exact)))
+            if abs(np.count_nonzero(values <= bound) - wanted) <= _MOST_MOVED * len(values):
+                return bound
+    return exact
+
+
+class FaultyRegion(NamedTuple):
     """A region, with its rows among the ranks.
 
     Attributes:
         z: The z-value of the error inside it.
         contrast: The z-value of the difference from elsewhere, corrected for the search.
         confined: Whether the same error is absent elsewhere.
-        where: The rule in words.
-        over: The coordinates in the rule, with products taken apart.
-        finding: What is wrong there. For one quantity, the text follows its name.
+        rows: Whether each simulation is in it.
+        fault: What is wrong there, with the conditions that define the region.
     """
 
     z: float
     contrast: float
     confined: bool
-    where: str
-    over: tuple[str, ...]
     rows: Bool[np.ndarray, " N"]
-    finding: Finding
+    fault: Fault
+
+    @property
+    def over(self) -> list[Coordinate]:
+        """The coordinates in the conditions, with products taken apart."""
+        parts = (part for condition in self.fault.where for part in condition.coordinate.parts)
+        return list(dict.fromkeys(parts))
 
 
 class _Split(NamedTuple):
@@ -78,15 +148,15 @@ def find_regions(
     decisive: set[int],
     tolerance: Tolerance | None,
     time: float,
-) -> list[Found]:
+) -> list[FaultyRegion]:
     """The regions, the worst first.
 
     `decisive` are the features that a local test has rejected, and `time` is the draws'
     autocorrelation time.
     """
-    if scores.coordinates is None:
+    if scores.binned is None:
         return []
-    weights = scores.coordinates.weights * _steady(scores.coordinates, table, time)
+    weights = scores.binned.weights * _steady(scores.binned, table, time)
     if not weights.any():
         return []
     is_given = scores.features.kinds[scores.features.local] == "given"
@@ -97,26 +167,26 @@ def find_regions(
     # Any fault in a parameter moves the joint features too, so those come second.
     for searched in (is_given & is_own, ~is_given):
         places = np.flatnonzero(searched)
-        found: list[Found] = []
+        found: list[FaultyRegion] = []
         for place in places[np.argsort(scores.local[places], kind="stable")[:_MOST_SEARCHED]]:
             x = unit_scores(scores.num_ranks, 1)[scores.ranks[:, place]]
-            split = _best_split(scores.coordinates.bins, x, weights, with_spread=is_given[place])
+            split = _best_split(scores.binned.bins, x, weights, with_spread=is_given[place])
             # Under a large bias all ranks lie at one end, which says nothing of the spread.
-            sides = [side.rows(scores.coordinates) for side in _sides(split)]
+            sides = [side.rows for side in _sides(split, scores.binned)]
             if split.of_spread and any(abs(x[rows].sum()) > rows.sum() for rows in sides):
-                split = _best_split(scores.coordinates.bins, x, weights, with_spread=False)
+                split = _best_split(scores.binned.bins, x, weights, with_spread=False)
             split = split._replace(p_value=split.p_value * len(places))
             if split.p_value <= (_AFTER_LOCAL_REJECTION if place in decisive else _FALSE_REGIONS):
-                split = _without_product(scores.coordinates, x, split, weights)
+                split = _without_product(scores.binned, x, split, weights)
                 found += _wrong_sides(scores, place, x, split, weights, tolerance)
         if found or not decisive:
             break
     return sorted(found, key=lambda region: -abs(region.z))
 
 
-def _steady(coordinates: Coordinates, table: RankTable, time: float) -> Bool[np.ndarray, " P"]:
+def _steady(binned: BinnedData, table: RankTable, time: float) -> Bool[np.ndarray, " P"]:
     """Leave out a pool's mean or sd if noise sways it, as then it picks out large errors."""
-    swayed = []
+    swayed: set[tuple[str, tuple[str, ...]]] = set()
     if table.moments is not None:
         truth, mean, sd, pooled = (part[:4096].astype(float) for part in table.moments)
         with np.errstate(all="ignore"):
@@ -124,11 +194,10 @@ def _steady(coordinates: Coordinates, table: RankTable, time: float) -> Bool[np.
             in_mean = (error**2).mean(0) / count**2 + (sd**2).mean(0) * time / count
             in_sd = (np.log1p((error / sd) ** 2 / count) / 2).var(0) + time / count
             steady = pooled.var(0) > _STEADY * in_mean, np.log(sd).var(0) > _STEADY * in_sd
-        for what, own in zip(("mean", "sd"), steady, strict=True):
-            swayed += [
-                f"the posterior {what} of {table.columns[q].name}" for q in np.flatnonzero(~own)
-            ]
-    return np.array([set(swayed).isdisjoint(coordinates.parts(name)) for name in coordinates.names])
+        for group, flags in zip(("centre", "spread"), steady, strict=True):
+            swayed |= {(group, (table.columns[q].name,)) for q in np.flatnonzero(~flags)}
+    parts = (coordinate.parts for coordinate in binned.coordinates)
+    return np.array([swayed.isdisjoint((c.group, c.of) for c in some) for some in parts])
 
 
 def _best_split(
@@ -166,16 +235,18 @@ def _best_split(
 
 
 def _without_product(
-    coordinates: Coordinates, x: Float[np.ndarray, " N"], split: _Split, weights: np.ndarray
+    binned: BinnedData, x: Float[np.ndarray, " N"], split: _Split, weights: np.ndarray
 ) -> _Split:
     """A split of one of its factors in place of that of a product, if the factor shows it too.
 
     A product of two related coordinates bends like a parabola, and so imitates a range of either.
     """
-    factors = coordinates.factors.get(coordinates.names[split.coordinate], ())
-    if not (weights := weights * np.isin(coordinates.names, factors)).any():
+    factors = binned.coordinates[split.coordinate].factors
+    if not (
+        weights := weights * [coordinate in factors for coordinate in binned.coordinates]
+    ).any():
         return split
-    plainer = _best_split(coordinates.bins, x, weights, with_spread=split.of_spread)
+    plainer = _best_split(binned.bins, x, weights, with_spread=split.of_spread)
     is_enough = plainer.p_value < _PLAINLY_SHOWN and plainer.of_spread == split.of_spread
     return plainer._replace(p_value=split.p_value) if is_enough else split
 
@@ -189,10 +260,10 @@ def _error_z(x: Float[np.ndarray, " n"], of_spread: bool) -> float:
     return float(x.mean() * np.sqrt(len(x) / max(1, x.var())))
 
 
-def _sides(split: _Split) -> tuple[Range, Range]:
+def _sides(split: _Split, binned: BinnedData) -> tuple[Range, Range]:
     """The range and its outside."""
     inside = np.isin(np.arange(NUM_BINS), range(split.start, split.stop))
-    return Range(split.coordinate, inside), Range(split.coordinate, ~inside)
+    return Range(binned, split.coordinate, inside), Range(binned, split.coordinate, ~inside)
 
 
 def _wrong_sides(
@@ -202,47 +273,40 @@ def _wrong_sides(
     split: _Split,
     weights: Float[np.ndarray, " P"],
     tolerance: Tolerance | None,
-) -> Iterator[Found]:
-    coordinates = scores.coordinates
-    assert coordinates is not None
+) -> Iterator[FaultyRegion]:
+    assert scores.binned is not None
     contrast = float(-special.ndtri(np.clip(split.p_value, 1e-300, 1) / 2))
-    for side in _sides(split):
-        if abs(_error_z(x[side.rows(coordinates)], split.of_spread)) < _WRONG:
+    for side in _sides(split, scores.binned):
+        if abs(_error_z(x[side.rows], split.of_spread)) < _WRONG:
             continue
-        ranges = [side := _trimmed(coordinates, x, side, split.of_spread)]
+        ranges = [side := _trimmed(x, side, split.of_spread)]
         others = weights * (np.arange(len(weights)) != side.coordinate)
-        if second := _wrong_part(coordinates, x, side, others, split.of_spread):
+        if second := _wrong_part(x, side, others, split.of_spread):
             ranges.append(second)
-        rows = np.all([own.rows(coordinates) for own in ranges], axis=0)
-        where = " and ".join(own.in_words(coordinates) for own in ranges)
-        names = (coordinates.parts(coordinates.names[own.coordinate]) for own in ranges)
-        over = tuple(dict.fromkeys(name for parts in names for name in parts))
-        z, elsewhere = (_error_z(x[own], split.of_spread) for own in (rows, ~rows))
-        if finding := _finding(scores, place, rows, split.of_spread, tolerance):
-            confined = elsewhere * np.sign(z) < _WRONG
-            yield Found(z, contrast, confined, where, over, rows, finding)
+        rows = np.all([own.rows for own in ranges], axis=0)
+        z, elsewhere = (_error_z(x[part], split.of_spread) for part in (rows, ~rows))
+        if fault := _fault(scores, place, rows, split.of_spread, tolerance):
+            fault = dataclasses.replace(fault, where=tuple(r.condition() for r in ranges))
+            yield FaultyRegion(z, contrast, elsewhere * np.sign(z) < _WRONG, rows, fault)
 
 
-def _trimmed(
-    coordinates: Coordinates, x: Float[np.ndarray, " N"], side: Range, of_spread: bool
-) -> Range:
+def _trimmed(x: Float[np.ndarray, " N"], side: Range, of_spread: bool) -> Range:
     """The side without the stretches of its own coordinate in which nothing is wrong.
 
     A split has two sides, but an error can have three levels: large, small and none.
     """
-    alone = 1.0 * (np.arange(len(coordinates.names)) == side.coordinate)
-    if part := _wrong_part(coordinates, x, side, alone, of_spread):
+    alone = 1.0 * (np.arange(len(side.binned.coordinates)) == side.coordinate)
+    if part := _wrong_part(x, side, alone, of_spread):
         narrower = side._replace(chosen=side.chosen & part.chosen)
-        if len(narrower.stretches(coordinates)) <= len(side.stretches(coordinates)):
+        if len(narrower.stretches()) <= len(side.stretches()):
             side = narrower
-    stretches = side.stretches(coordinates)
-    z = np.array([_error_z(x[own.rows(coordinates)], of_spread) for own in stretches])
-    wrong = z * np.sign(_error_z(x[side.rows(coordinates)], of_spread)) > _RIGHT
+    stretches = side.stretches()
+    z = np.array([_error_z(x[own.rows], of_spread) for own in stretches])
+    wrong = z * np.sign(_error_z(x[side.rows], of_spread)) > _RIGHT
     return stretches[wrong.argmax()] if wrong.sum() == 1 else side
 
 
 def _wrong_part(
-    coordinates: Coordinates,
     x: Float[np.ndarray, " N"],
     side: Range,
     weights: Float[np.ndarray, " P"],
@@ -251,21 +315,21 @@ def _wrong_part(
     """A second condition, if it cuts off a part of the side in which nothing is wrong."""
     if not weights.any():
         return None
-    rows = side.rows(coordinates)
-    split = _best_split(coordinates.bins[rows], x[rows], weights, with_spread=of_spread)
+    rows = side.rows
+    split = _best_split(side.binned.bins[rows], x[rows], weights, with_spread=of_spread)
     if split.p_value > _FALSE_REFINEMENTS or split.of_spread != of_spread:
         return None
-    for part in _sides(split):
-        inside = part.rows(coordinates)
+    for part in _sides(split, side.binned):
+        inside = part.rows
         kept, cut = (abs(_error_z(x[rows & own], of_spread)) for own in (inside, ~inside))
         if kept > _WRONG and cut < _RIGHT:
             return part
     return None
 
 
-def _finding(
+def _fault(
     scores: ScoreTable, place: int, rows: np.ndarray, of_spread: bool, tolerance: Tolerance | None
-) -> Finding | None:
+) -> Fault | None:
     """What is wrong in these rows, unless it is tolerated."""
     feature = scores.features.local[place]
     kind, names = scores.features.kinds[feature], scores.features.names(feature)
@@ -274,24 +338,9 @@ def _finding(
     )
     bias, spread = float(effects.bias[0]), float(effects.spread[0])
     if kind != "given":
-        return _joint_finding(kind, names, bias)
+        return dataclasses.replace(feature_fault(kind, names), is_excess=bias > 0)
     if tolerance and abs(bias) <= tolerance.bias and abs(spread - 1) <= tolerance.spread:
         return None
     if of_spread:
-        return Finding("data_dependent_spread", f"is {spread_words(spread)}", names, spread)
-    text = f"is {bias_words(bias, effects.bias_is_bound[0])}"
-    return Finding("data_dependent_bias", text, names, bias)
-
-
-def _joint_finding(kind: str, names: tuple[str, ...], bias: float) -> Finding:
-    both = " and ".join(names)
-    if kind == "product":
-        text = f"the correlation of {both} is too {'high' if bias > 0 else 'low'}"
-        return Finding("correlation", text, names)
-    if kind == "sum":
-        text = f"the parameters are biased {'high' if bias > 0 else 'low'}"
-        return Finding("data_dependent_bias", text)
-    if kind == "radius":
-        text = f"the posterior is too {'wide' if bias > 0 else 'narrow'}"
-        return Finding("data_dependent_spread", text)
-    return Finding("shape", f"the posterior{f' of {both}' * bool(both)} has the wrong shape", names)
+        return Fault("data_dependent_spread", "quantity", names, spread)
+    return Fault("data_dependent_bias", "quantity", names, bias, is_bound=effects.bias_is_bound[0])

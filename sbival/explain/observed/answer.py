@@ -1,5 +1,6 @@
-"""From a run and observed data to one answer."""
+"""From a run and observed data to one answer, and to the verdict and words of its three parts."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,18 +9,26 @@ from sbival.core import inputs
 from sbival.core.columns import finite_rows, take_rows
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.environment import versions
+from sbival.core.findings import Finding
+from sbival.core.formatting import listed
 from sbival.core.types import PyTree, Run, Verdict
 from sbival.diagnostics.candidates import fits
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.observed.local import judge_neighbourhoods
-from sbival.diagnostics.observed.predictive import Replicate, rank_among_replicates
+from sbival.diagnostics.observed.local import FEWEST_FITS, Doubt, Tested, judge_neighbourhoods
+from sbival.diagnostics.observed.predictive import Predicted, Replicate, rank_among_replicates
 from sbival.diagnostics.observed.space import make_space
-from sbival.diagnostics.observed.typicality import rank_observed
-from sbival.diagnostics.premises.settling import settle
+from sbival.diagnostics.observed.typicality import Outlier, Ranked, Scatter, rank_observed
+from sbival.diagnostics.premises.settling import Decision, settle
 from sbival.diagnostics.ranks import power
+from sbival.diagnostics.ranks.effects import measure_effects
 from sbival.diagnostics.verdict import pipeline
-from sbival.explain.observed import parts
-from sbival.results.observed import Local, ObservedReport, Typicality
+from sbival.explain import premises
+from sbival.explain.findings import wording
+from sbival.explain.findings.faults import Fault, spread_kind
+from sbival.explain.notes import thinning_notes
+from sbival.results.observed import Cloud, Local, LocalRanks, ObservedReport, OddSummary, Typicality
+from sbival.stats.z_values import SUGGESTIVE
 
 _TYPICALITY_SHARE = 0.5
 _PREDICTIVE_SHARE = 0.1
@@ -28,15 +37,24 @@ _FEWEST_SIMULATIONS = 20
 _FAR = 0.6
 _REASONS = {
     "fail": (
-        "the simulator does not make data like these.",
-        "the posterior is wrong near these data.",
-        "the posterior's predictions do not look like these data.",
+        "the simulator does not make data like {these}.",
+        "the posterior is wrong near {these} data.",
+        "the posterior's predictions do not look like {these} data.",
     ),
     "inconclusive": (
-        "these data lie beyond all simulations, which are too few to reject them.",
-        "nothing was rejected, but the run cannot tell if the posterior is right near these data.",
+        "{these} data lie beyond all simulations, which are too few to reject them.",
+        "nothing was rejected, but the run cannot tell if the posterior is right near {these} "
+        "data.",
         "nothing was rejected, but the posterior's predictions are in doubt.",
     ),
+}
+_MOST_LOST = 0.1
+_DOUBTS = {
+    "few_fits": f"the run has {{}} usable fits, and a local test needs {FEWEST_FITS}.",
+    "nothing_varies": "the draws or the data never vary.",
+    "lonely": "no simulation is near enough to tell.",
+    "unfitted": "{:.0%} of the nearest simulations have no usable fit.",
+    "fault_nearby": "the nearest simulations show a fault, but lie too far off to place it.",
 }
 
 
@@ -72,18 +90,19 @@ def judge_observed(
     levels = [level * share for share in shares]
     with one_blas_thread():
         among_simulated = rank_observed(space, random, independent=independent)
-        typicality = parts.typicality_part(among_simulated, len(simulations), levels[0])
+        typicality = _typicality_part(among_simulated, len(simulations), levels[0])
         tested = judge_neighbourhoods(space, simulations, settled, levels[1] / total, random)
-    local, predictive = parts.local_part(tested, levels[1]), None
+    local, predictive = _local_part(tested, levels[1]), None
     if replicate is not None:
         ranked = rank_among_replicates(observed, replicate, embedding, levels[2] / total, random)
-        predictive = parts.predictive_part(ranked, levels[2])
+        predictive = _predictive_part(ranked, levels[2])
 
     found: list[Typicality | Local] = [typicality, local, *filter(None, [predictive])]
     verdict, reason = _decide([part.verdict for part in found], total)
-    worst = tested[local.data_set]
-    causes = worst.causes if local.verdict == verdict == "inconclusive" else ()
-    reason = worst.doubt if causes and worst.doubt else reason
+    doubt, remedies = tested[local.data_set].doubt, []
+    if isinstance(doubt, Decision) and local.verdict == verdict == "inconclusive":
+        reason = premises.reason(doubt)
+        remedies = [premises.finding(breach, settled).remedy for breach in doubt.causes]
     p_value = min(1.0, *(part.p_value / own for part, own in zip(found, shares, strict=False)))
     return ObservedReport(
         verdict=verdict,
@@ -95,12 +114,9 @@ def judge_observed(
         typicality=typicality,
         local=local,
         predictive=predictive,
-        remedies=tuple(own.remedy for own in causes if own.remedy)
+        remedies=tuple(filter(None, remedies))
         or tuple(_remedies(run, typicality, local, predictive)),
-        notes=(
-            *settled.run.notes[len(run.notes) :],
-            *_notes(run, num_finite, len(repeated), outcome),
-        ),
+        notes=(*premises.repair_notes(settled), *_notes(run, num_finite, len(repeated), outcome)),
         unchecked=tuple(_unchecked(local, predictive, outcome, levels[1] / total, independent)),
         settings={
             "seed": inputs.seed_number(criteria.seed_words),
@@ -119,7 +135,7 @@ def _decide(verdicts: list[Verdict], total: int) -> tuple[Verdict, str]:
         if verdict in verdicts:
             reason = _REASONS[verdict][verdicts.index(verdict)]
             one_is_enough = total > 1 and (verdict, verdicts.index(verdict)) != ("fail", 0)
-            return verdict, reason.replace("these", "some of these") if one_is_enough else reason
+            return verdict, reason.format(these="some of these" if one_is_enough else "these")
     return "pass", "no reason was found to distrust the posterior for these data."
 
 
@@ -151,7 +167,7 @@ def _notes(run: Run, count: int, repeated: int, outcome: pipeline.Outcome) -> It
     if unfitted := count - repeated - (len(outcome.table.ranks) if outcome.table else 0):
         yield f"{unfitted:,} of the simulations have no usable fit, and serve only for typicality."
     if outcome.observations:
-        yield from outcome.observations.chains.notes
+        yield from thinning_notes(outcome.observations.chains)
 
 
 def _unchecked(
@@ -179,3 +195,196 @@ def _unchecked(
             "An embedding= of a few summaries brings them closer."
         )
     yield "A misfit of the simulator that shows in no summary of the data."
+
+
+def _verdict(p_value: float, level: float, in_doubt: bool) -> Verdict:
+    return "fail" if p_value <= level else "inconclusive" if in_doubt else "pass"
+
+
+def _subject(data_set: int, total: int) -> str:
+    return "these data" if total == 1 else f"data set {data_set}"
+
+
+def _odd_summaries(outliers: tuple[Outlier, ...]) -> tuple[OddSummary, ...]:
+    return tuple(
+        OddSummary(wording.label(outlier.coordinate), *outlier[1:]) for outlier in outliers
+    )
+
+
+def _cloud(scatter: Scatter | None) -> Cloud | None:
+    return (
+        None
+        if scatter is None
+        else Cloud(tuple(map(wording.label, scatter.coordinates)), *scatter[1:])
+    )
+
+
+def _what_is_off(outliers: tuple[Outlier, ...], others: str) -> str:
+    if not outliers:
+        return "No single summary is off, but their combination is."
+    sentences = []
+    for coordinate, _, value, low, high in outliers:
+        name = wording.label(coordinate)
+        name = wording.capitalised(name) if coordinate.statistic else name
+        # A large offset takes more digits to show the gap.
+        gap = max(low - value, value - high, 1e-300)
+        digits = min(15, 3 + max(0, int(math.log10(max(abs(value), gap) / gap))))
+        usual = f"99% of the {others} have {low:.{digits}g} to {high:.{digits}g}"
+        sentences.append(f"{name} is {value:.{digits}g}, where {usual}.")
+    return " ".join(sentences)
+
+
+def _share_ahead(p_value: float, count: int, others: str) -> str:
+    ahead = round(p_value * (count + 1)) - 1
+    if ahead == 0:
+        return f"None of {count:,} {others} is"
+    return f"{ahead:,} of {count:,} {others} {'is' if ahead == 1 else 'are'}"
+
+
+def _typicality_part(ranked: Ranked, count: int, level: float) -> Typicality:
+    """Among `count` simulations, at this part's level."""
+    verdict, total = _verdict(ranked.p_value, level, len(ranked.beyond) > 0), len(ranked.p_values)
+    worst = ranked.summaries[0].data_set if ranked.summaries else int(ranked.p_values.argmin())
+    share = _share_ahead(ranked.p_values[worst], count, "simulations")
+    text = f"{share} as unusual as {_subject(worst, total)}{', the most unusual' * (total > 1)}."
+    is_together = total > 1 and ranked.p_values.min() > max(level, 2 / count)
+    summaries = () if verdict == "pass" or is_together else ranked.summaries
+    if verdict == "fail" and is_together:
+        text = (
+            f"Each data set alone could come from the simulator, but the {total:,} together lie "
+            "too far to one side, or too far out, to be a sample from it. That is no fault if they "
+            "share their parameters: leave out independent=True then."
+        )
+    elif verdict != "pass":
+        if len(ranked.beyond) > 1:
+            text = f"No simulation is as unusual as data sets {listed(ranked.beyond)}."
+            text += f" For data set {worst}:"
+        text += f" {_what_is_off(summaries, 'simulations')}"
+    if verdict == "inconclusive":
+        needed = math.ceil(total / len(ranked.beyond) / level)
+        text += f" To reject at this level takes {needed:,} simulations."
+    return Typicality(
+        verdict=verdict,
+        p_value=ranked.p_value,
+        p_values=ranked.p_values,
+        text=text,
+        summaries=_odd_summaries(summaries),
+        cloud=_cloud(ranked.cloud),
+    )
+
+
+def _predictive_part(results: list[Predicted], level: float) -> Typicality:
+    """For each data set's result, at this part's level."""
+    total = len(results)
+    p_values = np.array([own.ranked.p_value if own.ranked else 1.0 for own in results])
+    p_value = min(1.0, total * float(p_values.min()))
+    lossy = [own.usable < (1 - _MOST_LOST) * own.total for own in results]
+    doubted = [k for k, own in enumerate(results) if lossy[k] or _is_beyond(own)]
+    verdict = _verdict(p_value, level, bool(doubted))
+    worst = doubted[0] if verdict == "inconclusive" else int(p_values.argmin())
+    (ranked, usable, made), sentences = results[worst], []
+    summaries = tuple(own._replace(data_set=worst) for own in ranked.summaries) if ranked else ()
+    if ranked:
+        share = _share_ahead(ranked.p_value, usable, "predictions")
+        sentences.append(f"{share} as unusual as {_subject(worst, total)}.")
+    if verdict == "fail" or _is_beyond(results[worst]):
+        sentences.append(_what_is_off(summaries, "predictions"))
+    if usable < made:
+        sentences.append(
+            f"For {made - usable:,} of {made:,} draws, the simulator raised an error or gave NaN "
+            "or infinity. Do they lie outside the prior?"
+        )
+    sentences.append("This p-value is conservative, since the draws were fitted to the same data.")
+    return Typicality(
+        verdict=verdict,
+        p_value=p_value,
+        p_values=p_values,
+        text=" ".join(sentences),
+        summaries=() if verdict == "pass" else _odd_summaries(summaries),
+        cloud=_cloud(ranked.cloud) if ranked else None,
+    )
+
+
+def _is_beyond(result: Predicted) -> bool:
+    return result.ranked is not None and len(result.ranked.beyond) > 0
+
+
+def _local_part(results: list[Tested], level: float) -> Local:
+    """For each data set's result, at this part's level."""
+    total, p_values = len(results), np.array([own.p_value for own in results])
+    p_value = min(1.0, total * float(p_values.min()))
+    doubted = [k for k, own in enumerate(results) if own.doubt]
+    verdict = _verdict(p_value, level, bool(doubted))
+    worst = doubted[0] if verdict == "inconclusive" else int(p_values.argmin())
+    tested, subject = results[worst], _subject(worst, total)
+    nearest = f"the {len(tested.simulations):,} simulations nearest to {subject}"
+    findings = _local_findings(tested.worst) if verdict == "fail" else ()
+    if tested.doubt and verdict == "inconclusive":
+        others = f" There is doubt about {listed(doubted[1:])} too." if doubted[1:] else ""
+        text = f"For {subject}, {_doubt(tested.doubt)}{others}"
+    elif verdict == "fail":
+        wrong = np.flatnonzero(total * p_values <= level)
+        others = f" It is wrong near data sets {listed(wrong)}." if len(wrong) > 1 else ""
+        text = f"In {nearest}: {' '.join(finding.text for finding in findings)}{others}"
+    else:
+        text = f"No fault was found in {nearest}{', or near any other' * (total > 1)}."
+    if len(tested.simulations):
+        text += (
+            f" {'The nearest simulations' if tested.doubt else 'They'} lie at "
+            f"{tested.distance:.2g} times the usual distance between two data sets."
+        )
+    ranks = (LocalRanks(t.columns[0].name, t.ranks[:, 0], t.num_ranks) for t in tested.worst)
+    return Local(
+        verdict=verdict,
+        p_value=p_value,
+        p_values=p_values,
+        text=text,
+        data_set=worst,
+        simulations=tested.simulations,
+        distance=tested.distance,
+        diagnosis=findings,
+        ranks=next(ranks, None),
+    )
+
+
+def _doubt(doubt: Doubt | Decision) -> str:
+    if isinstance(doubt, Decision):
+        return premises.reason(doubt)
+    return _DOUBTS[doubt.kind].format(doubt.value)
+
+
+def _local_findings(rejected: tuple[RankTable, ...]) -> tuple[Finding, ...]:
+    """The clear findings, of which one is enough for a wrong shape, or else one unclear finding."""
+    findings = [finding for table in rejected for finding in _shown_by(table)]
+    clear = {
+        (finding.kind, () if finding.kind == "shape" else finding.quantities): finding
+        for finding in findings
+        if finding.kind != "unclear"
+    }
+    return tuple(clear.values()) or tuple(findings[:1])
+
+
+def _shown_by(table: RankTable) -> Iterator[Finding]:
+    """What the ranks of one rejected quantity show."""
+    column, effects = table.columns[0], measure_effects(table.counts)
+    names, bias, spread = (column.name,), float(effects.bias[0]), float(effects.spread[0])
+    by_bias, by_spread = abs(effects.bias_z[0]), abs(effects.spread_z[0])
+    if column.kind == "parameter" and max(by_bias, by_spread) > SUGGESTIVE:
+        if by_bias > min(by_spread, 2 * SUGGESTIVE):
+            is_bound = effects.bias_is_bound[0]
+            yield wording.finding(Fault("bias", "quantity", names, bias, is_bound=is_bound))
+        if by_spread >= by_bias:
+            yield wording.finding(Fault(spread_kind(spread), "quantity", names, spread))
+    elif column.built_in == "hpd" and by_bias > SUGGESTIVE:
+        how = "overconfident" if bias < 0 else "conservative"
+        yield Finding(spread_kind(1 + bias), f"The posterior is {how}.", names)
+    elif column.built_in == "correlation":
+        which = (
+            f"correlation of {' and '.join(column.pair)} is" if column.pair else "correlations are"
+        )
+        yield Finding("correlation", f"The {which} wrong.", names)
+    elif column.built_in == "shape":
+        yield Finding("shape", "The posterior has the wrong shape.", names)
+    else:
+        text = f"No plain bias or spread explains it, but {column.name} is rejected."
+        yield Finding("unclear", text, names)

@@ -1,7 +1,7 @@
 """What to do about a finding. Each rule needs its own evidence, and gives nothing without it."""
 
 import string
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -11,8 +11,9 @@ from sbival.core.formatting import listed
 from sbival.core.types import Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates.dependence import HARMFUL_TIME, Draws
-from sbival.explain.remedies import chain_clues, clues
-from sbival.explain.remedies.clues import Scene
+from sbival.explain.findings.wording import label
+from sbival.explain.remedies import chain_patterns, error_patterns
+from sbival.explain.remedies.error_patterns import FailedRun
 
 _ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
 _OF_THE_TARGET = _ANY - {"autocorrelation"}
@@ -32,18 +33,24 @@ class Remedy(NamedTuple):
     text: str
 
 
-def _declared_prior(scene: Scene) -> Remedy | None:
-    if sites := scene.sampler.other_priors:
+def _cure(run: Run, cause: Cause, sites: Sequence[str], scale: str = "") -> str:
+    """How to cure the cause in the sampler's own library; empty if its adapter does not say."""
+    template = string.Template(run.facts.sampler.cures.get(cause, ""))
+    return template.safe_substitute(site=sites[0], sites=repr(list(sites)), scale=scale)
+
+
+def _declared_prior(failed: FailedRun) -> Remedy | None:
+    if sites := failed.sampler.other_priors:
         text = f"The sampler's model has another prior than the simulator for {listed(sites, 4)}."
         return Remedy("other_prior", _OF_THE_TARGET, f"{text} Give both the same prior.")
     return None
 
 
-def _weights(scene: Scene) -> Remedy | None:
-    share = scene.of_fits(EFFECTIVE_SIZE) / scene.of_fits(GIVEN_DRAWS)
-    if (share < _UNEVEN).any() and scene.case.ignoring[: len(scene.names)].all():
+def _weights(failed: FailedRun) -> Remedy | None:
+    share = failed.of_fits(EFFECTIVE_SIZE) / failed.of_fits(GIVEN_DRAWS)
+    if (share < _UNEVEN).any() and failed.analysis.ignoring[: len(failed.names)].all():
         sign = "The weights are uneven, but do not move the draws towards the data"
-    elif clues.errors_follow_weights(scene):
+    elif error_patterns.errors_follow_weights(failed):
         sign = "The more uneven a fit's weights are, the more it errs"
     else:
         return None
@@ -55,8 +62,8 @@ def _weights(scene: Scene) -> Remedy | None:
     )
 
 
-def _float64(scene: Scene) -> Remedy | None:
-    if sign := clues.lacks_precision(scene):
+def _float64(failed: FailedRun) -> Remedy | None:
+    if sign := error_patterns.lacks_precision(failed):
         return Remedy(
             "float32",
             _ANY,
@@ -66,13 +73,13 @@ def _float64(scene: Scene) -> Remedy | None:
     return None
 
 
-def _modes(scene: Scene) -> Remedy | None:
-    if (missed := chain_clues.isolated_misses(scene)) is None:
+def _modes(failed: FailedRun) -> Remedy | None:
+    if (missed := chain_patterns.isolated_misses(failed)) is None:
         return None
     share = f"{100 * missed.any(1).mean():.2g}% of the fits"
-    if sites := chain_clues.switched_labels(scene, missed):
+    if sites := chain_patterns.switched_labels(failed, missed):
         values = f"p[{sites[0]!r}]" if len(sites) == 1 else f"jnp.stack([p[s] for s in {sites!r}])"
-        if hasattr(scene.run.truth, "shape"):
+        if hasattr(failed.run.truth, "shape"):
             values = "p"
         return Remedy(
             "switched_labels",
@@ -80,14 +87,16 @@ def _modes(scene: Scene) -> Remedy | None:
             f"Labels are switched in {listed(sites)}, in {share}. If the model treats the "
             f"components alike, judge them in order: transform=lambda p: {{{sites[0]!r}: "
             f"jnp.sort({values})}}. If not, order them in the prior, or start the sampler at the "
-            "prior's median (init_strategy=init_to_median).",
+            f"prior's median. {_cure(failed.run, 'switched_labels', sites)}".strip(),
         )
-    if chain_clues.funnel(scene) or not (modal := chain_clues.in_another_mode(scene, missed)):
+    if chain_patterns.funnel(failed) or not (
+        modal := chain_patterns.in_another_mode(failed, missed)
+    ):
         return None
     names = listed(modal, 3)
     cure = (
         "Run many chains from scattered starts (num_chains=), or use a tempered sampler."
-        if scene.is_mcmc
+        if failed.is_mcmc
         else "Use an approximation that can hold several modes, such as a mixture or a flow. "
         "With MCMC, run many chains from scattered starts."
     )
@@ -98,14 +107,14 @@ def _modes(scene: Scene) -> Remedy | None:
     )
 
 
-def _non_centred_form(run: Run, funnel: chain_clues.Funnel) -> str:
+def _non_centred_form(run: Run, funnel: chain_patterns.Funnel) -> str:
     scale, sites = funnel
-    cure = string.Template(run.facts.sampler.cures.get("funnel", ""))
-    how = cure.safe_substitute(site=sites[0], sites=repr(list(sites)), scale=scale)
+    in_any_library = f"Draw z from a standard normal, and set {sites[0]} = centre + {scale} * z."
+    how = _cure(run, "funnel", sites, scale) or in_any_library
     return (
         f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
         f"more thinning will not help. Use the non-centred form. {how}"
-    ).strip()
+    )
 
 
 def funnel_remedy(run: Run, names: list[str], draws: Draws) -> str | None:
@@ -114,18 +123,18 @@ def funnel_remedy(run: Run, names: list[str], draws: Draws) -> str | None:
     `names` are those of the draws' columns. Right chains can show a funnel too, so this is for runs
     whose divergences say that something is amiss.
     """
-    funnel = chain_clues.funnel_in_draws(run, names, draws)
+    funnel = chain_patterns.funnel_in_draws(run, names, draws)
     return None if funnel is None else _non_centred_form(run, funnel)
 
 
-def _reparameterise(scene: Scene) -> Remedy | None:
-    funnel = chain_clues.funnel(scene)
-    return None if funnel is None else Remedy("funnel", _ANY, _non_centred_form(scene.run, funnel))
+def _reparameterise(failed: FailedRun) -> Remedy | None:
+    funnel = chain_patterns.funnel(failed)
+    return None if funnel is None else Remedy("funnel", _ANY, _non_centred_form(failed.run, funnel))
 
 
-def _barrier(scene: Scene) -> Remedy | None:
-    missed = chain_clues.isolated_misses(scene)
-    if missed is None or (found := chain_clues.barrier(scene, missed)) is None:
+def _barrier(failed: FailedRun) -> Remedy | None:
+    missed = chain_patterns.isolated_misses(failed)
+    if missed is None or (found := chain_patterns.barrier(failed, missed)) is None:
         return None
     return Remedy(
         "barrier",
@@ -136,14 +145,14 @@ def _barrier(scene: Scene) -> Remedy | None:
     )
 
 
-def _warm_up(scene: Scene) -> Remedy | None:
-    steps = scene.sampler.num_warmup
+def _warm_up(failed: FailedRun) -> Remedy | None:
+    steps = failed.sampler.num_warmup
     # Thinning hides slow mixing from the autocorrelation time, but not from the fits' diagnostics.
     struggles = (
-        chain_clues.troubled_fits(scene).mean() > _MANY_TROUBLED
-        or scene.case.dependence.time > HARMFUL_TIME
+        chain_patterns.troubled_fits(failed).mean() > _MANY_TROUBLED
+        or failed.analysis.dependence.time > HARMFUL_TIME
     )
-    if chain_clues.chains_drift(scene):
+    if chain_patterns.chains_drift(failed):
         sign = "are still moving away from where they started"
     elif steps is not None and steps < _SHORT_WARM_UP and struggles:
         sign = f"mix badly after only {steps} steps of warm-up"
@@ -153,23 +162,23 @@ def _warm_up(scene: Scene) -> Remedy | None:
     return Remedy("short_warm_up", _ANY, f"The chains {sign}. {more}.")
 
 
-def _full_rank(scene: Scene) -> Remedy | None:
-    if scene.is_mcmc or (pair := clues.lacks_correlation(scene)) is None:
+def _full_rank(failed: FailedRun) -> Remedy | None:
+    if failed.is_mcmc or (pair := error_patterns.lacks_correlation(failed)) is None:
         return None
     return Remedy(
         "mean_field",
         ["too_narrow", "correlation", "shape"],
         f"The draws have no correlations, as with a mean-field guide, but {pair[0]} and {pair[1]} "
-        "are correlated in the posterior. Use a full-rank family; in NumPyro, "
-        "AutoMultivariateNormal.",
+        "are correlated in the posterior. Use a full-rank family. "
+        f"{_cure(failed.run, 'mean_field', pair)}".strip(),
     )
 
 
-def _inferred_prior(scene: Scene) -> Remedy | None:
+def _inferred_prior(failed: FailedRun) -> Remedy | None:
     # The signs are those of an exact posterior. A network makes them on data in other units too.
-    if scene.sampler.is_network or scene.sampler.other_priors == ():
+    if failed.sampler.is_network or failed.sampler.other_priors == ():
         return None
-    if (found := clues.prior_mismatch(scene)) is None:
+    if (found := error_patterns.prior_mismatch(failed)) is None:
         return None
     return Remedy(
         "other_prior",
@@ -180,10 +189,10 @@ def _inferred_prior(scene: Scene) -> Remedy | None:
     )
 
 
-def _support(scene: Scene) -> Remedy | None:
-    leaking = [q for q in scene.case.outside if q < len(scene.names)]
+def _support(failed: FailedRun) -> Remedy | None:
+    leaking = [q for q in failed.analysis.outside if q < len(failed.names)]
     # Chains do not leak, and a sampler whose prior has other bounds also moves the estimates.
-    if scene.is_mcmc or not clues.centred_on_average(scene)[leaking].all():
+    if failed.is_mcmc or not error_patterns.centred_on_average(failed)[leaking].all():
         return None
     text = (
         "Fit the parameter on an unbounded scale, such as its log or logit, and map the draws back."
@@ -191,17 +200,16 @@ def _support(scene: Scene) -> Remedy | None:
     return Remedy("leakage", ["outside_prior"], text)
 
 
-def _richer_summaries(scene: Scene) -> Remedy | None:
-    if scene.is_mcmc or scene.sampler.is_variational:
+def _richer_summaries(failed: FailedRun) -> Remedy | None:
+    if failed.is_mcmc or failed.sampler.is_variational:
         return None
-    is_network = scene.sampler.is_network
-    is_plain = is_network and clues.has_learned_little(scene)
-    if not is_plain and not clues.loses_information(scene):
+    is_network = failed.sampler.is_network
+    is_plain = is_network and error_patterns.has_learned_little(failed)
+    if not is_plain and not error_patterns.loses_information(failed):
         return None
-    over = [
-        region.over[0] for region in scene.case.scores.regions if "posterior" not in region.over[0]
-    ]
-    lead = f", such as {over[0]}" if over else ""
+    along = (region.over[0] for region in failed.analysis.scores.regions)
+    of_data = [coordinate for coordinate in along if coordinate.group not in ("centre", "spread")]
+    lead = f", such as {label(of_data[0])}" if of_data else ""
     text = (
         f"The data hold information that the sampler leaves unused{lead}. Check that it gets all "
         "the data, and that its summaries or embedding do not lose that."
@@ -214,13 +222,13 @@ def _richer_summaries(scene: Scene) -> Remedy | None:
     )
 
 
-def _more_training(scene: Scene) -> Remedy | None:
-    if not scene.sampler.is_network or not clues.centred_on_average(scene).all():
+def _more_training(failed: FailedRun) -> Remedy | None:
+    if not failed.sampler.is_network or not error_patterns.centred_on_average(failed).all():
         return None
     kinds: Collection[str]
-    if clues.errs_in_detail(scene):
+    if error_patterns.errs_in_detail(failed):
         kinds = _OF_THE_TARGET
-    elif clues.has_right_width(scene):
+    elif error_patterns.has_right_width(failed):
         kinds = ["shape", "skew", "data_dependent_spread"]
     else:
         return None
@@ -228,7 +236,7 @@ def _more_training(scene: Scene) -> Remedy | None:
     return Remedy("undertraining", kinds, f"{sign}, as an undertrained one does: {_TRAIN}")
 
 
-REMEDIES: list[Callable[[Scene], Remedy | None]] = [
+REMEDIES: tuple[Callable[[FailedRun], Remedy | None], ...] = (
     _support,
     _declared_prior,
     _float64,
@@ -241,18 +249,18 @@ REMEDIES: list[Callable[[Scene], Remedy | None]] = [
     _inferred_prior,
     _richer_summaries,
     _more_training,
-]
+)
 """A finding gets the first remedy whose cause explains its kind, so sure causes come first."""
 
 
 @np.errstate(all="ignore")
-def with_remedies(findings: tuple[Finding, ...], scene: Scene) -> tuple[Finding, ...]:
+def with_remedies(findings: tuple[Finding, ...], failed: FailedRun) -> tuple[Finding, ...]:
     """The findings, each with a remedy if the evidence supports one."""
-    if not scene.names or not scene.draws.size:
+    if not failed.names or not failed.draws.size:
         return findings
     cures: dict[str, Remedy] = {}
     for rule in REMEDIES:
-        if any(finding.kind not in cures for finding in findings) and (remedy := rule(scene)):
+        if any(finding.kind not in cures for finding in findings) and (remedy := rule(failed)):
             cures = dict.fromkeys(remedy.kinds, remedy) | cures
     return tuple(
         finding.with_remedy(cure.text, cure.cause) if (cure := cures.get(finding.kind)) else finding

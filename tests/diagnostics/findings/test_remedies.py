@@ -48,7 +48,7 @@ def test_a_funnel_gets_the_reparam_line_to_paste():
     assert "theta forms with small tau" in remedy(report, "funnel")
     assert "max_thinning" not in str(report)
     names = {"numpyro": numpyro, "model": demo.centred}
-    exec(remedy(report, "funnel").split("in NumPyro: ")[1], names)
+    exec(remedy(report, "funnel").split("In NumPyro: ")[1], names)
     validate(names["model"]).assert_passed()
 
 
@@ -94,7 +94,7 @@ def test_labels_that_the_priors_pull_back_are_still_called_switched():
     draws, truth, y = helpers.arrays(0, total=400)
     draws, truth = draws + np.array([-10, 10]), truth + np.array([-10, 10])
     draws[:20] = draws[:20, :, ::-1] + np.array([-5, 5])
-    assert "init_to_median" in remedy(firmly.check(draws, truth, data=y), "switched_labels")
+    assert "the prior's median" in remedy(firmly.check(draws, truth, data=y), "switched_labels")
 
 
 def test_a_missed_mode_gets_more_chains():
@@ -368,5 +368,11 @@ def test_a_funnel_is_found_from_the_draws_alone(centred, divergences, found):
     draws = np.concatenate([mu, theta, tau], axis=2)
     info = {"divergences": np.full(30, divergences)}
     run = sbival.Run(truth=draws[:, 0], data=None, draws=draws, info=info)
-    text = funnel_remedy(run, ["mu", *(f"theta[{k}]" for k in range(8)), "tau"], draws)
+    names = ["mu", *(f"theta[{k}]" for k in range(8)), "tau"]
+    text = funnel_remedy(run, names, draws)
     assert "that theta forms with small tau" in text if found else text is None
+    if found:
+        assert text.endswith("Draw z from a standard normal, and set theta = centre + tau * z.")
+        facts = RunFacts(sampler=SamplerFacts(cures={"funnel": "Divide $sites by $scale."}))
+        text = funnel_remedy(dataclasses.replace(run, facts=facts), names, draws)
+        assert text.endswith("Use the non-centred form. Divide ['theta'] by tau.")

@@ -1,4 +1,4 @@
-"""Signs that a sampler has not explored the posterior: funnels, drift, and fits that miss."""
+"""Patterns of a sampler that has not explored the posterior: funnels, drift and missed modes."""
 
 import itertools
 import math
@@ -11,8 +11,9 @@ from scipy import special
 
 from sbival.core.types import Run
 from sbival.diagnostics.candidates.dependence import Draws
-from sbival.explain.findings.trends import standardised
-from sbival.explain.remedies.clues import MOST_COLUMNS, Scene, is_mcmc, sites_of
+from sbival.diagnostics.candidates.fits import HIGH_R_HAT
+from sbival.explain.findings.residuals import standardised
+from sbival.explain.remedies.error_patterns import MOST_COLUMNS, FailedRun, is_mcmc, sites_of
 from sbival.stats.z_values import SUGGESTIVE
 
 _MISS = 4.0
@@ -23,7 +24,6 @@ _WIDTH_OF_A_MODE = 5.0
 """A fit in another mode is at most this many times narrower or wider than the right fits."""
 _EDGE = 0.03
 """The share of the right fits' estimates, at either end, that counts as the edge of their range."""
-_HIGH_R_HAT = 1.1
 _CLEAR_FUNNEL, _FAINT_FUNNEL = 0.35, 0.2
 """Rank correlations of a scale with a site's spread. A scalar site shows its spread noisily."""
 _DRIFT = 4.2
@@ -37,15 +37,15 @@ class Funnel(NamedTuple):
     sites: list[str]
 
 
-def troubled_fits(scene: Scene) -> Bool[np.ndarray, " N"]:
+def troubled_fits(failed: FailedRun) -> Bool[np.ndarray, " N"]:
     """The fits whose chains diverge, stick or disagree."""
-    diverged, stuck = (scene.of_fits(name) > 0 for name in ("divergences", "stuck"))
-    return diverged | stuck | (scene.of_fits("r_hat") > _HIGH_R_HAT)
+    diverged, stuck = (failed.of_fits(name) > 0 for name in ("divergences", "stuck"))
+    return diverged | stuck | (failed.of_fits("r_hat") > HIGH_R_HAT)
 
 
-def isolated_misses(scene: Scene) -> Bool[np.ndarray, "N D"] | None:
+def isolated_misses(failed: FailedRun) -> Bool[np.ndarray, "N D"] | None:
     """The fits that miss by far, in parameters whose other fits are right."""
-    truth, mean, sd = scene.moments()
+    truth, mean, sd = failed.moments()
     distance = np.abs(truth - mean) / np.where(sd > 0, sd, np.inf)
     missed, far = distance > _MISS, distance > 1.5 * _MISS
     covered = 0.93 - 2.5 * math.sqrt(0.05 / len(truth))
@@ -53,16 +53,18 @@ def isolated_misses(scene: Scene) -> Bool[np.ndarray, "N D"] | None:
     others_right &= (distance < _LEAST_MEDIAN_DISTANCE).sum(0) < (~missed).sum(0) / 2
     enough = far.sum(0) >= np.maximum(max(3, 0.005 * len(truth)), 0.5 * missed.sum(0))
     # A right posterior with heavy tails has far truths too, but then as many far draws.
-    spread = scene.draws.std(1, keepdims=True)
-    usual = (np.abs(scene.draws - scene.draws.mean(1, keepdims=True)) > _MISS * spread).mean((0, 1))
+    spread = failed.draws.std(1, keepdims=True)
+    usual = (np.abs(failed.draws - failed.draws.mean(1, keepdims=True)) > _MISS * spread).mean(
+        (0, 1)
+    )
     chosen = others_right & enough & (missed.mean(0) < 0.8) & (missed.mean(0) > 3 * usual)
     return missed & chosen if chosen.any() else None
 
 
-def switched_labels(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
+def switched_labels(failed: FailedRun, missed: Bool[np.ndarray, "N D"]) -> list[str]:
     """The sites whose misses mostly vanish when their values are put in order."""
-    truth, mean, sd = scene.moments()
-    sites = scene.sites()
+    truth, mean, sd = failed.moments()
+    sites = failed.sites()
     scalars = [name for name, own in sites.items() if len(own) == 1 and missed[:, own].any()]
     groups = [[name] for name, own in sites.items() if len(own) > 1]
     best, found = 0.6, []
@@ -80,47 +82,47 @@ def switched_labels(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
     return found
 
 
-def _stop_at_the_edge(scene: Scene, missed: Bool[np.ndarray, " N"], q: int) -> bool:
+def _stop_at_the_edge(failed: FailedRun, missed: Bool[np.ndarray, " N"], q: int) -> bool:
     """Whether most misses end where all estimates end, with the truth beyond them."""
-    truth, mean, _ = (part[:, q] for part in scene.moments())
+    truth, mean, _ = (part[:, q] for part in failed.moments())
     low, high = np.quantile(mean[~missed], [_EDGE, 1 - _EDGE])
     return bool(np.where(truth < mean, mean <= low, mean >= high)[missed].mean() > 0.5)
 
 
-def _follow_the_truth(scene: Scene, missed: Bool[np.ndarray, " N"], q: int) -> bool:
+def _follow_the_truth(failed: FailedRun, missed: Bool[np.ndarray, " N"], q: int) -> bool:
     """Whether the misses move with their truths, as mirror images do, and mixed-up fits do not."""
-    ranks = _ranked(np.stack([part[missed, q] for part in scene.moments()[:2]], axis=1)[None])
+    ranks = _ranked(np.stack([part[missed, q] for part in failed.moments()[:2]], axis=1)[None])
     return bool(abs(ranks.prod(1).mean()) * math.sqrt(len(ranks)) > SUGGESTIVE)
 
 
-def in_another_mode(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> list[str]:
+def in_another_mode(failed: FailedRun, missed: Bool[np.ndarray, "N D"]) -> list[str]:
     """The parameters whose misses look like any other fit, as those in another mode do.
 
     Chains that stall, or that press against a bound, miss too, but their draws show it.
     """
-    troubled, sd = troubled_fits(scene), scene.moments()[2]
+    troubled, sd = troubled_fits(failed), failed.moments()[2]
     found = []
     for q in np.flatnonzero(missed.any(0)).tolist():
         rows = missed[:, q]
         width = np.median(sd[rows, q]) / np.median(sd[~rows, q])
         usual_width = 1 / _WIDTH_OF_A_MODE < width < _WIDTH_OF_A_MODE
-        if not usual_width or troubled[rows].mean() > 0.5 or _stop_at_the_edge(scene, rows, q):
+        if not usual_width or troubled[rows].mean() > 0.5 or _stop_at_the_edge(failed, rows, q):
             continue
-        if scene.is_mcmc or _follow_the_truth(scene, rows, q):
-            found.append(scene.names[q])
+        if failed.is_mcmc or _follow_the_truth(failed, rows, q):
+            found.append(failed.names[q])
     return found
 
 
-def barrier(scene: Scene, missed: Bool[np.ndarray, "N D"]) -> tuple[str, float] | None:
+def barrier(failed: FailedRun, missed: Bool[np.ndarray, "N D"]) -> tuple[str, float] | None:
     """A parameter, and a value of it at which chains diverge when the truth lies beyond."""
-    diverged, (truth, mean, _) = scene.of_fits("divergences") > 0, scene.moments()
+    diverged, (truth, mean, _) = failed.of_fits("divergences") > 0, failed.moments()
     for q in np.argsort(-missed.sum(0))[: missed.any(0).sum()]:
         rows = missed[:, q]
         stop = np.median(mean[rows, q])
         stopped = np.abs(mean[rows, q] - stop) < np.abs(truth[rows, q] - stop) / _MISS
         only_there = diverged[rows].mean() > 0.5 > diverged[~rows].mean()
-        if only_there and stopped.mean() > 0.5 and _stop_at_the_edge(scene, rows, q):
-            return scene.names[q], float(stop)
+        if only_there and stopped.mean() > 0.5 and _stop_at_the_edge(failed, rows, q):
+            return failed.names[q], float(stop)
     return None
 
 
@@ -166,9 +168,9 @@ def funnel_in_draws(
     return Funnel(names[scales[best]], list(itertools.compress(sites, sets[best])))
 
 
-def funnel(scene: Scene) -> Funnel | None:
+def funnel(failed: FailedRun) -> Funnel | None:
     """A funnel whose scale has small values that the chains miss."""
-    table = scene.case.table
+    table = failed.analysis.table
     lowest = max(1, table.num_ranks // 50)
     below = table.counts[: table.num_parameters, :lowest].sum(1)
     above = table.counts[: table.num_parameters, -lowest:].sum(1)
@@ -176,16 +178,16 @@ def funnel(scene: Scene) -> Funnel | None:
     suspects = [
         int(q) for q in np.argsort(chance)[:8] if chance[q] <= 0.01 and below[q] >= 1.5 * above[q]
     ]
-    return funnel_in_draws(scene.run, scene.names, scene.draws, suspects)
+    return funnel_in_draws(failed.run, failed.names, failed.draws, suspects)
 
 
-def chains_drift(scene: Scene) -> bool:
+def chains_drift(failed: FailedRun) -> bool:
     """Whether chains start farther from their median than they end. In equilibrium they do not."""
-    num_fits, num_draws, size = scene.draws.shape
-    length = num_draws // (scene.run.num_chains or 1)
+    num_fits, num_draws, size = failed.draws.shape
+    length = num_draws // (failed.run.num_chains or 1)
     if length < 8 or num_draws % length or num_fits < 16:
         return False
-    chains = scene.draws[..., :MOST_COLUMNS].reshape(-1, length, min(size, MOST_COLUMNS))
+    chains = failed.draws[..., :MOST_COLUMNS].reshape(-1, length, min(size, MOST_COLUMNS))
     count, median = max(1, length // 20), np.median(chains, 1, keepdims=True)
     start, middle, end = (
         chains[:, k : k + count] - median for k in (0, length // 2, length - count)

@@ -15,14 +15,13 @@ from sbival.core.types import PyTree, Run
 from sbival.diagnostics.candidates.blocks import Block
 from sbival.diagnostics.candidates.quantities import Column, built_in_column
 from sbival.diagnostics.candidates.rounding import Rounding, pool_candidates
-from sbival.diagnostics.contract import Evidence
+from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.data.features import DataModel, Scaling, data_columns
-from sbival.diagnostics.ranks.table import RankTable
 from sbival.diagnostics.ranks.uniformity import rank_evidence
 
 IN_EARLY_LOOKS = False
-_FEWEST_SIMULATIONS = 40
+FEWEST_SIMULATIONS = 40
 _MOST_FOR_TRAINING = 5000
 _DATA_FEATURES = 32
 _SCORED_AT_ONCE = 256
@@ -40,6 +39,13 @@ class State(NamedTuple):
     runs: tuple[Run, ...] = ()
     rows: tuple[np.ndarray, ...] = ()
     simulations: tuple[np.ndarray, ...] = ()
+
+
+class Learned(NamedTuple):
+    """The bound, and the simulations that it rests on. Both are None if there were too few."""
+
+    divergence: Divergence | None = None
+    held_out: Int[np.ndarray, " held_out"] | None = None
 
 
 def init(criteria: Criteria, first: Block) -> State | None:
@@ -62,23 +68,17 @@ def update(state: State, block: Block) -> State:
 def finish(state: State) -> Evidence:
     """Train on the first half of the simulations, and test the truth's ranks in the others."""
     rows = np.concatenate(state.rows)
-    if len(rows) < _FEWEST_SIMULATIONS:
-        note = f"Nothing was learned: that takes {_FEWEST_SIMULATIONS} usable simulations."
-        return Evidence(notes=(note,))
+    if len(rows) < FEWEST_SIMULATIONS:
+        return Evidence(details=Learned())
     split, num_ranks = min(len(rows) // 2, _MOST_FOR_TRAINING), state.runs[0].num_draws + 1
     arrays = join_rows([(run.draws, run.truth, run.data) for run in state.runs])
     ranks, log_chances = _train_and_rank(state, arrays, rows[:split], rows[split:])
 
     gain = log_chances + math.log(num_ranks)
     divergence = Divergence(float(gain.mean()), float(gain.std(ddof=1) / math.sqrt(len(gain))))
-    note = (
-        f"On {len(ranks):,} held-out simulations, the learned quantity puts the KL divergence from "
-        f"the true posterior at no less than {divergence.estimate:.3f} "
-        f"± {divergence.standard_error:.3f} nats."
-    )
     held_out = np.concatenate(state.simulations)[split:]
     table = RankTable([state.column], ranks[:, None], num_ranks, held_out)
-    return dataclasses.replace(rank_evidence(table, None), notes=(note,), divergence=divergence)
+    return dataclasses.replace(rank_evidence(table, None), details=Learned(divergence, held_out))
 
 
 @lenient()

@@ -1,8 +1,7 @@
-"""Signs of what caused a failure, read off the errors of all fits. `remedies` acts on them."""
+"""Patterns in the errors of all fits that point to a cause. `causes` acts on them."""
 
 import collections
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,9 @@ from sbival.core.facts import SamplerFacts
 from sbival.core.types import Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates.dependence import Draws
-from sbival.explain.findings.case import Case
-from sbival.explain.findings.trends import standardised
+from sbival.diagnostics.verdict.pipeline import Observations
+from sbival.explain.findings.analysis import RankAnalysis
+from sbival.explain.findings.residuals import standardised
 from sbival.stats.nulls.weighted_sums import unit_scores
 from sbival.stats.z_values import CONVINCING
 
@@ -43,33 +43,29 @@ def sites_of(names: list[str]) -> dict[str, list[int]]:
     return columns
 
 
-class Scene(NamedTuple):
-    """A failed run. The arrays have a column for each parameter.
+class FailedRun(NamedTuple):
+    """A failed run, with the analysis of its ranks. Arrays have a column for each parameter.
 
     Attributes:
         run: Its draws and data may have been dropped.
-        case: The signs of each kind of fault.
+        analysis: The evidence for each kind of fault.
         draws: Of a few fits.
-        fit_summary: As in the report.
-        log_likelihoods: At the candidates of a few simulations, if it is known.
-        in_float32: Whether any parameter's draws have less than double precision.
+        observations: The precision of the draws, and a few log-likelihoods.
     """
 
     run: Run
-    case: Case
+    analysis: RankAnalysis
     draws: Draws
-    fit_summary: Mapping[str, float]
-    log_likelihoods: np.ndarray | None
-    in_float32: bool
+    observations: Observations
 
     @property
     def names(self) -> list[str]:
-        """The parameters'."""
-        return [column.name for column in self.case.table.columns[: self.case.table.num_parameters]]
+        """The names of the parameters."""
+        return self.analysis.table.parameter_names
 
     @property
     def sampler(self) -> SamplerFacts:
-        """The sampler's settings, and what the runner has seen of its structure."""
+        """What is known of the sampler."""
         return self.run.facts.sampler
 
     @property
@@ -79,8 +75,8 @@ class Scene(NamedTuple):
 
     def moments(self) -> tuple[np.ndarray, ...]:
         """The truth, the mean and the sd in the first simulations."""
-        assert self.case.table.moments is not None
-        return tuple(part[:_MOST_ROWS].astype(float) for part in self.case.table.moments[:3])
+        assert self.analysis.table.moments is not None
+        return tuple(part[:_MOST_ROWS].astype(float) for part in self.analysis.table.moments[:3])
 
     def sites(self) -> dict[str, list[int]]:
         """The columns of each array-valued or scalar parameter."""
@@ -88,32 +84,32 @@ class Scene(NamedTuple):
 
     def scores(self) -> Float[np.ndarray, "N D"]:
         """The truth's rank in the same simulations, as a score of mean 0 and variance 1."""
-        table = self.case.table
+        table = self.analysis.table
         return unit_scores(table.num_ranks, 1)[table.ranks[:_MOST_ROWS, : table.num_parameters]]
 
     def of_fits(self, name: str) -> Float[np.ndarray, " N"]:
         """The greatest value under this name in the info of the same fits; NaN if there is none."""
-        rows = self.case.table.simulations[:_MOST_ROWS]
+        rows = self.analysis.table.simulations[:_MOST_ROWS]
         values = self.run.info.get(name, np.full(self.run.num_simulations, np.nan))
         return values[rows].reshape(len(rows), -1).max(1).astype(float)
 
 
-def lacks_precision(scene: Scene) -> str | None:
+def lacks_precision(failed: FailedRun) -> str | None:
     """What shows that float32 is too coarse for this model, if anything does."""
-    if not scene.in_float32:
+    if not any(plan.precision == np.float32 for plan in failed.observations.rounding.values()):
         return None
-    truth, mean, sd = scene.moments()
+    truth, mean, sd = failed.moments()
     whole = (truth == np.rint(truth)).all(0) & (np.abs(truth).max(0) < 2**16)
     coarse = (np.median(sd, 0) < 2.0**-19 * np.median(np.abs(mean), 0)) & (np.median(sd, 0) > 0)
     if (coarse & ~whole).any():
-        return f"the posterior of {scene.names[(coarse & ~whole).argmax()]} spans few of its steps"
-    values = scene.log_likelihoods
+        return f"the posterior of {failed.names[(coarse & ~whole).argmax()]} spans few of its steps"
+    values = failed.observations.log_likelihoods
     if values is not None and not whole.all() and _coarsely_rounded(values):
         return "it rounds the log-likelihood by a good part of a nat"
-    stuck = scene.run.info.get("stuck", np.zeros(0, bool))
+    stuck = failed.run.info.get("stuck", np.zeros(0, bool))
     far = np.abs(mean) > 1e4 * np.abs(truth).max(0).clip(1e-300)
     if stuck.any() and far.any():
-        return f"some chains stick at huge values of {scene.names[far.any(0).argmax()]}"
+        return f"some chains stick at huge values of {failed.names[far.any(0).argmax()]}"
     return None
 
 
@@ -123,13 +119,13 @@ def _coarsely_rounded(values: Float[np.ndarray, "n K"]) -> bool:
     return bool(telling and np.mean(values * 32 % 1 == 0) > 0.9)
 
 
-def lacks_correlation(scene: Scene) -> tuple[str, str] | None:
+def lacks_correlation(failed: FailedRun) -> tuple[str, str] | None:
     """A pair whose errors are correlated, if the draws have no correlation anywhere."""
-    truth, mean, sd = (part[:, :MOST_COLUMNS] for part in scene.moments())
-    draws = scene.draws[..., :MOST_COLUMNS]
-    deterministic = scene.sampler.deterministic_sites
+    truth, mean, sd = (part[:, :MOST_COLUMNS] for part in failed.moments())
+    draws = failed.draws[..., :MOST_COLUMNS]
+    deterministic = failed.sampler.deterministic_sites
     own = [
-        q for name, columns in scene.sites().items() if name not in deterministic for q in columns
+        q for name, columns in failed.sites().items() if name not in deterministic for q in columns
     ]
     if (
         len(own := [q for q in own if q < MOST_COLUMNS]) < 2
@@ -145,15 +141,15 @@ def lacks_correlation(scene: Scene) -> tuple[str, str] | None:
     chance = (2.5 + math.sqrt(2 * math.log(2 * len(actual)))) / math.sqrt(len(errors))
     if squares.max() > 1.2 + 8 / math.sqrt(len(scaled)) or actual.max() < max(0.15, chance):
         return None
-    first, second = (scene.names[own[side[actual.argmax()]]] for side in upper)
+    first, second = (failed.names[own[side[actual.argmax()]]] for side in upper)
     return first, second
 
 
-def _regression_on_estimates(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _regression_on_estimates(failed: FailedRun) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The truth's slope on the estimate, less 1; its z-value; and the errors that remain, in sd."""
-    truth, mean, sd = scene.moments()
+    truth, mean, sd = failed.moments()
     centred, gap = mean - mean.mean(0), truth - mean
-    noise = (sd**2).mean(0) / (scene.case.table.num_ranks - 1)
+    noise = (sd**2).mean(0) / (failed.analysis.table.num_ranks - 1)
     signal = (centred.var(0) - noise).clip(1e-300)
     slope = ((centred * gap).mean(0) + noise) / signal * (signal > 3 * noise)
     rest = gap - gap.mean(0) - slope * centred
@@ -161,12 +157,12 @@ def _regression_on_estimates(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.n
     return slope, z, rest / np.where(sd > 0, sd, np.inf)
 
 
-def prior_mismatch(scene: Scene) -> tuple[str, bool] | None:
+def prior_mismatch(failed: FailedRun) -> tuple[str, bool] | None:
     """A parameter that looks fitted with another prior, and whether that prior is tighter.
 
     Such a prior changes the pull on the estimate and the posterior's variance by one factor.
     """
-    slope, z, rest = _regression_on_estimates(scene)
+    slope, z, rest = _regression_on_estimates(failed)
     expected, seen = np.log((1 + slope).clip(1e-9)), np.log(rest.var(0).clip(1e-300))
     gap = np.abs(seen - expected)
     alike = (gap < 3 * math.sqrt(2 / len(rest)) + 0.2 * np.abs(expected)) & (
@@ -174,38 +170,38 @@ def prior_mismatch(scene: Scene) -> tuple[str, bool] | None:
     )
     evidence = np.abs(z) * alike * (np.abs(seen) > 2 * math.sqrt(2 / len(rest)))
     # An error that is mostly a shift says little of the prior's width. A lost Jacobian makes one.
-    bias, pull = np.abs(_bias_and_pull(scene))
+    bias, pull = np.abs(_bias_and_pull(failed))
     evidence *= bias < pull + _SLIGHT_BIAS
     q = int(np.nan_to_num(evidence).argmax())
-    if not evidence[q] > CONVINCING or _poorly_estimated(scene).any():
+    if not evidence[q] > CONVINCING or _poorly_estimated(failed).any():
         return None
-    return scene.names[q], bool(slope[q] > 0)
+    return failed.names[q], bool(slope[q] > 0)
 
 
-def _trend_strength(scene: Scene) -> Float[np.ndarray, " D"]:
+def _trend_strength(failed: FailedRun) -> Float[np.ndarray, " D"]:
     """For each parameter, the z-value of a bias that depends on the data in any way."""
-    strength = scene.case.signs.trend.each[: len(scene.names)].copy()
-    for q, (z, finding) in scene.case.scores.local.items():
-        if q < len(strength) and finding.kind == "data_dependent_bias":
+    strength = failed.analysis.z_values.trend.each[: len(failed.names)].copy()
+    for q, (z, fault) in failed.analysis.scores.local.items():
+        if q < len(strength) and fault.kind == "data_dependent_bias":
             strength[q] = max(strength[q], z)
     return strength
 
 
-def _bias_and_pull(scene: Scene) -> tuple[Float[np.ndarray, " D"], Float[np.ndarray, " D"]]:
+def _bias_and_pull(failed: FailedRun) -> tuple[Float[np.ndarray, " D"], Float[np.ndarray, " D"]]:
     """The mean of the scores, and their correlation with the rank of the estimate."""
-    scores, moments = scene.scores(), scene.case.table.moments
+    scores, moments = failed.scores(), failed.analysis.table.moments
     assert moments is not None
     # The pooled mean treats the truth like a draw, so its noise is independent of the rank.
     estimates = _ranked(moments.pooled_mean[: len(scores)])
     return scores.mean(0), (standardised(scores) * estimates).mean(0)
 
 
-def _poorly_estimated(scene: Scene) -> Bool[np.ndarray, " D"]:
+def _poorly_estimated(failed: FailedRun) -> Bool[np.ndarray, " D"]:
     """The parameters that a regression on the data predicts far better than their estimates do.
 
     A sampler with another prior, noise level or unit still orders the truths nearly as well.
     """
-    (truth, mean, _), table = scene.moments(), scene.case.table
+    (truth, mean, _), table = failed.moments(), failed.analysis.table
     shares = np.zeros(truth.shape[1])
     if table.features is None:
         return shares > 0
@@ -224,14 +220,14 @@ def _poorly_estimated(scene: Scene) -> Bool[np.ndarray, " D"]:
     return shares > _MUCH_UNUSED + chance
 
 
-def has_learned_little(scene: Scene) -> bool:
+def has_learned_little(failed: FailedRun) -> bool:
     """Whether some estimate stays near the prior's centre, and misses what the data plainly say.
 
     Estimates that overshoot come from data that are unlike those of the training.
     """
-    bias, pull = _bias_and_pull(scene)
+    bias, pull = _bias_and_pull(failed)
     timid = (pull > 0) & (np.abs(bias) < 2 * _SLIGHT_BIAS)
-    return bool((timid | centred_on_average(scene)).all() and _poorly_estimated(scene).any())
+    return bool((timid | centred_on_average(failed)).all() and _poorly_estimated(failed).any())
 
 
 def _ranked(values: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N D"]:
@@ -239,54 +235,54 @@ def _ranked(values: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N D"]:
     return standardised(values.argsort(0).argsort(0).astype(float))
 
 
-def centred_on_average(scene: Scene) -> Bool[np.ndarray, " D"]:
+def centred_on_average(failed: FailedRun) -> Bool[np.ndarray, " D"]:
     """The parameters whose estimates are neither shifted nor stretched, over all the data.
 
     A fit to the right simulations gets that right first. Another prior, another simulator or data
     in other units shift or stretch the estimates.
     """
-    bias, pull = np.abs(_bias_and_pull(scene))
-    chance = math.sqrt(2 * math.log(4 * len(bias)) / len(scene.scores()))
+    bias, pull = np.abs(_bias_and_pull(failed))
+    chance = math.sqrt(2 * math.log(4 * len(bias)) / len(failed.scores()))
     return (bias < _SLIGHT_BIAS + chance) & (pull < _SLIGHT_PULL + chance)
 
 
-def errs_in_detail(scene: Scene) -> bool:
+def errs_in_detail(failed: FailedRun) -> bool:
     """Whether the data predict errors that no shift, stretch or change of width would mend."""
-    pull = np.abs(_bias_and_pull(scene)[1]).max() * math.sqrt(len(scene.case.table.ranks))
-    return bool(_trend_strength(scene).max() - pull > CONVINCING)
+    pull = np.abs(_bias_and_pull(failed)[1]).max() * math.sqrt(len(failed.analysis.table.ranks))
+    return bool(_trend_strength(failed).max() - pull > CONVINCING)
 
 
-def has_right_width(scene: Scene) -> bool:
+def has_right_width(failed: FailedRun) -> bool:
     """Whether every parameter has about the right width, over all the data."""
-    scores = scene.scores()
+    scores = failed.scores()
     chance = math.sqrt(math.log(4 * scores.shape[1]) / len(scores))
     return bool((np.abs(scores.std(0) - 1) < _SLIGHT_SPREAD + chance).all())
 
 
-def loses_information(scene: Scene) -> bool:
+def loses_information(failed: FailedRun) -> bool:
     """Whether the data predict the errors of a posterior that is true to its own estimates.
 
     The exact posterior given lossy summaries is like that. Any other bias adds to the errors.
     """
-    (_, z, _), (truth, mean, sd) = _regression_on_estimates(scene), scene.moments()
-    case, strength = scene.case, _trend_strength(scene)
+    (_, z, _), (truth, mean, sd) = _regression_on_estimates(failed), failed.moments()
+    analysis, strength = failed.analysis, _trend_strength(failed)
     q = int(strength.argmax())
     errors = (truth - mean)[:, q] / np.where(sd[:, q] > 0, sd[:, q], np.inf)
-    excess = (errors**2).mean() / (1 + 3 / case.table.num_ranks) - 1
-    explained = min(1, (strength[q] + 2) ** 2 / len(case.table.ranks))
-    is_true_to_itself = abs(z[q]) < 3.5 and centred_on_average(scene)[q]
+    excess = (errors**2).mean() / (1 + 3 / analysis.table.num_ranks) - 1
+    explained = min(1, (strength[q] + 2) ** 2 / len(analysis.table.ranks))
+    is_true_to_itself = abs(z[q]) < 3.5 and centred_on_average(failed)[q]
     return bool(is_true_to_itself and -max(0.25, explained) < excess < explained / 2)
 
 
-def errors_follow_weights(scene: Scene) -> bool:
+def errors_follow_weights(failed: FailedRun) -> bool:
     """Whether the error grows with the unevenness of a fit's weights, and shrinks without it.
 
     Weights that are nearly even change little, right or wrong. A wrong target errs there too.
     """
-    unevenness = scene.of_fits(GIVEN_DRAWS) / scene.of_fits(EFFECTIVE_SIZE)
+    unevenness = failed.of_fits(GIVEN_DRAWS) / failed.of_fits(EFFECTIVE_SIZE)
     if not unevenness.std() > 0:
         return False
-    scores = scene.scores()[:, :MOST_COLUMNS]
+    scores = failed.scores()[:, :MOST_COLUMNS]
     errors = np.concatenate([scores, scores**2 - 1], axis=1)
     worst = errors[:, np.abs(errors.mean(0) / errors.std(0).clip(1e-9)).argmax()]
     worst = worst * np.sign(worst.mean()) / worst.std()

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from sbival.diagnostics.candidates.quantities import place_of
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.ranks.effects import Effects
-from sbival.diagnostics.ranks.table import RankTable
 from sbival.explain.findings.residuals import Residuals
 from sbival.stats.nulls.scores import normal_scores
 from sbival.stats.z_values import (
@@ -29,7 +30,7 @@ _DISTORTING_BIAS = 0.4
 _SATURATING_BIAS = 1.5
 
 
-class Signs(NamedTuple):
+class FaultZValues(NamedTuple):
     """The z-values of each kind of fault.
 
     Positive means biased high, too wide, and pulled too little to the prior's centre.
@@ -48,10 +49,8 @@ class Signs(NamedTuple):
 
 def _joint_z(table: RankTable, effects: Effects, family: str) -> float:
     """The z-value of a joint quantity's ranks, which is positive if the truth ranks high."""
-    for column, z in zip(table.columns, effects.bias_z, strict=True):
-        if (column.kind, column.family) == ("joint", family):
-            return -float(z)
-    return 0.0
+    q = place_of(family, table.columns)
+    return 0.0 if q is None else -float(effects.bias_z[q])
 
 
 def _pooled_in_ranks(table: RankTable, effects: Effects) -> tuple[float, float, float]:
@@ -77,8 +76,10 @@ def _pooled_in_ranks(table: RankTable, effects: Effects) -> tuple[float, float, 
     return bias, spread, trend if bias < max(CONVINCING, abs(trend) / 2) else 0.0
 
 
-def signs_in_ranks(table: RankTable, p_values: Mapping[str, np.ndarray], effects: Effects) -> Signs:
-    """The signs in the ranks alone, less the side effects of any stronger fault."""
+def z_values_in_ranks(
+    table: RankTable, p_values: Mapping[str, np.ndarray], effects: Effects
+) -> FaultZValues:
+    """The z-values in the ranks alone, less the side effects of any stronger fault."""
     own = np.array([column.kind in ("parameter", "user") for column in table.columns])
     own = own[: 1 + np.flatnonzero(own).max(initial=-1)]
     bias, spread, size = (
@@ -96,7 +97,7 @@ def signs_in_ranks(table: RankTable, p_values: Mapping[str, np.ndarray], effects
     saturated = np.abs(size) > _SATURATING_BIAS
     spread[saturated | ((trend > CONVINCING) & (spread < 0) & scatter)] = 0
     pooled = _pooled_in_ranks(table, effects)
-    return Signs(
+    return FaultZValues(
         bias=ZValues(bias, pooled[0]),
         spread=ZValues(spread, 0.0 if saturated.any() else pooled[1]),
         trend=ZValues(trend, pooled[2]),
@@ -105,12 +106,14 @@ def signs_in_ranks(table: RankTable, p_values: Mapping[str, np.ndarray], effects
     )
 
 
-def _other_faults(signs: Signs) -> Bool[np.ndarray, " own"]:
-    return np.abs([signs.bias.each, signs.spread.each, signs.trend.each]).max(0) > CONVINCING
+def _other_faults(z_values: FaultZValues) -> Bool[np.ndarray, " own"]:
+    return (
+        np.abs([z_values.bias.each, z_values.spread.each, z_values.trend.each]).max(0) > CONVINCING
+    )
 
 
-def unconfirmed(ranks: Signs, table: RankTable) -> Signs:
-    """The signs to use when there are no residuals.
+def unconfirmed(ranks: FaultZValues, table: RankTable) -> FaultZValues:
+    """The z-values to use when there are no residuals.
 
     Skew and correlation count for less, because any other fault bends the ranks as they do.
     """
@@ -120,9 +123,9 @@ def unconfirmed(ranks: Signs, table: RankTable) -> Signs:
 
 
 def confirmed(
-    ranks: Signs, table: RankTable, effects: Effects, residuals: Residuals, independent: bool
-) -> Signs:
-    """The parameters' signs, as the residuals bear them out. Other quantities have only ranks."""
+    ranks: FaultZValues, table: RankTable, effects: Effects, residuals: Residuals, independent: bool
+) -> FaultZValues:
+    """The parameters' z-values as the residuals bear them out. Others have only their ranks."""
     size, alone = len(residuals.offset), unconfirmed(ranks, table)
 
     def merged(of_ranks: ZValues, each: np.ndarray, pooled: np.ndarray | float) -> ZValues:
@@ -138,34 +141,58 @@ def confirmed(
         (np.abs(effects.bias[:size]) > _DISTORTING_BIAS)
         & (np.abs(ranks.bias.each[:size]) > CONVINCING)
     )
-    signs = alone._replace(
+    z_values = alone._replace(
         bias=both(ranks.bias, residuals.bias_z, np.zeros(size, bool)),
         spread=both(ranks.spread, residuals.spread_z, distorted),
         trend=merged(ranks.trend, trend.each, trend.pooled),
     )
     skew = np.abs(residuals.skew_z.each)
-    skew = np.where(_other_faults(signs)[:size], skew, np.minimum(skew, ranks.skew.each[:size]))
-    signs = signs._replace(skew=merged(alone.skew, skew, residuals.skew_z.pooled))
+    skew = np.where(_other_faults(z_values)[:size], skew, np.minimum(skew, ranks.skew.each[:size]))
+    z_values = z_values._replace(skew=merged(alone.skew, skew, residuals.skew_z.pooled))
     # Any wrong marginal moves the ranks of the correlation quantity too, as do dependent draws.
-    in_ranks = ranks.correlation * (independent and signs.strongest_marginal() < CONVINCING)
-    return signs._replace(correlation=max(in_ranks, residuals.correlation_z))
+    in_ranks = ranks.correlation * (independent and z_values.strongest_marginal() < CONVINCING)
+    return z_values._replace(correlation=max(in_ranks, residuals.correlation_z))
 
 
-def with_shared_noise(signs: Signs, total: int, effective_draws: float) -> Signs:
-    """Weaken the signs for fits that share their random numbers.
+def with_shared_noise(z_values: FaultZValues, total: int, effective_draws: float) -> FaultZValues:
+    """Weaken the z-values for fits that share their random numbers.
 
     Such fits share one Monte Carlo error, which no N averages out.
     """
     factor = 0.8 / math.sqrt(1 + total / effective_draws)
     bias, spread, skew = (
-        ZValues(z.each * factor, z.pooled * factor) for z in (signs.bias, signs.spread, signs.skew)
+        ZValues(z.each * factor, z.pooled * factor)
+        for z in (z_values.bias, z_values.spread, z_values.skew)
     )
-    return Signs(bias, spread, signs.trend, skew, signs.correlation * factor)
+    return FaultZValues(bias, spread, z_values.trend, skew, z_values.correlation * factor)
 
 
-def only_the_strongest(signs: Signs) -> Signs:
+def only_the_strongest(z_values: FaultZValues) -> FaultZValues:
     """Keep the kind of fault with the largest z-value, and set the others to 0."""
-    best = int(np.argmax([*(z.strongest() for z in signs[:4]), signs.correlation]))
-    nothing = ZValues(np.zeros_like(signs.bias.each))
-    bias, spread, trend, skew = (each if k == best else nothing for k, each in enumerate(signs[:4]))
-    return Signs(bias, spread, trend, skew, signs.correlation * (best == 4))
+    best = int(np.argmax([*(z.strongest() for z in z_values[:4]), z_values.correlation]))
+    nothing = ZValues(np.zeros_like(z_values.bias.each))
+    bias, spread, trend, skew = (
+        each if k == best else nothing for k, each in enumerate(z_values[:4])
+    )
+    return FaultZValues(bias, spread, trend, skew, z_values.correlation * (best == 4))
+
+
+def beyond_tolerance(
+    z_values: FaultZValues, p_values: Mapping[str, np.ndarray], table: RankTable
+) -> FaultZValues:
+    """Keep only the z-values of those errors that the tests found to exceed the tolerance."""
+    size = len(z_values.bias.each)
+
+    def kept(z: ZValues, *tests: str) -> ZValues:
+        p_value = np.fmin.reduce([p_values[test][:size] for test in tests if test in p_values])
+        exceeds = p_value < 0.01
+        return ZValues(z.each * exceeds, z.pooled * (exceeds[: table.num_parameters].mean() > 0.5))
+
+    nothing = ZValues(np.zeros(size))
+    return FaultZValues(
+        kept(z_values.bias, "bias"),
+        kept(z_values.spread, "spread"),
+        kept(z_values.trend, "data"),
+        nothing,
+        0.0,
+    )

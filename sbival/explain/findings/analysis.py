@@ -1,0 +1,198 @@
+"""Gathering all that the rules need to explain one table of ranks."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from sbival.diagnostics.candidates.dependence import Dependence, Draws
+from sbival.diagnostics.contract import Evidence, RankTable
+from sbival.diagnostics.premises.contract import Facts
+from sbival.diagnostics.ranks.effects import Effects, alike_in_sd, unmoved
+from sbival.diagnostics.scores.table import ScoreTable
+from sbival.explain.findings.fault_z_values import (
+    FaultZValues,
+    beyond_tolerance,
+    confirmed,
+    only_the_strongest,
+    unconfirmed,
+    with_shared_noise,
+    z_values_in_ranks,
+)
+from sbival.explain.findings.residuals import Residuals, measure_residuals
+from sbival.explain.findings.score_faults import ScoreFaults, score_faults, without_local_faults
+from sbival.stats.nulls.gaussian_fault import LARGEST_SPREAD
+from sbival.stats.z_values import CONVINCING, SUGGESTIVE, ZValues, discounted
+
+_SLIGHT_BIAS = 0.6
+_SLIGHT_LOG_SPREAD = 0.4
+FINE_MARGINALS = 3.3
+"""The marginals are called fine if no sign of a fault in them reaches this z-value."""
+
+
+class Sizes(NamedTuple):
+    """The sizes that `Residuals` describes, but with biases in true posterior sd.
+
+    Where a size `is_bound`, the fault may be larger still.
+    """
+
+    bias: Float[np.ndarray, " Q"]
+    spread: Float[np.ndarray, " Q"]
+    overall_spread: Float[np.ndarray, " Q"]
+    trend: Float[np.ndarray, " Q"]
+    bias_is_bound: Bool[np.ndarray, " Q"]
+    spread_is_bound: Bool[np.ndarray, " Q"]
+
+
+def fault_sizes(effects: Effects, residuals: Residuals | None) -> Sizes:
+    """Take each size from the better source. `trend` is NaN if there are no residuals."""
+    sizes = Sizes(
+        bias=effects.bias.copy(),
+        spread=effects.spread.copy(),
+        overall_spread=effects.spread.copy(),
+        trend=np.full(len(effects.bias), np.nan),
+        bias_is_bound=effects.bias_is_bound.copy(),
+        spread_is_bound=(effects.spread >= LARGEST_SPREAD) | (effects.spread <= 1 / LARGEST_SPREAD),
+    )
+    if residuals is None:
+        return sizes
+    size = len(residuals.offset)
+    large = np.flatnonzero(
+        (np.abs(effects.bias[:size]) > _SLIGHT_BIAS)
+        | (np.abs(np.log(effects.spread[:size])) > _SLIGHT_LOG_SPREAD)
+        | (residuals.trend_z.each > CONVINCING)
+    )
+    # The draws' sd is the better measure of the true one, unless it is seen to be wrong.
+    rescaled = (np.abs(residuals.spread_z.each) > 3) & (residuals.spread > 0)
+    unit = np.where(rescaled, residuals.spread, 1)
+    sizes.trend[:size] = residuals.trend * unit
+    sizes.bias[large] = (residuals.offset * unit)[large]
+    sizes.spread[large] = residuals.spread[large]
+    sizes.overall_spread[large] = residuals.overall_spread[large]
+    sizes.bias_is_bound[large] = False
+    sizes.spread_is_bound[large] = residuals.spread_is_bound[large]
+    return sizes
+
+
+class RankAnalysis(NamedTuple):
+    """A table of ranks from a failed run, with the evidence for each kind of fault in it.
+
+    Attributes:
+        table: The ranks.
+        rejected: The columns that a test rejected.
+        effects: Bias and spread as the ranks show them.
+        sizes: The best estimates of the faults' sizes.
+        z_values: The z-values of each kind of fault.
+        fallback: The largest z-values in the ranks alone, for when `z_values` lead to no finding.
+        ignoring: The columns whose draws ignore the data.
+        dependence: How the draws depend on each other.
+        scores: What the score tests propose.
+        bend_z: The z-value of a wrong bend or funnel in the residuals.
+        outside: By column, the share of draws beyond a hard edge of the prior.
+    """
+
+    table: RankTable
+    rejected: Bool[np.ndarray, " Q"]
+    effects: Effects
+    sizes: Sizes
+    z_values: FaultZValues
+    fallback: FaultZValues
+    ignoring: Bool[np.ndarray, " Q"]
+    dependence: Dependence
+    scores: ScoreFaults
+    bend_z: float
+    outside: Mapping[int, float]
+
+
+def analyse(
+    facts: Facts, evidence: Evidence, effects: Effects, rejected: Bool[np.ndarray, " Q"]
+) -> RankAnalysis:
+    """Analyse the ranks in one piece of evidence. Those of the parameters get the score tests."""
+    assert evidence.table is not None
+    table, p_values, tolerance = evidence.table, evidence.p_values, facts.outcome.criteria.accepted
+    draws, dependence, scores = facts.sampled_draws, facts.dependence, ScoreFaults()
+    if table is facts.table and (scored := facts.outcome.details(ScoreTable)):
+        scores = score_faults(scored, table, p_values, rejected, tolerance, dependence)
+    residuals = measure_residuals(table, draws, dependence)
+    in_ranks = z_values_in_ranks(table, p_values, effects)
+    z_values = alone = unconfirmed(in_ranks, table)
+    if residuals is not None:
+        z_values = confirmed(in_ranks, table, effects, residuals, dependence == Dependence())
+    if dependence.pattern in ("shared", "grid"):
+        effective_draws = (table.num_ranks - 1) / dependence.time
+        z_values = with_shared_noise(z_values, len(table.ranks), effective_draws)
+    if tolerance is not None:
+        z_values, alone = (beyond_tolerance(own, p_values, table) for own in (z_values, alone))
+    analysis = RankAnalysis(
+        table=table,
+        rejected=rejected,
+        effects=effects,
+        sizes=fault_sizes(effects, residuals),
+        z_values=without_local_faults(z_values, scores, table),
+        fallback=only_the_strongest(alone),
+        ignoring=np.zeros(len(table.columns), bool),
+        dependence=dependence,
+        scores=scores,
+        bend_z=0.0 if residuals is None else residuals.bend_z,
+        outside=_outside_prior(table, draws),
+    )
+    return analysis._replace(ignoring=_ignoring_data(analysis))
+
+
+def _ignoring_data(analysis: RankAnalysis) -> Bool[np.ndarray, " Q"]:
+    """The parameters whose draws are alike in all fits, although the data tell of them.
+
+    Such draws are right if the data tell nothing, so a test must show that they do.
+    """
+    ignoring, size, z_values = (
+        analysis.ignoring.copy(),
+        analysis.table.num_parameters,
+        analysis.z_values,
+    )
+    still = unmoved(analysis.table, analysis.dependence.time)
+    if not still.any():
+        return ignoring
+    trend = z_values.trend.each[:size] * still
+    other_faults = z_values._replace(
+        trend=ZValues(z_values.trend.each[:size] * ~still)
+    ).strongest_marginal()
+    needed = CONVINCING if other_faults > CONVINCING else SUGGESTIVE
+    marked = zip(analysis.table.columns, analysis.rejected, strict=True)
+    rejected = {column.built_in for column, flag in marked if flag}
+    # The Mahalanobis distance does not look at the data, so it passes the prior.
+    like_the_prior = other_faults < FINE_MARGINALS and "mahalanobis" not in rejected
+    if any(discounted(each, int(still.sum())) > needed for each in trend):
+        ignoring[:size] = still if still.all() else still & (trend > SUGGESTIVE)
+    elif like_the_prior and rejected & {"log_likelihood", "tarp_data"}:
+        ignoring[:size] = still
+    informed = [q for q, (z, _) in analysis.scores.local.items() if q < size and z > needed]
+    ignoring[informed] |= (still & alike_in_sd(analysis.table))[informed] & (
+        other_faults < CONVINCING
+    )
+    return ignoring
+
+
+def _outside_prior(table: RankTable, draws: Draws) -> dict[int, float]:
+    """By column, the share of draws beyond a hard edge of the prior."""
+    share = beyond_edges(table, draws).sum((0, 1)) / max(1, math.prod(draws.shape[:2]))
+    return {int(q): float(share[q]) for q in np.flatnonzero(share)}
+
+
+def beyond_edges(table: RankTable, draws: Draws) -> Bool[np.ndarray, "fits S D"]:
+    """The draws beyond all truths, where many are, and the truths end at a hard edge.
+
+    Right draws lie there once in N times. At a hard edge, the last truths are close together.
+    """
+    outside = np.zeros(draws.shape, bool)
+    if table.moments is None or len(table.ranks) < 200 or not draws.size:
+        return outside
+    truths = np.sort(table.moments.truth[:4096].astype(float), axis=0)
+    total = len(truths)
+    last, usual = max(8, total // 50), truths[-total // 4] - truths[total // 4]
+    for edge, inner, sign in ((truths[0], truths[last], -1), (truths[-1], truths[-1 - last], 1)):
+        beyond = sign * (draws - edge) > 0
+        is_hard = np.abs(edge - inner) <= 3.5 * last / total * usual
+        outside |= beyond & is_hard & (beyond.mean((0, 1)) > max(0.005, 6 / total))
+    return outside
