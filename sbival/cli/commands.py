@@ -61,7 +61,7 @@ def _run(options: Namespace) -> Any:
 
 def _check(options: Namespace) -> Any:
     from sbival.diagnostics.candidates.fits import declare_chains
-    from sbival.io.readers.numpy_files import is_saved_run
+    from sbival.io.readers.formats.numpy_files import is_saved_run
 
     if options.observed and (unused := _picked(options, "tolerance", "only", "exclude")):
         raise ValueError(f"--observed does not take --{' or --'.join(unused)}. Leave that out.")

@@ -12,7 +12,7 @@ import sbival
 from sbival.core.environment import library_of
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, Simulator
-from sbival.io.readers.numpy_files import read_arguments
+from sbival.io.readers.formats.numpy_files import read_arguments
 
 _OF_NUMPYRO = ("nuts", "hmc", "barker", "svi")
 _OF_PYMC = ("nuts", "pymc")

@@ -7,8 +7,9 @@ import pytest
 from scipy import special, stats
 
 from sbival import predictive as pred
+from sbival.api.judge_predictions import judge_predictions
 from sbival.predictive.rounding import unrounded
-from sbival.predictive.verdict import Predictions, judge_predictions
+from sbival.predictive.verdict import Predictions
 from sbival.stats.probabilities import probability_test
 from tests import helpers
 

@@ -14,8 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from sbival.core.types import Failure, FailureKind
-from sbival.io.files import LARGEST_ARRAYS, BadFile
-from sbival.io.npy_headers import require_whole_members
+from sbival.io.files import LARGEST_ARRAYS, BadFile, require_whole_members
 from sbival.io.storage.migrations import migrated
 
 FORMAT_VERSIONS = {"run": 2, "checkpoint": 4, "piece": 4}
