@@ -13,7 +13,7 @@ from sbival.core.types import Seed
 from sbival.stats.blocks import map_blocks, on_host
 from sbival.stats.nulls import ecdf
 from sbival.stats.ranks import break_ties
-from sbival.stats.rows import namespace
+from sbival.stats.row_sums import namespace
 from sbival.stats.tarp import Metric, locate_truth, locate_truth_by_name, pooled_moments
 
 

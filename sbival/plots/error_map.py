@@ -21,7 +21,7 @@ from sbival.plots.style import (
     set_title,
     short_name,
 )
-from sbival.stats.profiles import profile, rank_errors
+from sbival.stats.error_profiles import profile, rank_errors
 
 if TYPE_CHECKING:
     from sbival.results.report import Report

@@ -22,8 +22,8 @@ from sbival.plots.style import (
 )
 from sbival.predictive import classification, pit
 from sbival.predictive.regression import expected_calibration_error
-from sbival.predictive.resampling import ByFold
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets
+from sbival.predictive.subsets import ByFold
 from sbival.predictive.verdict import PlotKind
 
 _BAND_LABEL = "A calibrated model"

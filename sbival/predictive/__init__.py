@@ -29,7 +29,6 @@ from sbival.predictive.regression import (
     marginal_calibration_error,
 )
 from sbival.predictive.report import calibration_metrics_report
-from sbival.predictive.resampling import group_bootstrap, metric_by_fold
 from sbival.predictive.scores import (
     bias,
     brier_decomposition,
@@ -42,6 +41,7 @@ from sbival.predictive.scores import (
 )
 from sbival.predictive.splits import check_no_leakage, split_by_group, split_by_time
 from sbival.predictive.streaming import ExpectedCalibrationError, MarginalCalibrationError
+from sbival.predictive.subsets import group_bootstrap, metric_by_fold
 
 if TYPE_CHECKING:
     from sbival.plots.predictive import (

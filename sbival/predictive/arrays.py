@@ -14,8 +14,8 @@ from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.predictive.logits import warn_if_probabilities
 from sbival.predictive.rounding import HALF_PRECISION_ERROR, row_sum_error
-from sbival.stats import prediction
-from sbival.stats.rows import map_rows, namespace
+from sbival.stats import row_terms
+from sbival.stats.row_sums import map_rows, namespace
 
 
 def require(name: str, values: Any, holds: Any, expected: str) -> Any:
@@ -174,7 +174,7 @@ def scores_and_labels(
     labels = _require_range("labels", labels, classes - 1, expected)
     if jnp.issubdtype(labels.dtype, jnp.floating):
         labels = require("labels", labels, labels == labels.round(), expected)
-    return (map_rows(prediction.probabilities, (scores,)) if logits and convert else scores), labels
+    return (map_rows(row_terms.probabilities, (scores,)) if logits and convert else scores), labels
 
 
 def factorize(name: str, value: Any) -> tuple[np.ndarray, np.ndarray]:

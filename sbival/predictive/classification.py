@@ -12,8 +12,8 @@ from sbival.core.types import Seed
 from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Labels, Probabilities, Scalar
-from sbival.stats import prediction
-from sbival.stats.rows import namespace, sum_rows
+from sbival.stats import row_terms
+from sbival.stats.row_sums import namespace, sum_rows
 
 Binning = Literal["mass", "width"]
 _FINE_CELLS = 512  # The noise floor treats confidences within 1 / 512 of each other as equal.
@@ -97,7 +97,7 @@ def calibration_errors(sums: Float[Array | np.ndarray, "... B 3"]) -> dict[str, 
 def _edges_and_sums(confidence: Any, hits: Any, n_bins: int, binning: Binning) -> tuple[Any, Any]:
     edges = bin_edges(confidence, n_bins, binning)
     rows = (confidence, hits)
-    return edges, sum_rows(prediction.calibration_terms, rows, edges[1:-1], n_bins=n_bins)
+    return edges, sum_rows(row_terms.calibration_terms, rows, edges[1:-1], n_bins=n_bins)
 
 
 @by_label

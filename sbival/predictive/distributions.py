@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sbival.core.inputs import is_traced
-from sbival.stats.rows import namespace
+from sbival.stats.row_sums import namespace
 
 Sides = Float[Array | np.ndarray, "2 ..."]
 _RELATIVE_ERROR = 2 * float(np.finfo(np.float32).eps)

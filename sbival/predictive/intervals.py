@@ -9,9 +9,9 @@ from sbival.core import inputs
 from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Scalar, Targets
-from sbival.stats import prediction
+from sbival.stats import row_terms
 from sbival.stats.blocks import on_host
-from sbival.stats.rows import sum_rows
+from sbival.stats.row_sums import sum_rows
 
 CROSSING_WARNING = "The lower end lies above the upper end"
 
@@ -49,7 +49,7 @@ def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
     low = arrays.require("lower", low, usable, "not lie above upper (are they swapped?)")
     if not inputs.is_traced(crossed) and crossed.any():
         inputs.warn(crossing_note(int(crossed.sum()), y.size))
-    return sum_rows(prediction.interval_terms, (low, high, y.reshape(-1))), y.size
+    return sum_rows(row_terms.interval_terms, (low, high, y.reshape(-1))), y.size
 
 
 @by_label

@@ -15,8 +15,8 @@ from sbival.predictive.distributions import cdf_sides
 from sbival.predictive.scores import Scalar, Targets
 from sbival.stats.blocks import on_host
 from sbival.stats.nulls import ecdf
-from sbival.stats.prediction import below_and_tied
-from sbival.stats.rows import map_rows, namespace
+from sbival.stats.row_sums import map_rows, namespace
+from sbival.stats.row_terms import below_and_tied
 
 NUM_RANKS = 100  # PIT values are binned into ranks, so that the exact test of ranks applies.
 _ROUNDING_ERROR = 1e-4  # A CDF in float32 may stray this far outside 0 to 1.

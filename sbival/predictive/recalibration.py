@@ -15,8 +15,8 @@ from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets, isotonic_fit
-from sbival.stats import prediction
-from sbival.stats.rows import map_rows, mean_rows, namespace
+from sbival.stats import row_terms
+from sbival.stats.row_sums import map_rows, mean_rows, namespace
 
 _LARGEST_LOG_TEMPERATURE = 12.0  # The search ends here, since the best temperature may not exist.
 
@@ -50,7 +50,7 @@ class TemperatureCalibrator:
             [[0.75 0.25]]
         """
         scores = arrays.class_scores(logits, logits=True)
-        return map_rows(prediction.probabilities, (scores / self.temperature,))
+        return map_rows(row_terms.probabilities, (scores / self.temperature,))
 
 
 @by_label
@@ -82,7 +82,7 @@ def fit_temperature(logits: Probabilities, labels: Labels) -> TemperatureCalibra
     rows = arrays.scores_and_labels(logits, labels, logits=True, convert=False)
 
     def slope(log_factor: float) -> float:
-        return float(mean_rows(prediction.log_loss_slope, rows, np.exp(log_factor)))
+        return float(mean_rows(row_terms.log_loss_slope, rows, np.exp(log_factor)))
 
     # The loss is convex in 1 / temperature, so its slope at 1 says on which side the minimum is.
     end = -np.sign(start := slope(0)) * _LARGEST_LOG_TEMPERATURE
@@ -153,7 +153,7 @@ def fit_variance_scale(
     """
     rows = arrays.gaussian_rows(y_true, pred_mean, pred_std)
     arrays.require("pred_std", rows[2], rows[2] > 0, "be positive, to be scaled")
-    if not (square := mean_rows(prediction.squared_z, rows)):
+    if not (square := mean_rows(row_terms.squared_z, rows)):
         raise ValueError("Every mean equals its target. Fit on rows that the model has not seen.")
     return VarianceCalibrator(float(square**0.5))
 

@@ -10,8 +10,8 @@ from sbival.core import inputs
 from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
 from sbival.predictive.scores import Quantiles, Samples, Scalar, Targets
-from sbival.stats import prediction
-from sbival.stats.rows import mean_rows, namespace, sum_rows
+from sbival.stats import row_terms
+from sbival.stats.row_sums import mean_rows, namespace, sum_rows
 
 
 class QuantileCalibration(TypedDict):
@@ -61,7 +61,7 @@ def count_covered(quantiles: Quantiles, y_true: Targets) -> tuple[np.ndarray, An
     """Return the levels, the counts that `quantile_calibration` takes, and the total count."""
     y = arrays.checked_array("y_true", y_true)
     levels, predictions = arrays.quantiles_per_target(quantiles, y)
-    covered = [sum_rows(prediction.below_and_at_most, (q, y.reshape(-1))) for q in predictions]
+    covered = [sum_rows(row_terms.below_and_at_most, (q, y.reshape(-1))) for q in predictions]
     return levels, namespace(covered).stack(covered, 1), y.size
 
 
@@ -122,7 +122,7 @@ def calibration_score(
     """
     levels = np.linspace(0.05, 0.95, inputs.whole_number("n_levels", n_levels, least=2)).round(12)
     rows = arrays.gaussian_rows(y_true, pred_mean, pred_std)
-    covered = sum_rows(prediction.below_and_at_most_gaussian, rows, special.ndtri(levels))
+    covered = sum_rows(row_terms.below_and_at_most_gaussian, rows, special.ndtri(levels))
     return quantile_calibration(levels, covered, len(rows[0]))
 
 
@@ -143,7 +143,7 @@ def marginal_values(samples: Samples, y_true: Targets) -> tuple[Any, Any]:
 def count_in_bins(values: tuple[Any, Any], edges: Any) -> Float[Array, "2 B"]:
     """Count the targets (row 0) and the samples (row 1) in each bin."""
     inner_edges, n_bins = edges[1:-1], len(edges) - 1
-    counts = [sum_rows(prediction.in_bins, (x,), inner_edges, n_bins=n_bins) for x in values]
+    counts = [sum_rows(row_terms.in_bins, (x,), inner_edges, n_bins=n_bins) for x in values]
     return namespace(counts).stack(counts)
 
 
@@ -202,5 +202,5 @@ def marginal_calibration_error(
 def point_errors(predicted: Any, y: Any) -> dict[str, Scalar]:
     """The bias, the mean absolute error and the root mean squared error of a point prediction."""
     rows = (arrays.per_target("The point prediction", predicted, y), y.reshape(-1))
-    mean, size, square = mean_rows(prediction.errors, rows)
+    mean, size, square = mean_rows(row_terms.errors, rows)
     return {"bias": mean, "mae": size, "rmse": square**0.5}

@@ -12,7 +12,7 @@ from sbival.predictive.alignment import by_label
 from sbival.predictive.distributions import cdf_sides
 from sbival.predictive.intervals import interval_coverage
 from sbival.predictive.pit import pit_uniformity_pvalue, pit_values
-from sbival.stats.rows import namespace
+from sbival.stats.row_sums import namespace
 
 _LEVELS = [step / 20 for step in range(1, 20)]
 # Metrics without a closed form are estimated from draws. More draws are more precise, but take

@@ -11,9 +11,9 @@ from scipy import optimize
 
 from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
-from sbival.stats import prediction
+from sbival.stats import row_terms
 from sbival.stats.blocks import on_host
-from sbival.stats.rows import map_rows, mean_rows, namespace
+from sbival.stats.row_sums import map_rows, mean_rows, namespace
 
 Scalar = Float[Array, ""]
 Targets = Real[ArrayLike, "N ..."] | Real[ArrayLike, ""]
@@ -31,11 +31,11 @@ def _bias_terms(y_pred: Any, y_true: Any) -> RowTerms:
 
 
 def _brier_terms(probs: Any, labels: Any, *, logits: bool = False) -> RowTerms:
-    return prediction.brier, arrays.scores_and_labels(probs, labels, logits=logits)
+    return row_terms.brier, arrays.scores_and_labels(probs, labels, logits=logits)
 
 
 def _log_loss_terms(probs: Any, labels: Any, *, logits: bool = False) -> RowTerms:
-    loss = prediction.log_loss_of_logits if logits else prediction.log_loss
+    loss = row_terms.log_loss_of_logits if logits else row_terms.log_loss
     return loss, arrays.scores_and_labels(probs, labels, logits=logits, convert=False)
 
 
@@ -149,7 +149,7 @@ def crps_ensemble(samples: Samples, y_true: Targets, fair: bool = False) -> Floa
     if fair and by_row.shape[1] < 2:
         raise ValueError("The fair CRPS needs at least two samples, but there is one.")
     rows = (by_row, y.reshape(-1))
-    return map_rows(prediction.ensemble_crps, rows, float(fair), presort=True).reshape(y.shape)
+    return map_rows(row_terms.ensemble_crps, rows, float(fair), presort=True).reshape(y.shape)
 
 
 @by_label
@@ -176,7 +176,7 @@ def crps_gaussian(y_true: Targets, pred_mean: Targets, pred_std: Targets) -> Flo
         [0.234 0.602]
     """
     y, mean, sd = arrays.gaussian_rows(y_true, pred_mean, pred_std)
-    return map_rows(prediction.gaussian_crps, (mean, sd, y)).reshape(np.shape(y_true))
+    return map_rows(row_terms.gaussian_crps, (mean, sd, y)).reshape(np.shape(y_true))
 
 
 @by_label
@@ -205,7 +205,7 @@ def crps_quantiles(quantiles: Quantiles, y_true: Targets) -> Float[Array, "N ...
     y = arrays.checked_array("y_true", y_true)
     levels, predictions = arrays.quantiles_per_target(quantiles, y)
     losses = (
-        map_rows(prediction.pinball, (predicted, y.reshape(-1)), level)
+        map_rows(row_terms.pinball, (predicted, y.reshape(-1)), level)
         for level, predicted in zip(levels, predictions, strict=True)
     )
     return (2 * functools.reduce(operator.add, losses) / len(levels)).reshape(y.shape)
@@ -300,7 +300,7 @@ def brier_decomposition(
         0.04 0.25
     """
     rows = arrays.scores_and_labels(probs, labels, logits=logits)
-    score = mean_rows(prediction.brier, rows)
+    score = mean_rows(row_terms.brier, rows)
     recalibrated, uncertainty = on_host(_recalibrated_and_constant, (2,), *rows)
     return BrierDecomposition(
         brier_score=score,

@@ -14,7 +14,7 @@ from sbival.predictive import classification, intervals, pit, regression, scores
 from sbival.predictive.logits import look_like_probabilities
 from sbival.predictive.report import calibration_metrics_report
 from sbival.predictive.rounding import unrounded
-from sbival.stats.probabilities import RARE, Departure, probability_test
+from sbival.stats.label_test import RARE, Departure, probability_test
 
 Form = Literal["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]
 PlotKind = Literal["pit", "quantiles", "interval", "classes"]

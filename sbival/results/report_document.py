@@ -14,7 +14,7 @@ from sbival.core.types import OUTSIDE_PRIOR
 from sbival.diagnostics.candidates.fits import short_fits
 from sbival.diagnostics.ranks.effects import INTERVALS
 from sbival.documents.model import Document, Figure, Section, Table
-from sbival.stats.profiles import profile, rank_errors
+from sbival.stats.error_profiles import profile, rank_errors
 
 if TYPE_CHECKING:
     from sbival.results.report import Report

@@ -22,7 +22,7 @@ _MOST_THREADS = 8  # Each thread holds a block in memory.
 _num_cores = functools.cache(joblib.cpu_count)
 
 
-def own_precision(tree: PyTree) -> contextlib.AbstractContextManager:
+def keeping_precision(tree: PyTree) -> contextlib.AbstractContextManager:
     """A context in which JAX leaves these arrays' 64-bit values as they are."""
     wide = any(x.dtype.itemsize > (8 if x.dtype.kind == "c" else 4) for x in jax.tree.leaves(tree))
     return jax.enable_x64(True) if wide else contextlib.nullcontext()
@@ -36,7 +36,7 @@ def map_blocks(function: Callable[..., PyTree], draws: Any, *others: Any) -> PyT
     """
     if is_traced((draws, others)):
         return function(draws, *others)
-    with jax.core.eval_context(), own_precision((draws, others)), lenient():
+    with jax.core.eval_context(), keeping_precision((draws, others)), lenient():
         if isinstance(draws, jax.Array):
             return jax.device_get(function(draws, *others))
         arrays = [np.asarray(array) for array in (draws, *others)]

@@ -10,7 +10,7 @@ from sbival import predictive as pred
 from sbival.api.judge_predictions import judge_predictions
 from sbival.predictive.rounding import unrounded
 from sbival.predictive.verdict import Predictions
-from sbival.stats.probabilities import probability_test
+from sbival.stats.label_test import probability_test
 from tests import helpers
 
 

@@ -33,7 +33,7 @@ from sbival.diagnostics.candidates.rounding import (
     pool_candidates,
     random_positions,
 )
-from sbival.stats.blocks import own_precision
+from sbival.stats.blocks import keeping_precision
 
 FIRST_BLOCK = 32
 """A run that is cut at this times a power of two has the same blocks as the whole run."""
@@ -340,7 +340,7 @@ def pool_on_device(
 ) -> ResidentPool | None:
     """What `pool_candidates` would give, or None if these draws are absent or need the host."""
     true, structure = jax.tree.flatten(truth)
-    with own_precision(np.zeros(0, dtype)):
+    with keeping_precision(np.zeros(0, dtype)):
         if (held := resident.take(simulations)) is None or set(rounding) - set(held):
             return None
         drawn = [held[name] for name in rounding]

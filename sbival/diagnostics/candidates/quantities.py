@@ -14,7 +14,7 @@ from sbival.core.external import External, pointing_to_external
 from sbival.core.records import Kind
 from sbival.core.types import PyTree, Quantity
 from sbival.diagnostics.criteria import Criteria
-from sbival.stats.blocks import own_precision
+from sbival.stats.blocks import keeping_precision
 
 
 class Column(NamedTuple):
@@ -101,7 +101,7 @@ class Evaluator:
         self._quantities = quantities
         self._program = None
         if any(quantity.is_traced for quantity in quantities):
-            with own_precision((candidates, data)):
+            with keeping_precision((candidates, data)):
                 self._program = Program(self._traced, candidates, data)
 
     def _traced(self, candidates: PyTree, data: PyTree) -> list[PyTree]:
@@ -126,7 +126,7 @@ class Evaluator:
         """For each quantity, leaves [B, K, ...]. `held` are those of one without a function."""
         values: list[PyTree] = [None] * len(self._quantities)
         if self._program is not None:
-            with own_precision((candidates, data)):
+            with keeping_precision((candidates, data)):
                 values = self._program(candidates, data)
         for place, quantity in enumerate(self._quantities):
             if quantity.function is None:

@@ -19,7 +19,7 @@ from sbival.diagnostics.ranks.uniformity import rank_evidence
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined, combine
 from sbival.diagnostics.verdict.pipeline import Outcome
-from sbival.stats.features import PAIR_FEATURES
+from sbival.stats.feature_ranks import PAIR_FEATURES
 
 FEWEST_FITS = math.ceil(neighbours.FEWEST / neighbours.LARGEST_SHARE)
 _CHOICE_SHARE = 0.1

@@ -16,8 +16,8 @@ from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.data.features import DataColumns, data_columns
 from sbival.diagnostics.ranks import coverage, joint_quantities
 from sbival.diagnostics.ranks.uniformity import rank_evidence
-from sbival.stats.blocks import own_precision
-from sbival.stats.joint import JOINT_NAMES, BlockSummary, summarise_block
+from sbival.stats.blocks import keeping_precision
+from sbival.stats.joint_ranks import JOINT_NAMES, BlockSummary, summarise_block
 
 IN_EARLY_LOOKS = True
 _MOST_WAITING = 4
@@ -76,7 +76,7 @@ def update(state: State, block: Block) -> State:
     predicted += joint_quantities.predicted_params(adapted, data)
     tie_breakers = block.random.random((len(usable), len(state.columns)), dtype)
     references = block.random.standard_normal(predicted.shape, dtype)
-    with own_precision(params), lenient():
+    with keeping_precision(params), lenient():
         summary = summarise_block(
             params,
             block.quantities,

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sbival.diagnostics.data.features import DataColumns, DataModel, Scaling
-from sbival.stats.joint import JointSettings
+from sbival.stats.joint_ranks import JointSettings
 
 _ERROR_REFITS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 """The numbers of simulations after which the bias and the correlations are fitted again."""

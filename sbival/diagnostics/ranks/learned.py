@@ -86,7 +86,7 @@ def _train_and_rank(
     state: State, arrays: PyTree, training: Int[np.ndarray, " n"], held_out: Int[np.ndarray, " m"]
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each held-out row, the truth's rank and the log chance that the network gave it."""
-    from sbival.stats.classifier import scores_of, train  # optax is slow to import.
+    from sbival.stats.truth_classifier import scores_of, train  # optax is slow to import.
 
     (_, all_truth, all_data), random = arrays, np.random.default_rng([*state.seed, 0, 1])
     scaling = Scaling.of(as_columns(take_rows(all_truth, training), 1, np.float64))

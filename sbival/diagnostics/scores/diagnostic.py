@@ -18,8 +18,8 @@ from sbival.diagnostics.data.summaries import Coordinate, Summaries, summarise
 from sbival.diagnostics.ranks.uniformity import TEST_WEIGHTS
 from sbival.diagnostics.scores import local, shapes
 from sbival.diagnostics.scores.table import BinnedData, Features, ScoreTable, list_features
-from sbival.stats.blocks import own_precision
-from sbival.stats.features import MOST_CANDIDATES, FeatureRanks, rank_features
+from sbival.stats.blocks import keeping_precision
+from sbival.stats.feature_ranks import MOST_CANDIDATES, FeatureRanks, rank_features
 from sbival.stats.nulls.scores import score_p_value
 from sbival.stats.nulls.weighted_sums import unit_scores
 
@@ -134,7 +134,7 @@ def _rank(state: State, block: Block) -> FeatureRanks:
         priority[rows, position] = -1
         chosen = priority.argpartition(state.num_ranks - 1)[:, : state.num_ranks]
         flat = chosen + state.full_ranks * rows[:, None]
-        with own_precision(block.params):
+        with keeping_precision(block.params):
             arrays = [own.reshape(priority.size, own.shape[2]).take(flat, 0) for own in arrays]
         position = (chosen == position[:, None]).argmax(1).astype(np.int32)
         priority = block.random.random(chosen.shape, np.float32)
@@ -142,7 +142,7 @@ def _rank(state: State, block: Block) -> FeatureRanks:
         [state.tolerance.bias, state.tolerance.spread], np.float32
     )
     resolution = block.layout.resolution[: block.params.shape[2] + extra]
-    with own_precision(block.params), lenient():
+    with keeping_precision(block.params), lenient():
         return rank_features(
             *arrays, position, priority, features.pairs, features.paired, resolution, tolerance
         )

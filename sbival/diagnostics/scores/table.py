@@ -7,7 +7,7 @@ from jaxtyping import Float, Int, UInt8
 
 from sbival.diagnostics.candidates.quantities import Column, built_in_column
 from sbival.diagnostics.data.summaries import Coordinate
-from sbival.stats.features import PAIR_FEATURES, POOL_FEATURES
+from sbival.stats.feature_ranks import PAIR_FEATURES, POOL_FEATURES
 
 MOST_PAIRED = 128
 _MOST_PAIRS = 1225
@@ -23,7 +23,7 @@ class Features(NamedTuple):
     """The features of `rank_features`, in its order.
 
     Attributes:
-        kinds: "given" for a parameter or a quantity, "radial", or a name in `stats.features`.
+        kinds: "given" for a parameter or a quantity, "radial", or a name in `stats.feature_ranks`.
         about: The two columns that each is made of; -1 where there are fewer.
         owner: The place in `columns` of the quantity that answers for each.
         columns: The given columns, and then the built-in ones.

@@ -16,7 +16,7 @@ from sbival.predictive import classification
 from sbival.predictive.alignment import aligned
 from sbival.predictive.arrays import factorize, is_distribution
 from sbival.predictive.scores import MEANS_OF_TERMS
-from sbival.stats.rows import map_rows
+from sbival.stats.row_sums import map_rows
 
 Metric = Callable[..., Any]
 Weights = Int[np.ndarray, "resamples groups"]

@@ -6,7 +6,7 @@ from scipy import stats
 
 from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.scores.table import list_features
-from sbival.stats.features import rank_features
+from sbival.stats.feature_ranks import rank_features
 from tests.helpers import NO_CHANCE
 
 SIZE, CANDIDATES, TOTAL = 3, 20, 2000

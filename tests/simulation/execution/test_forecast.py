@@ -4,7 +4,7 @@ import sbival
 from sbival.core.facts import SamplerFacts
 from sbival.simulation.execution.progress import Timings, duration, forecast
 from tests.helpers import simulator
-from tests.simulation.test_markov_chain import autoregressive
+from tests.simulation.test_pilot import autoregressive
 
 
 def test_the_time_is_scaled_to_the_thinning_and_leaves_out_the_compiler():

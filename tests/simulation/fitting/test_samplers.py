@@ -13,7 +13,7 @@ from sbival.simulation.fitting.samplers import DrawMap, MappedSampler, SiteSampl
 from tests import helpers
 from tests.api.test_from_simulations import network, pairs
 from tests.helpers import SD, assert_same, simulator
-from tests.simulation.test_markov_chain import autoregressive
+from tests.simulation.test_pilot import autoregressive
 
 CHAIN = sbival.MarkovChain(autoregressive)
 WIDEN = DrawMap(
