@@ -17,6 +17,8 @@ _CURES: dict[Cause, str] = {
     "numpyro.infer.reparam.LocScaleReparam(0)))",
     "mean_field": "In NumPyro, that is AutoMultivariateNormal.",
     "switched_labels": "In NumPyro, init_strategy=init_to_median starts it there.",
+    "stale_bounds": "Add any numpyro.deterministic site to the model, which makes NumPyro replay "
+    "it.",
 }
 
 

@@ -27,6 +27,7 @@ _CURES: dict[Any, Any] = {
         "$sites, numpyro.infer.reparam.LocScaleReparam(0)))",
         "mean_field": "In NumPyro, that is AutoMultivariateNormal.",
         "switched_labels": "In NumPyro, init_strategy=init_to_median starts it there.",
+        "stale_bounds": "Add any numpyro.deterministic site, which makes NumPyro replay the model.",
     },
     "PyMC": {
         "funnel": "In PyMC: z = pm.Normal('z', dims=...), and then $site = pm.Deterministic("
@@ -51,10 +52,9 @@ def _with_failure_kinds(header: Header) -> Header:
     def kind_of(stage: str, message: Any) -> str:
         if stage == "unfinished":
             return "unfinished"
-        if "Traceback (most recent call last)" in str(message):
-            return "raised"
         starts = (kind for start, kind in _FAILURE_KINDS.items() if str(message).startswith(start))
-        return next(starts, "other")
+        # Any other message from the user's code is the text of an exception.
+        return next(starts, "raised" if stage in ("sampler", "simulator") else "other")
 
     return header | {"failures": [[*row, kind_of(*row[1:3])] for row in header["failures"]]}
 

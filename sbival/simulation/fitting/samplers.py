@@ -229,7 +229,14 @@ class MarkovChain(Described):
             inputs.whole_number("thinning", self.thinning)
 
     def describe(self) -> Description:
-        """Say what this sampler can do. It is for sbival's runner, and is not public."""
+        """Say what this sampler can do. It is for sbival's runner, and is not public.
+
+        Returns:
+            The runner's record of the chain and its options.
+
+        Raises:
+            TypeError: If `run` is a network.
+        """
         inner = describe(self.run)
         if inner.network:
             raise TypeError("A network takes no thinning. Use it as it is, without MarkovChain.")

@@ -275,14 +275,13 @@ def test_a_gibbs_update_that_the_data_do_not_reach_needs_none():
 RECKLESS = {"step_size": 100.0, "adapt_step_size": False}
 DIVERGING = {
     "Gibbs": lambda m: blocked(m, **RECKLESS),
-    "DiscreteHMCGibbs": lambda m: infer.DiscreteHMCGibbs(HMC(m, **RECKLESS)),
+    "DiscreteHMCGibbs": lambda m: infer.DiscreteHMCGibbs(NUTS(m, **RECKLESS)),
     "MixedHMC": lambda m: infer.MixedHMC(HMC(m, trajectory_length=100.0, **RECKLESS)),
 }
 
 
-@pytest.mark.parametrize(
-    "name", [n if n == "DiscreteHMCGibbs" else pytest.param(n, marks=slow) for n in DIVERGING]
-)
+@slow
+@pytest.mark.parametrize("name", DIVERGING)
 def test_divergences_inside_a_wrapping_kernel_are_counted(name):
     model = sbival.from_numpyro(mixed, np.zeros(2))
     sampler = model.mcmc(DIVERGING[name], num_warmup=5, num_samples=31, thinning=3, num_chains=2)

@@ -36,7 +36,7 @@ def test_a_fault_fails_the_data_in_it_and_not_those_far_from_it(size):
     inside = [local(seed, 2.0) for seed in range(8)]
     assert_rate_at_least([own.p_value <= 0.001 for own in inside], 0.95)
     assert np.median([own.diagnosis[0].size for own in inside]) == pytest.approx(1.5, abs=0.5)
-    assert {own.diagnosis[0][::2] for own in inside} == {("bias", ("theta[0]",))}
+    assert {(o.diagnosis[0].kind, *o.diagnosis[0].quantities) for o in inside} == {("bias", "theta[0]")}
     assert all(len(own.simulations) <= 150 for own in inside)
 
 

@@ -151,7 +151,7 @@ def test_each_part_of_a_joint_tolerance_is_judged():
     wide = {"bias": 0.3, "spread": 0.5, "coverage": 0.02}
     verdicts = [tolerant(0, own, wide, total=600, level=NO_CHANCE) for own in (0.7, 1.3, 3)]
     assert [report.verdict for report in verdicts] == ["fail", "pass", "fail"]
-    assert (tuple(verdicts[0].tolerance), verdicts[0].tolerance.coverage) == ((0.3, 0.5), 0.02)
+    assert vars(verdicts[0].tolerance) == wide
 
 
 def test_the_prior_does_not_pass_a_coverage_tolerance():
