@@ -142,7 +142,7 @@ def check_kernel(
             f" The {truths:,} independent posterior draws allow only {total:,} chains; a longer "
             "fit would allow more."
         )
-    return KernelReport(decision.verdict, reason, p_value, p_values, moved)
+    return KernelReport(decision.verdict, reason, p_value, p_values, moved, level)
 
 
 def _gathered(batches: Iterable[Chains]) -> tuple[Chains, list[str], Float[np.ndarray, "P N L"]]:

@@ -48,6 +48,7 @@ class RunFacts:
 
     Attributes:
         sampler: What is known of the sampler.
+        is_replayable: Whether sbival made the run's fits, so that `replay` can repeat one.
         has_data: False for a model that observes nothing, whose posterior is its prior.
         simulator_faults: The adapter's account of each distribution whose draws do not follow its
             density. No run of such a model can pass.
@@ -61,6 +62,7 @@ class RunFacts:
     """
 
     sampler: SamplerFacts = SamplerFacts()
+    is_replayable: bool = False
     has_data: bool = True
     simulator_faults: tuple[str, ...] = ()
     faulty_sites: tuple[str, ...] = ()

@@ -85,6 +85,7 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         fit_summary=fit_summary,
         notes=tuple(notes.notes(settled, findings)),
         unchecked=tuple(notes.unchecked(run, outcome)),
+        seed=inputs.seed_number(criteria.seed_words),
         settings=_settings(run, outcome),
         run=run,
         held_out=None if learned.held_out is None else np.sort(learned.held_out),

@@ -10,7 +10,7 @@ from sbival.core.formatting import listed
 if TYPE_CHECKING:
     from sbival.results.report import Report
 
-TARP_NAMES = ("tarp", "tarp_data")
+_TARP_FAMILIES = ("tarp", "tarp_data")
 
 
 def worst_first(report: Report) -> list[str]:
@@ -42,5 +42,5 @@ def choose_quantity(report: Report, name: str | None, *, kinds: Collection[str] 
 
 def tarp_names(report: Report) -> list[str]:
     """Return the names of the TARP quantities. They have a suffix if a parameter has that name."""
-    joint = [name for name in report.ranks if report.quantities[name].kind == "joint"]
-    return [name for name in joint if name.split()[0] in TARP_NAMES]
+    joint = {name: result for name, result in report.quantities.items() if result.kind == "joint"}
+    return [name for name in report.ranks if name in joint and joint[name].family in _TARP_FAMILIES]

@@ -1,7 +1,6 @@
 """The result of `check_kernel`."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 
 from sbival.core.formatting import p_text, verdict_line
@@ -38,7 +37,7 @@ class KernelReport(Judged):
     p_value: float
     p_values: Mapping[str, float]
     moved: Mapping[str, float]
-    level: float = math.nan
+    level: float
 
     def _document(self) -> Document:
         rows = [["test function", "p-value"], *([n, p_text(p)] for n, p in self.p_values.items())]

@@ -54,6 +54,7 @@ class Report(Judged):
             `outside_prior`, over all fits.
         notes: What was chosen, left out or worth knowing.
         unchecked: What the verdict says nothing about.
+        seed: That of the check, as a number.
         settings: The seeds, options and versions that repeat it.
         run: The truths, data, draws and per-fit info.
         held_out: With `learn=True`, the simulations that the learned quantity has ranks for.
@@ -106,6 +107,7 @@ class Report(Judged):
         default=None, metadata=BULKY
     )
     mean_log_density: MeanLogDensity | None = None
+    seed: int = dataclasses.field(default=0, metadata=BULKY)
 
     @property
     def failed(self) -> Int[np.ndarray, " failed"]:
@@ -205,7 +207,7 @@ class Report(Judged):
             ImportError: If xarray is not installed.
         """
         xarray, ranked = optional("xarray"), self.ranked
-        random = np.random.default_rng(self.settings["check"]["seed"])
+        random = np.random.default_rng(self.seed)
         groups: dict[str, Any] = {}
         for name, ranks in self.ranks.items():
             # The margin keeps rounding from carrying a value over into the next rank.

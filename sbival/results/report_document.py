@@ -91,7 +91,7 @@ def _places(report: Report) -> Iterable[str]:
         yield "sbival.plots.plot_error_map(report) shows the error over the data."
     if report.verdict == "fail" and len(report.worst_simulations):
         worst = listed(report.worst_simulations[:_WORST_SHOWN])
-        replay = " sbival.replay repeats one." if "sampler" in report.settings else ""
+        replay = " sbival.replay repeats one." if report.run.facts.is_replayable else ""
         yield f"The worst fits are those of simulations {worst}.{replay}"
 
 

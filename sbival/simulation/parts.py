@@ -97,6 +97,7 @@ def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str])
         notes=tuple(notes.of_history(history)),
         facts=RunFacts(
             sampler=facts,
+            is_replayable=True,
             has_data=details.has_data,
             simulator_faults=details.faults,
             faulty_sites=details.faulty_sites,

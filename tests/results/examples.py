@@ -1,7 +1,5 @@
 """One failing result of each kind, with a name that is HTML, maths and a terminal's escape code."""
 
-import dataclasses
-
 import jax
 import numpy as np
 
@@ -36,10 +34,9 @@ def kernel():
         lambda key: {NAME: jax.random.normal(key), "b": jax.random.uniform(key)},
         lambda key, theta: theta[NAME] + jax.random.normal(key),
     )
-    result = sbival.check_kernel(
+    return sbival.check_kernel(
         simulator, lambda key, theta, y: theta | {NAME: y / 2}, num_simulations=200
     )
-    return dataclasses.replace(result, level=0.01)
 
 
 def predictive():

@@ -88,6 +88,7 @@ def _with_facts(header: Header) -> Header:
             "other_priors": known.get("other_priors"),
             "cures": _CURES.get(library, {}),
         },
+        "is_replayable": "sampler" in settings,
         "has_data": known.get("has_data", True),
         "simulator_faults": known.get("simulator_faults", []),
         "faulty_sites": known.get("faulty_sites", []),

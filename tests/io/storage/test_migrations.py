@@ -64,6 +64,7 @@ def test_version_1_kept_its_facts_in_settings_and_sentences(tmp_path):
         undrawn=("b", "c"),
         thinning_needed=40,
         truth_checksum=7,
+        is_replayable=True,
     )
     assert (run.notes, set(settings) & set(run.settings)) == ((PILOT,), {"sampler"})
     kinds = [why.kind for why in run.failures.values()]
