@@ -6,8 +6,7 @@ from typing import Any
 
 from jaxtyping import ArrayLike
 
-from sbival.api.arrays import draws_come_first, run_from_arrays, with_log_density
-from sbival.api.uneven import at_picks, listed_fits, reweighted, run_from_fits
+from sbival.api import runs
 from sbival.core import inputs
 from sbival.core.types import PyTree, Quantity, Run, Seed
 from sbival.diagnostics.candidates.fits import declare_chains
@@ -15,6 +14,11 @@ from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.verdict import pipeline
 from sbival.explain.report import judge
 from sbival.results.report import Report
+
+
+def criteria_from(arguments: Mapping[str, Any]) -> Criteria:
+    """Pick the fields of `Criteria`, by name, from the arguments of `check` or `validate`."""
+    return Criteria(**{field.name: arguments[field.name] for field in dataclasses.fields(Criteria)})
 
 
 def check(
@@ -94,29 +98,19 @@ def check(
         >>> sbival.check(draws, truth, data=y).verdict
         'pass'
     """
-    criteria = Criteria(
-        seed=seed,
-        level=level,
-        quantities=quantities,
-        pointwise=pointwise,
-        log_density=None if isinstance(log_density, Mapping) else log_density,
-        learn=learn,
-        tolerance=tolerance,
-        max_failed=max_failed,
-        embedding=embedding,
-        only=only,
-        exclude=exclude,
-        transform=transform,
-    )
+    # A density that is given as values belongs to the run. The criteria take only a function.
+    density_function = None if isinstance(log_density, Mapping) else log_density
+    criteria = criteria_from(locals() | {"log_density": density_function})
     if num_chains is not None:
         num_chains = inputs.whole_number("num_chains", num_chains)
-    if not isinstance(draws, Run) and (fits := listed_fits(draws)) is not None:
-        if draws_come_first(axes):
+    if not isinstance(draws, Run) and (fits := runs.listed_fits(draws)) is not None:
+        if runs.draws_come_first(axes):
             raise ValueError(f"axes is {axes!r}, but a list of fits has the simulations first.")
-        run, picks = run_from_fits(fits, truth, data, log_weights, num_chains, criteria.seed_words)
-        log_weights, num_chains, log_density = None, None, at_picks(log_density, picks)
+        run, picks = runs.from_fits(fits, truth, data, log_weights, num_chains, criteria.seed_words)
+        # The weights and the chains have been dealt with, and must not be applied again below.
+        log_weights, num_chains, log_density = None, None, runs.at_picks(log_density, picks)
     elif not isinstance(draws, Run):
-        run = run_from_arrays(draws, truth, data, axes)
+        run = runs.from_arrays(draws, truth, data, axes)
     elif truth is not None or data is not None or axes is not None:
         raise TypeError("A Run brings its own truth, data and axes. Call check(run) without them.")
     elif (run := draws).draws is None:
@@ -128,9 +122,9 @@ def check(
         inputs.function("log_likelihood", log_likelihood, "f(params, data)")
         run = dataclasses.replace(run, log_likelihood=log_likelihood)
     if isinstance(log_density, Mapping):
-        run = with_log_density(run, log_density, axes)
+        run = runs.with_log_density(run, log_density, axes)
     if log_weights is not None:
-        run = reweighted(run, log_weights, axes, num_chains, criteria.seed_words)
+        run = runs.reweighted(run, log_weights, axes, num_chains, criteria.seed_words)
     elif num_chains is not None:
         run = declare_chains(run, num_chains)
     criteria.require_embedding_of(run.num_simulations)

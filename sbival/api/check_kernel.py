@@ -34,7 +34,9 @@ from sbival.simulation.sources.drawing import num_truths
 from sbival.simulation.transitions import Chains, Step
 
 _STEPS = {"two_sample": 20, "rank": 20, "geweke": 200}
+"""Each method's default number of steps. Geweke's has more, since it lets small errors add up."""
 _FEWEST_TESTED = 20
+"""With fewer finite chains than this, no p-value is computed."""
 
 
 def check_kernel(
@@ -91,7 +93,9 @@ def check_kernel(
     inputs.function("step", step, "step(key, params, data) -> params")
     asked = inputs.whole_number("num_simulations", num_simulations, least=FEWEST_CHAINS)
     total, truths = asked, num_truths(simulator)
-    if truths is not None:  # Chains that share a truth are not independent.
+    if truths is not None:
+        # Each chain needs a truth of its own to be independent. The methods other than "rank" need
+        # a second one, as the independent draw that the chain is compared with.
         total = min(asked, max(1, truths if method == "rank" else truths // 2))
     steps = _STEPS[method] if num_steps is None else inputs.whole_number("num_steps", num_steps)
     level, words = inputs.fraction("level", level), inputs.seed_words(seed)
@@ -112,7 +116,8 @@ def check_kernel(
     moved = dict(zip(scalar_names(result.moved), shares, strict=True))
     finite = finite_rows((result.chain, result.reference), total)
     parameters = list(named_leaves(result.moved))
-    # Leaving a chain out for a quantity's NaN would bias it against its one independent draw.
+    # Where chains are compared with independent draws, only a NaN in a parameter drops a chain.
+    # Dropping those with a NaN in a test function would make the two samples differ by selection.
     judged = [rows[name] for rows in (result.chain, result.reference) for name in parameters]
     kept = finite if method == "rank" else finite_rows(judged, total)
     p_values: dict[str, float] = {}
@@ -126,7 +131,7 @@ def check_kernel(
     reached = as_columns([result.chain[name][:, 0] for name in parameters], 1, float)
     faults = details_of(simulator).faults
     breaches = list(breaches_of_chains(faults, finite, moved, independent, reached))
-    # The breaches that have any leeway here could explain every rejection.
+    # A breach that can explain a rejection at all can here explain any, so none is left standing.
     decision = decide(breaches, rejected=p_value <= level, stands=lambda _: False)
     reason = f"no fault was found in {total:,} chains of {steps} steps."
     if decision.causes:

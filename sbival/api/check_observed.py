@@ -2,16 +2,16 @@
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from sbival.api import observed_inputs
-from sbival.api.uneven import plain_draws
+from sbival.api.runs import plain_draws
 from sbival.core import inputs
-from sbival.core.columns import take_rows
+from sbival.core.columns import holds_nan, named_leaves, stack_rows, take_rows
+from sbival.core.formatting import listed
 from sbival.core.leaves import with_numpy_leaves
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree, Run, Seed
@@ -83,7 +83,7 @@ def check_observed(
         )
     if not isinstance(independent, bool | np.bool_):
         raise TypeError(f"independent is {independent!r}, but must be True or False.")
-    rows = observed_inputs.observed_rows(observed, run.data)
+    rows = _observed_rows(observed, run.data)
     replicate = None
     if draws is not None or simulator is not None:
         total = len(jax.tree.leaves(rows)[0])
@@ -91,11 +91,11 @@ def check_observed(
     return judge_observed(run, rows, replicate, criteria, embedding, independent=bool(independent))
 
 
-def _usable_run(given: Any) -> Run:
-    run = given.run if isinstance(given, Report) else given
+def _usable_run(source: Any) -> Run:
+    run = source.run if isinstance(source, Report) else source
     if not isinstance(run, Run):
         raise TypeError(
-            f"run is a {type(given).__name__}, but must be a Run or a Report. Make one with "
+            f"run is a {type(source).__name__}, but must be a Run or a Report. Make one with "
             "sbival.validate(simulator, sampler) or sbival.check(draws, truth, data=data)."
         )
     if run.draws is None:
@@ -109,30 +109,126 @@ def _usable_run(given: Any) -> Run:
 
 
 def _replicator(run: Run, draws: Any, simulator: Any, total: int, words: list[int]) -> Replicate:
+    """Check the draws and the simulator, and return a function that simulates from the draws."""
     if draws is None or simulator is None:
         raise TypeError(
             f"{'draws' if draws is None else 'simulator'} is missing. Predictions are simulated "
             "from the posterior's draws for the observed data, so give both or neither."
         )
     if details_of(simulator).num_stored:
-        simulator.likelihood()  # It raises, since stored simulations cannot make new data.
+        simulator.likelihood()  # Raises the error that stored simulations cannot make new data.
     if not isinstance(simulator, Simulator):
         inputs.function("simulator", simulator, "of a batch of parameters, or an sbival.Simulator")
     draws = plain_draws(draws, words)
-    params, calls = observed_inputs.draws_by_data_set(draws, run.truth, total), itertools.count()
+    params, calls = _draws_by_data_set(draws, run.truth, total), itertools.count()
     torch = sys.modules.get("torch")
     is_torch = torch and isinstance(jax.tree.leaves(draws)[0], torch.Tensor)
 
     def replicate(data_set: int, count: int) -> PyTree:
         random = np.random.default_rng([*words, next(calls), 6])
-        # Of a long chain, the first draws would be no fair sample.
+        # The draws are shuffled, because the first ones of a long chain are no fair sample of it.
         order = random.permutation(jax.tree.leaves(params)[0].shape[1])
-        own = take_rows(take_rows(params, data_set), order)
+        shuffled = take_rows(take_rows(params, data_set), order)
         if isinstance(simulator, Simulator):
-            data = replicates.from_simulator(simulator, own, count, int(random.integers(2**63)))
+            data = replicates.from_simulator(
+                simulator, shuffled, count, int(random.integers(2**63))
+            )
         else:
-            own = jax.tree.map(torch.from_numpy, own) if torch and is_torch else own
-            data = replicates.from_function(simulator, own, count)
-        return observed_inputs.as_rows("The simulator's output", data, run.data)
+            shuffled = jax.tree.map(torch.from_numpy, shuffled) if torch and is_torch else shuffled
+            data = replicates.from_function(simulator, shuffled, count)
+        return _as_rows("The simulator's output", data, run.data)
 
     return replicate
+
+
+def _by_name(what: str, arrays: PyTree, like: PyTree, root: str) -> dict[str, np.ndarray]:
+    """Match the arrays to the names in `like`. A lone array matches a lone one of any name."""
+    leaves, wanted = named_leaves(arrays, root), named_leaves(like, root)
+    is_bare = any(hasattr(tree, "shape") for tree in (arrays, like))
+    if len(leaves) == len(wanted) == 1 and is_bare:
+        return dict(zip(wanted, leaves.values(), strict=True))
+    if not set(wanted) <= set(leaves) or (root == "data" and len(leaves) > len(wanted)):
+        described = "one array" if hasattr(arrays, "shape") else f"the arrays {listed(leaves, 20)}"
+        raise ValueError(
+            f"{what} has {described}, but the run has {listed(wanted, 20)}. Give the same names."
+        )
+    return {name: leaves[name] for name in wanted}
+
+
+def _in_structure(leaves: dict[str, np.ndarray], like: PyTree) -> PyTree:
+    return jax.tree.unflatten(jax.tree.structure(like), leaves.values())
+
+
+def _require_finite(what: str, name: str, leaf: np.ndarray, remedy: str) -> None:
+    if len(bad := np.argwhere(~np.isfinite(leaf))):
+        place = f" at index {tuple(bad[0].tolist())}" if leaf.ndim else ""
+        raise ValueError(
+            f"{what} has NaN or infinity in {len(bad):,} of the {leaf.size:,} values of {name}, "
+            f"the first{place}. {remedy}"
+        )
+
+
+def _as_rows(what: str, data_sets: Any, data: PyTree) -> PyTree:
+    """One data set or several, with leaves [M, ...] in the structure and precision of `data`."""
+    if data_sets is None:
+        raise TypeError(f"{what} is None, but must be a data set in the shapes of the run's.")
+    if isinstance(data_sets, tuple) and not isinstance(data, tuple):
+        data_sets = list(data_sets)
+    if (
+        isinstance(data_sets, list)
+        and data_sets
+        and all(isinstance(item, Mapping) for item in data_sets)
+    ):
+        data_sets = stack_rows([inputs.as_arrays(what, item, real=False) for item in data_sets])
+    leaves = _by_name(what, inputs.as_arrays(what, data_sets, real=False), data, "data")
+    rows = {}
+    for (name, leaf), simulated in zip(leaves.items(), jax.tree.leaves(data), strict=True):
+        shape = simulated.shape[1:]
+        if leaf.shape != shape and (leaf.shape[1:] != shape or not leaf.size):
+            raise ValueError(
+                f"{what} has shape {leaf.shape} for {name}, but a simulated data set has {shape}. "
+                f"Give that shape, or [{', '.join(['M', *map(str, shape)])}] for M data sets."
+            )
+        if np.iscomplexobj(leaf) and not np.iscomplexobj(simulated):
+            raise TypeError(f"{what} has complex numbers for {name}, but the run has real ones.")
+        rows[name] = leaf[None] if leaf.shape == shape else leaf
+        if holds_nan(simulated.dtype):
+            with np.errstate(over="ignore"):
+                rounded = rows[name].astype(simulated.dtype)
+            if np.isfinite(rounded).all():  # Values too large for that precision stay as they are.
+                rows[name] = rounded
+    if len({len(leaf) for leaf in rows.values()}) > 1:
+        counts = listed(f"{len(leaf)} in {name}" for name, leaf in rows.items())
+        raise ValueError(f"{what} has different numbers of data sets: {counts}. Give all for each.")
+    return _in_structure(rows, data)
+
+
+def _observed_rows(observed: Any, data: PyTree) -> PyTree:
+    """The observed data as `_as_rows` gives them, after checking that they are finite."""
+    rows = _as_rows("observed", observed, data)
+    remedy = "Fill or mask missing values in the way that the simulator does."
+    for name, leaf in named_leaves(rows, "data").items():
+        _require_finite("observed", name, leaf[0] if len(leaf) == 1 else leaf, remedy)
+    return rows
+
+
+def _draws_by_data_set(draws: Any, truth: PyTree, total: int) -> PyTree:
+    """The draws with leaves [M, S, ...], in the structure of the run's parameters."""
+    leaves = _by_name("draws", inputs.as_arrays("draws", draws), truth, "theta")
+    for (name, leaf), true in zip(leaves.items(), jax.tree.leaves(truth), strict=True):
+        shape = true.shape[1:]
+        # Neural networks return a scalar parameter with a last axis of length 1.
+        if not shape and leaf.ndim > 1 + (total > 1) and leaf.shape[-1] == 1:
+            leaf = leaf[..., 0]
+        leaf = leaf[None] if total == 1 and leaf.ndim == 1 + len(shape) else leaf
+        if leaf.ndim < 2 or (len(leaf), *leaf.shape[2:]) != (total, *shape) or not leaf.size:
+            wanted = ", ".join([*[str(total)] * (total > 1), "S", *map(str, shape)])
+            raise ValueError(
+                f"draws has shape {leaves[name].shape} for {name}, but [{wanted}] was expected. "
+                + ("Put the data sets first." if total > 1 else "Merge any chains with the draws.")
+            )
+        _require_finite("draws", name, leaves[name], "The fit to the observed data has failed.")
+        leaves[name] = leaf
+    if len(counts := {leaf.shape[1] for leaf in leaves.values()}) > 1:
+        raise ValueError(f"draws has {listed(sorted(counts))} draws. Every array needs the same.")
+    return _in_structure(leaves, truth)

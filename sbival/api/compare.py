@@ -61,9 +61,9 @@ def compare(
         reports, directory = {}, options.pop("checkpoint", None)
         for name, sampler in samplers.items():
             folder = f"sampler-{urllib.parse.quote(str(name), '')}"
-            own = directory and pathlib.Path(directory, folder)
+            checkpoint = directory and pathlib.Path(directory, folder)
             try:
-                reports[str(name)] = validate(simulator, sampler, checkpoint=own, **options)
+                reports[str(name)] = validate(simulator, sampler, checkpoint=checkpoint, **options)
             except (Exception, KeyboardInterrupt) as error:
                 if reports:
                     vars(error)["reports"] = reports
@@ -76,18 +76,18 @@ def compare(
     return Comparison(reports, ranking)
 
 
-def _given_reports(given: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Report]:
+def _given_reports(reports: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Report]:
     if options:
         raise TypeError(
             f"These reports are judged already, so {', '.join(options)} would go unused. Judge "
             "each again first, with sbival.check(report.run, ...)."
         )
-    for name, report in given.items():
+    for name, report in reports.items():
         if not isinstance(report, Report):
             raise TypeError(
                 f"{name!r} is a {type(report).__name__}, but must be a Report. For a saved run, "
                 "pass sbival.check(sbival.load_run(path)); for samplers, give a simulator first."
             )
-    if not given:
+    if not reports:
         raise TypeError("There is nothing to compare. Give a dict of name to Report.")
-    return {str(name): report for name, report in given.items()}
+    return {str(name): report for name, report in reports.items()}

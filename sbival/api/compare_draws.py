@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sbival.api.uneven import plain_draws
+from sbival.api.runs import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import as_columns, column_names, named_leaves
 from sbival.core.compile.contexts import one_blas_thread
@@ -15,12 +15,12 @@ from sbival.diagnostics.observed.space import scale
 from sbival.results.draw_comparison import DrawComparison
 from sbival.stats import c2st, chains, mmd
 
-_FEWEST_DRAWS = 20
-_MOST_DRAWS = 10_000
+# Fewer draws leave a classifier too little to train and test on, and more only cost time.
+_FEWEST_DRAWS, _MOST_DRAWS = 20, 10_000
 # MMD looks at every pair of draws, so its time grows with the square of their number.
 _MOST_FOR_MMD = 3000
-# The classifier trains for longer on more draws, within these bounds.
-_FEWEST_STEPS, _MOST_STEPS = 400, 2000
+# The classifier takes one training step for every few draws, within these bounds.
+_DRAWS_PER_STEP, _FEWEST_STEPS, _MOST_STEPS = 3, 400, 2000
 # Scaled values are cut off here, so that one wild draw cannot dominate the training.
 _FARTHEST = 20
 # To save time, the autocorrelation is measured on only so many draws and parameters.
@@ -74,8 +74,8 @@ def compare_draws(draws: PyTree, reference: PyTree, *, seed: Seed = 0) -> DrawCo
     return _compare_sets(next(columns), next(columns), names, random)
 
 
-def _checked_leaves(what: str, given: Any, seed: list[int]) -> dict[str, np.ndarray]:
-    leaves = named_leaves(inputs.as_arrays(what, plain_draws(given, seed)))
+def _checked_leaves(what: str, draws: Any, seed: list[int]) -> dict[str, np.ndarray]:
+    leaves = named_leaves(inputs.as_arrays(what, plain_draws(draws, seed)))
     if all(leaf.ndim > 1 and len(leaf) == 1 for leaf in leaves.values()):
         leaves = {name: leaf[0] for name, leaf in leaves.items()}  # A batch of one data set.
     counts = {leaf.shape[0] if leaf.ndim and leaf.size else 0 for leaf in leaves.values()}
@@ -111,8 +111,9 @@ def _compare_sets(
     order = random.permutation(len(pooled))
     median = mmd.median_distance(pooled[order])
     pairs = np.stack([first[:count], second[:count]], axis=1).clip(-_FARTHEST, _FARTHEST)
+    steps = int(np.clip(count // _DRAWS_PER_STEP, _FEWEST_STEPS, _MOST_STEPS))
     return DrawComparison(
-        c2st=c2st.accuracy(pairs, int(np.clip(count // 3, _FEWEST_STEPS, _MOST_STEPS)), random),
+        c2st=c2st.accuracy(pairs, steps, random),
         mmd=mmd.squared_mmd(first[:_MOST_FOR_MMD], second[:_MOST_FOR_MMD], median),
         p_value=mmd.permutation_p_value(pooled[order], order < len(draws), median, random),
         names=tuple(names),

@@ -42,10 +42,10 @@ def from_simulations(
     if log_likelihood is not None:
         inputs.function("log_likelihood", log_likelihood, "log_likelihood(params, data)")
     truth, data = inputs.as_arrays("theta", theta), inputs.as_arrays("x", x, real=False)
-    true, given = named_leaves(truth), named_leaves(data, "x")
-    if not true or not given:
-        raise ValueError(f"{'x' if true else 'theta'} holds no arrays. Give both, as [N, ...].")
-    shapes = [(name, leaf.shape) for name, leaf in (*true.items(), *given.items())]
+    params, observed = named_leaves(truth), named_leaves(data, "x")
+    if not params or not observed:
+        raise ValueError(f"{'x' if params else 'theta'} holds no arrays. Give both, as [N, ...].")
+    shapes = [(name, leaf.shape) for name, leaf in (*params.items(), *observed.items())]
     if single := [name for name, shape in shapes if not shape]:
         raise ValueError(
             f"{listed(single)} is a single number, but every array needs a row for each "
@@ -57,9 +57,11 @@ def from_simulations(
             f"The arrays have the shapes {described}. Each needs one row for each simulation, "
             "along its first axis, and none may be empty."
         )
-    if both := [n for n in true if n in given and np.array_equal(true[n], given[n], True)]:
+    if leaked := [
+        n for n in params if n in observed and np.array_equal(params[n], observed[n], True)
+    ]:
         raise ValueError(
-            f"x holds the parameters {listed(both)}, which would give the truth away. Keep only "
+            f"x holds the parameters {listed(leaked)}, which would give the truth away. Keep only "
             "the data in it."
         )
     return StoredSimulations(truth, data, log_likelihood)

@@ -12,15 +12,15 @@ _FEWEST_ROWS = 20
 """With fewer rows the tests miss even large faults, so a pass would mislead."""
 
 
-def judge_predictions(given: Predictions, *, level: float, seed: int) -> PredictiveReport:
+def judge_predictions(predictions: Predictions, *, level: float, seed: int) -> PredictiveReport:
     """Test calibration in the way that suits the form of the predictions."""
     level = inputs.fraction("level", level)
-    result = calibration_test(given, level, seed)
+    result = calibration_test(predictions, level, seed)
     verdict: Verdict = "pass"
     reason = "no miscalibration was found."
     if result.p_value <= level:
         verdict, reason = "fail", "the predictions are not calibrated."
-    elif len(given.y) < _FEWEST_ROWS:
+    elif len(predictions.y) < _FEWEST_ROWS:
         verdict, reason = "inconclusive", f"fewer than {_FEWEST_ROWS} rows can show little."
     limits = "Rows were taken to be independent. Calibrated predictions may still be too vague."
     return PredictiveReport(
@@ -28,12 +28,12 @@ def judge_predictions(given: Predictions, *, level: float, seed: int) -> Predict
         reason=reason,
         p_value=float(result.p_value),
         level=level,
-        num_rows=len(given.y),
-        form=given.form,
+        num_rows=len(predictions.y),
+        form=predictions.form,
         test=result.test,
         diagnosis=tuple(result.faults or ["The cause is unclear."]) if verdict == "fail" else (),
         metrics={name: float(x) for name, x in result.metrics.items() if np.ndim(x) == 0},
-        notes=(*given.notes, *result.notes, limits),
+        notes=(*predictions.notes, *result.notes, limits),
         settings={"seed": seed, "level": level, "versions": dict(versions())},
         evidence=result.evidence,
     )

@@ -9,6 +9,7 @@ from sbival.diagnostics.ranks.power import score_test_power
 from sbival.diagnostics.verdict.combiner import PARAMETER_SHARE
 
 _MOST_SIMULATIONS = 10**12
+"""The upper end of the search. No run could be this long."""
 
 
 def required_simulations(
@@ -45,7 +46,7 @@ def required_simulations(
     share = PARAMETER_SHARE / inputs.whole_number("num_parameters", num_parameters)
     quantity_level = inputs.fraction("level", level) * share
     wanted = inputs.fraction("power", power)
-    faults = []
+    faults = []  # Each is the test (1 for the mean, 2 for the spread), and the (bias, sd ratio).
     if bias is not None:
         if not 0 < abs(bias) < math.inf:
             raise ValueError(f"bias is {bias}; give a size in posterior sd, such as 0.1.")

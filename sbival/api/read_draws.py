@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from sbival.api.arrays import in_standard_order, run_from_arrays
-from sbival.api.uneven import run_from_fits
+from sbival.api import runs
 from sbival.core import inputs
 from sbival.core.columns import take_rows
 from sbival.core.types import Path, PyTree, Run
@@ -83,7 +82,7 @@ def read_draws(
             "it is given as both the draws and the truth. Name the part that each is, as in "
             f"{truth_file.path.name}:draws, or keep the truth apart.",
         )
-    # A bare file holds all fits, in arrays whose axes have no names.
+    # A file is called bare if it holds all the fits in arrays whose axes have no names.
     is_bare = len(source.files) == 1 and source.files[0].suffix in suffixes("BARE_SUFFIXES")
     if axes is not None and not is_bare:
         kinds = " or ".join(suffix.removeprefix(".") for suffix in suffixes("BARE_SUFFIXES"))
@@ -91,7 +90,7 @@ def read_draws(
     options = _checked_options(names, weights, log_weights, warmup)
     true = truth_file and named(_read_rows(truth_file), options.columns, 1)
     if bare := _read_rows(source.files[0]) if is_bare else None:
-        arrays = {name: in_standard_order(x, axes or "NSD") for name, x in bare.arrays.items()}
+        arrays = {name: runs.in_standard_order(x, axes or "NSD") for name, x in bare.arrays.items()}
         bare = replace(bare, arrays=arrays)
     drawn, true = read_fits(source, true, options, bare)
     if num_chains is not None:
@@ -104,8 +103,9 @@ def read_draws(
     drawn, true = pair_parameters(drawn, true)
     known_axes = "NSD" if axes or not is_bare else None
     if is_bare and true.simulations is None:
-        # If the axes are swapped, this says so. Matching the rows would only report their counts.
-        run_from_arrays(_tree(drawn), _tree(true), None, known_axes)
+        # This call only checks the shapes. Its error explains swapped axes, whereas matching the
+        # rows below would report no more than unequal numbers of simulations.
+        runs.from_arrays(_tree(drawn), _tree(true), None, known_axes)
     run = _paired_run(drawn, true, data_file, known_axes, by_file=len(source.files) > 1)
     return replace(run, notes=(*source.notes, *drawn.notes, *true.notes, *run.notes))
 
@@ -138,7 +138,7 @@ def _tree(contents: Contents) -> PyTree:
 
 
 def _in_order(tree: PyTree, order: simulations.Order) -> PyTree:
-    """Take the rows in this order. If they have it already, a memory map stays on the disk."""
+    """Take the rows in this order. Rows that have it are not copied, so a memory map stays one."""
     return tree if simulations.is_in_order(order) else take_rows(tree, order)
 
 
@@ -154,10 +154,10 @@ def _paired_run(
         notes += stored.notes
     truth, info = _in_order(_tree(true), pairing.truth), _in_order(drawn.info, pairing.draws)
     if drawn.lengths is None and drawn.log_weights is None:
-        run = run_from_arrays(_in_order(_tree(drawn), pairing.draws), truth, data, axes)
+        run = runs.from_arrays(_in_order(_tree(drawn), pairing.draws), truth, data, axes)
         run = declare_chains(run, drawn.num_chains) if drawn.num_chains else run
     else:
         fits = simulations.separate_fits(drawn)
         fits = [fits[row] for row in pairing.draws]
-        run, _ = run_from_fits(fits, truth, data, None, drawn.num_chains, [0, 0])
+        run, _ = runs.from_fits(fits, truth, data, None, drawn.num_chains, [0, 0])
     return replace(run, info={**info, **run.info}, notes=(*run.notes, *notes))

@@ -125,6 +125,7 @@ def _curves(
     covered = places.searchsorted(alpha.astype(float) * (num_ranks - 2) * (1 + 1e-7), "right")
     counts = ecdf.rank_counts(ranks.clip(0)[:, None], num_ranks)
     curves = np.concatenate([ecdf.counts_below(counts)[0], covered]) / len(ranks)
+    # Under jit, a rank of -1 marks a NaN in the input, and makes every result NaN.
     return np.concatenate([ecdf.ecdf_p_value(counts), curves]) + (np.nan if ranks.min() < 0 else 0)
 
 

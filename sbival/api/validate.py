@@ -9,34 +9,30 @@ from typing import Any
 
 from jaxtyping import ArrayLike
 
-from sbival.api.options import DEFAULT_SIMULATIONS, checked_executor, checked_plan, traced_job
+from sbival.api.check import criteria_from
+from sbival.api.simulate import DEFAULT_SIMULATIONS, checked_plan, traced_job
 from sbival.core.columns import power_of_two_below
 from sbival.core.protocols import Rule, Sampler, Simulator, details_of
 from sbival.core.types import LOG_Q_DRAWS, Path, PyTree, Quantity, Run, Seed
 from sbival.diagnostics.candidates.blocks import FIRST_BLOCK
-from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.verdict import pipeline
 from sbival.diagnostics.verdict.combiner import combine
 from sbival.explain.report import judge
 from sbival.results.report import Report
+from sbival.simulation import parts as run_parts
 from sbival.simulation.job import Job
 from sbival.simulation.notes import with_ending
-from sbival.simulation.parts import (
-    carrying_fits,
-    fits_of,
-    joined_runs,
-    judged_shapes,
-    placeholder_run,
-)
 from sbival.simulation.stream import run_in_parts
 
 EARLY_SHARE = 0.2
 """The part of the level that the early looks divide among them."""
-_PART_BYTES = 64 * 2**20
-_LONGEST_PART = 2**16
+_PART_BYTES, _LONGEST_PART = 64 * 2**20, 2**16
+"""A run that is judged in parts holds at most this many bytes, and simulations, in each part."""
 _EXTERNAL_PART = 1024
+"""The longest part if the draws' size is not known beforehand, as for a sampler outside JAX."""
 _TIMED_PART = 4096
+"""The longest part under a time limit. Judging takes time too, so it must not wait for the end."""
 
 
 def validate(
@@ -133,45 +129,25 @@ def validate(
         >>> sbival.validate(simulator, sampler).verdict
         'pass'
     """
-    criteria = Criteria(
-        seed=seed,
-        level=level,
-        quantities=quantities,
-        pointwise=pointwise,
-        log_density=log_density,
-        learn=learn,
-        tolerance=tolerance,
-        max_failed=max_failed,
-        embedding=embedding,
-        only=only,
-        exclude=exclude,
-        transform=transform,
-    )
+    criteria = criteria_from(locals())
     if learn and not keep_draws:
         raise ValueError("learn=True trains on the draws, so it cannot go with keep_draws=False.")
     plan = checked_plan(
-        simulator,
-        sampler,
-        seed=seed,
-        num_simulations=num_simulations,
-        batch_size=batch_size,
-        reject=reject,
-        time_limit=time_limit,
-        fit_timeout=fit_timeout,
+        simulator, sampler, num_simulations, seed, reject, batch_size, time_limit, fit_timeout
     )
     criteria.require_embedding_of(plan.num_simulations)
-    executor = checked_executor(executor, plan)
-    job, keeper = traced_job(plan, checkpoint, trust_checkpoint)
+    job, keeper = traced_job(plan, executor, checkpoint, trust_checkpoint)
     details = details_of(simulator)
     start = pipeline.init(criteria, job.log_likelihood, holds_density=job.sampler.has_density)
-    pipeline.trace_quantities(start, *judged_shapes(job), details.coordinates)
+    pipeline.trace_quantities(start, *run_parts.judged_shapes(job), details.coordinates)
 
     total = plan.num_simulations
     looks = planned_looks(total) if stop_early else []
     longest = total if keep_draws else _part_length(job)
-    if time_limit is not None:  # Judging takes time too, so it must not all be left to the end.
+    if time_limit is not None:
         longest = min(longest, _part_length(job), _TIMED_PART)
     in_parts = looks or longest < total
+    # The first rows of sorted simulations are no sample from the prior, so those are judged whole.
     if is_sorted := bool(in_parts) and details.look_sorted():
         looks, longest = [], total
     job.fitter.keep_on_device(longest)
@@ -180,19 +156,19 @@ def validate(
     parts = run_in_parts(
         job,
         zip([0, *stops], stops, strict=False),
-        # Joining parts copies them.
+        # Joining the parts copies them, so the memory must hold the draws twice.
         kept=2 * total if in_parts and keep_draws else min(total, longest),
         keeper=keeper,
         executor=executor,
         progress=progress,
-        meanwhile=lambda: pipeline.precompile(start, placeholder_run(job)),
+        meanwhile=lambda: pipeline.precompile(start, run_parts.placeholder_run(job)),
     )
     with contextlib.closing(parts):  # type: ignore[type-var]
         run, outcome, level_share = check_parts(parts, start, looks, keep_draws=keep_draws)
 
     run = with_ending(run, plan, stopped_early=level_share <= EARLY_SHARE, judged_whole=is_sorted)
     run = dataclasses.replace(run, settings={**run.settings, "stop_early": stop_early})
-    with carrying_fits(lambda: run):
+    with run_parts.carrying_fits(lambda: run):
         return judge(run, outcome, level_share=level_share)
 
 
@@ -218,33 +194,37 @@ def check_parts(
 
     def keep(part: Run) -> None:
         if not keep_draws:
-            info = {name: own for name, own in part.info.items() if name != LOG_Q_DRAWS}
+            info = {name: values for name, values in part.info.items() if name != LOG_Q_DRAWS}
             part = dataclasses.replace(part, draws=None, data=None, info=info)
         seen.append(part)
 
     def kept() -> Run | None:
-        return joined_runs(seen) if seen else None
+        return run_parts.joined_runs(seen) if seen else None
 
-    with carrying_fits(kept):
+    with run_parts.carrying_fits(kept):
         for part in _kept_on_the_way(parts, keep):
             state = pipeline.update(state, part)
             if state.seen in looks:
                 outcome, share = pipeline.finish(state, early=True), EARLY_SHARE / len(looks)
                 if combine(outcome.evidence, share).p_value <= state.criteria.level:
-                    # A rejection that a broken premise could explain is no reason to stop.
-                    run = joined_runs(seen)
+                    # Stop only for a failure, not for a rejection that a broken premise explains.
+                    run = run_parts.joined_runs(seen)
                     if settle(run, outcome, level_share=share).decision.is_wrong:
                         return run, outcome, share
-        return joined_runs(seen), pipeline.finish(state), 1 - EARLY_SHARE if looks else 1.0
+        return (
+            run_parts.joined_runs(seen),
+            pipeline.finish(state),
+            1 - EARLY_SHARE if looks else 1.0,
+        )
 
 
 def _kept_on_the_way(parts: Iterator[Run], keep: Callable[[Run], None]) -> Iterator[Run]:
-    """Pass the parts on. Each goes to `keep` first, as does one that an error cuts short."""
+    """Yield each part after passing it to `keep`, which also gets one that an error cuts short."""
     try:
         for part in parts:
             keep(part)
             yield part
     except (Exception, KeyboardInterrupt) as error:
-        if (last := fits_of(error)) is not None:
+        if (last := run_parts.fits_of(error)) is not None:
             keep(last)
         raise

@@ -63,7 +63,7 @@ def test_a_checkpoint_resumes_with_the_compilation_that_began_it(tmp_path, monke
 
     with monkeypatch.context() as patched:
         patched.setattr(
-            "sbival.api.options.trace",
+            "sbival.api.simulate.trace",
             lambda plan: job.trace(dataclasses.replace(plan, compilation="plain")),
         )
         run(4, tmp_path)
