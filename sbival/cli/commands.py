@@ -50,13 +50,9 @@ def _run(options: Namespace) -> Any:
 
     settings = _picked(options, *SAMPLER_FLAGS)
     simulator, sampler = load_target(options.target, options.data, options.sampler, settings)
-    return sbival.validate(
-        simulator,
-        sampler,
-        **_picked(options, "num_simulations", "checkpoint", "stop_early"),
-        **_picked(options, "trust_checkpoint", "time_limit", "fit_timeout"),
-        **_criteria(options),
-    )
+    of_run = _picked(options, "num_simulations", "stop_early", "time_limit", "fit_timeout")
+    of_checkpoint = _picked(options, "checkpoint", "trust_checkpoint")
+    return sbival.validate(simulator, sampler, **of_run, **of_checkpoint, **_criteria(options))
 
 
 def _check(options: Namespace) -> Any:

@@ -3,16 +3,17 @@
 No plot changes matplotlib's settings, and colour-blind readers can tell the colours apart.
 """
 
-from sbival.plots.calibration import (
+from sbival.plots.error_map import plot_error_map
+from sbival.plots.quantities import (
+    plot_contraction,
     plot_ecdf_difference,
     plot_expected_coverage,
     plot_interval_coverage,
     plot_overview,
     plot_rank_histogram,
+    plot_recovery,
     plot_tarp,
 )
-from sbival.plots.error_map import plot_error_map
-from sbival.plots.recovery import plot_contraction, plot_recovery
 
 __all__ = [
     "plot_contraction",

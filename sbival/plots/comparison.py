@@ -10,17 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from sbival.plots import panels
-from sbival.plots.selection import tarp_names, worst_first
-from sbival.plots.style import (
-    PALETTE,
-    PLAIN_TEXT,
-    REFERENCE_LINE,
-    StandaloneFigure,
-    label_rows,
-    set_title,
-    short_name,
-)
+from sbival.plots import panels, style
+from sbival.plots.quantities import tarp_names, worst_first
+from sbival.plots.style import PALETTE, PLAIN_TEXT, REFERENCE_LINE, short_name
 
 if TYPE_CHECKING:
     from sbival.results.comparison import Comparison
@@ -30,7 +22,7 @@ _DASHES = ("-", "--", "-.", ":")
 _LEGEND_COLUMNS = 5
 
 
-def plot_comparison(comparison: Comparison) -> StandaloneFigure:
+def plot_comparison(comparison: Comparison) -> style.StandaloneFigure:
     """Draw the ranking, a coverage curve, and the ranks of the worst parameter."""
     reports = {name: comparison[name] for name in comparison.ranking.standings}
     # Colours follow the order in which the reports were given, so they stay if the ranking changes.
@@ -42,16 +34,16 @@ def plot_comparison(comparison: Comparison) -> StandaloneFigure:
     curves = [name for name in [curve, *tarp_names(first)[::-1]] if name in shared][:1]
     parameters = [name for name in shared if name in last.estimates][:1] or shared[:1]
 
-    figure = StandaloneFigure(3.7 * (2 + len(curves)), 4.1)
+    figure = style.StandaloneFigure(3.7 * (2 + len(curves)), 4.1)
     axes = figure.row_of_axes(2 + len(curves))
     _standings(axes[0], comparison, styles)
     for name in filter(None, curves):
         _overlay(axes[1], reports, name, styles, difference=False)
         if name == curve:
             panels.label_expected_coverage(axes[1])
-        set_title(axes[1], ["highest-density regions" if name == curve else short_name(name)])
+        style.set_title(axes[1], ["highest-density regions" if name == curve else short_name(name)])
     _overlay(axes[-1], reports, parameters[0], styles, difference=True)
-    set_title(axes[-1], [short_name(parameters[0])])
+    style.set_title(axes[-1], [short_name(parameters[0])])
     legend = figure.legend(
         [Line2D([], [], **styles[name]) for name in reports],  # type: ignore[arg-type]
         [f"{short_name(name)} ({report.verdict})" for name, report in reports.items()],
@@ -73,10 +65,10 @@ def _standings(ax: Axes, comparison: Comparison, styles: Mapping[str, dict]) -> 
             where: dict = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
             ax.text(1, place, "density 0 at a truth", color=styles[name]["color"], **where)
     ax.axvline(0, color=REFERENCE_LINE, linewidth=0.8, zorder=0)
-    label_rows(ax, list(ranking.standings))
+    style.label_rows(ax, list(ranking.standings))
     errors = "paired" if ranking.paired else "unpaired"
     ax.set_xlabel(f"Behind the best\n(bars: 2 {errors} standard errors)")
-    set_title(ax, [ranking.measure])
+    style.set_title(ax, [ranking.measure])
 
 
 def _overlay(

@@ -11,16 +11,9 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from sbival.core.formatting import listed, printable
-from sbival.plots.selection import choose_quantity
-from sbival.plots.style import (
-    BAND,
-    BLUE,
-    PLAIN_TEXT,
-    VERMILION,
-    prepare_axes,
-    set_title,
-    short_name,
-)
+from sbival.plots import style
+from sbival.plots.quantities import choose_quantity
+from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, VERMILION, short_name
 from sbival.stats.error_profiles import profile, rank_errors
 
 if TYPE_CHECKING:
@@ -80,7 +73,10 @@ def plot_error_map(
     if not 1 <= len(labels) <= 2:
         raise ValueError(f"over has {len(labels)} names, but must have one or two.")
     values = [_coordinate(report, key, label) for key, label in zip(asked, labels, strict=True)]
-    errors, ax = rank_errors(report.ranks[name][view.rows], report.num_draws), prepare_axes(ax)
+    errors, ax = (
+        rank_errors(report.ranks[name][view.rows], report.num_draws),
+        style.prepare_axes(ax),
+    )
     region = next((r for r in report.regions if r.finding.quantities == (name,)), None)
     if len(values) == 1:
         _along(ax, values[0], errors, report.level)
@@ -93,7 +89,7 @@ def plot_error_map(
         low, high = np.quantile(coordinate, [0.1, 0.9])
         if np.ptp(coordinate) > _OUTLYING * (high - low) > 0:
             set_scale("asinh", linear_width=(high - low) / 2)
-    set_title(ax, [f"Error of {short_name(name)}"])
+    style.set_title(ax, [f"Error of {short_name(name)}"])
     return ax
 
 

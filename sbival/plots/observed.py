@@ -8,16 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sbival.core.formatting import p_statement, verdict_line
-from sbival.plots import panels
-from sbival.plots.style import (
-    BLUE,
-    PLAIN_TEXT,
-    REFERENCE_LINE,
-    VERMILION,
-    StandaloneFigure,
-    set_title,
-    short_name,
-)
+from sbival.plots import panels, style
+from sbival.plots.style import BLUE, PLAIN_TEXT, REFERENCE_LINE, VERMILION, short_name
 
 if TYPE_CHECKING:
     from sbival.results.observed import Local, ObservedReport, Typicality
@@ -26,13 +18,13 @@ _BINS = 40
 _STATES = {"pass": "not rejected", "fail": "rejected", "inconclusive": "in doubt"}
 
 
-def plot_observed(answer: ObservedReport) -> StandaloneFigure:
+def plot_observed(answer: ObservedReport) -> style.StandaloneFigure:
     """Draw a panel for each part, and one for how unusual the data are."""
     count = 3 + (answer.predictive is not None)
-    figure = StandaloneFigure(3.4 * count, 3.9)
+    figure = style.StandaloneFigure(3.4 * count, 3.9)
     axes = figure.row_of_axes(count)
     _among(axes[0], answer.typicality)
-    set_title(axes[0], ["Observed data among", "the simulations (grey)"])
+    style.set_title(axes[0], ["Observed data among", "the simulations (grey)"])
     _scores(axes[1], answer.typicality)
     _title(axes[1], "Typicality", answer.typicality)
     _local_ranks(axes[2], answer.local, answer.level)
@@ -50,7 +42,7 @@ def _colour(part: Typicality | Local) -> str:
 
 
 def _title(ax: Axes, title: str, part: Typicality | Local) -> None:
-    set_title(ax, [title, f"{_STATES[part.verdict]}, {p_statement(part.p_value)}"])
+    style.set_title(ax, [title, f"{_STATES[part.verdict]}, {p_statement(part.p_value)}"])
 
 
 def _blank(ax: Axes, why: str) -> None:

@@ -10,14 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from sbival.core.formatting import listed, p_statement
-from sbival.plots.style import (
-    BLUE,
-    PLAIN_TEXT,
-    VERMILION,
-    StandaloneFigure,
-    prepare_axes,
-    short_name,
-)
+from sbival.plots import style
+from sbival.plots.style import BLUE, PLAIN_TEXT, VERMILION, short_name
 
 if TYPE_CHECKING:
     from sbival.results.draw_comparison import DrawComparison
@@ -27,7 +21,7 @@ _MOST_POINTS = 1000
 _BINS = 40
 
 
-def plot_pairs(result: DrawComparison, names: list[str] | None) -> StandaloneFigure:
+def plot_pairs(result: DrawComparison, names: list[str] | None) -> style.StandaloneFigure:
     """Histograms on the diagonal, and the same number of points of each set below it."""
     shown = _chosen(result, [names] if isinstance(names, str) else names)
     size, sets = len(shown), (result.reference[:, shown], result.draws[:, shown])
@@ -37,10 +31,10 @@ def plot_pairs(result: DrawComparison, names: list[str] | None) -> StandaloneFig
     ends = np.quantile(points, [0.002, 0.998], axis=0)
     margin = np.where(ends[1] > ends[0], 0.05 * (ends[1] - ends[0]), 0.5)
     low, high = ends[0] - margin, ends[1] + margin
-    figure = StandaloneFigure(max(5, 1.9 * size + 1), max(4.4, 1.9 * size + 1))
+    figure = style.StandaloneFigure(max(5, 1.9 * size + 1), max(4.4, 1.9 * size + 1))
     grid = figure.add_gridspec(size, size)
     for row, column in np.transpose(np.tril_indices(size)).tolist():
-        ax = prepare_axes(figure.add_subplot(grid[row, column]))
+        ax = style.prepare_axes(figure.add_subplot(grid[row, column]))
         if row == column:
             edges = np.linspace(low[row], high[row], _BINS + 1)
             for draws, colour, dashes in zip(sets, (BLUE, VERMILION), ("-", "--"), strict=True):

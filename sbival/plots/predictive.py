@@ -10,16 +10,8 @@ from scipy import stats
 from sbival.core import inputs
 from sbival.core.formatting import p_statement, printable
 from sbival.documents.model import Figure
-from sbival.plots import panels
-from sbival.plots.style import (
-    BAND,
-    BLUE,
-    PLAIN_TEXT,
-    REFERENCE_LINE,
-    VERMILION,
-    StandaloneFigure,
-    prepare_axes,
-)
+from sbival.plots import panels, style
+from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, REFERENCE_LINE, VERMILION
 from sbival.predictive import classification, pit
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets
@@ -28,6 +20,12 @@ from sbival.predictive.verdict import PlotKind
 
 _BAND_LABEL = "A calibrated model"
 _MOST_FOLD_LABELS = 30
+_CAPTIONS: dict[PlotKind, str] = {
+    "pit": "Flat is right. A U shape means too narrow, a hump too wide, and a slope biased.",
+    "quantiles": "A calibrated model stays in the grey band around the diagonal.",
+    "classes": "Below the grey band, outcomes came true less often than predicted; above it, more.",
+    "interval": "To the left of the grey area, the intervals hold fewer targets than they promise.",
+}
 
 
 def _against_diagonal(ax: Axes, x: Any, y: Any, lower: Any, upper: Any) -> None:
@@ -81,7 +79,7 @@ def plot_reliability_diagram(
     options: dict[str, Any] = {"n_bins": n_bins, "binning": binning, "logits": logits}
     curve = classification.reliability_curve(probs, labels, **options)
     floor = classification.ece_noise_floor(probs, labels, level=level, **options)
-    used, ax = curve["bin_counts"] > 0, prepare_axes(ax)
+    used, ax = curve["bin_counts"] > 0, style.prepare_axes(ax)
     x = curve["bin_confidence"][used]
     band = floor["band_lower"][used], floor["band_upper"][used]
     _against_diagonal(ax, x, curve["bin_accuracy"][used], *band)
@@ -125,7 +123,7 @@ def plot_pit_histogram(
         'PIT'
     """
     ranks, level = pit.pit_ranks(pit_values), inputs.fraction("level", level)
-    ax = prepare_axes(ax)
+    ax = style.prepare_axes(ax)
     panels.rank_histogram(ax, ranks, pit.NUM_RANKS, level, BLUE, unit=1 / pit.NUM_RANKS)
     ax.set_xlabel("PIT")
     p_value = float(pit.pit_uniformity_pvalue(pit_values))
@@ -165,7 +163,7 @@ def plot_quantile_calibration(
     levels, count = result["levels"], result["count"]
     inside = 1 - inputs.fraction("level", level) / len(levels)
     lower, upper = np.array(stats.binom.interval(inside, count, levels)) / count
-    ax = prepare_axes(ax)
+    ax = style.prepare_axes(ax)
     _against_diagonal(ax, levels, result["observed"], lower, upper)
     ax.set(xlabel="Level of the quantile", ylabel="Share of targets below it")
     error = result["mean_absolute_calibration_error"]
@@ -195,7 +193,7 @@ def plot_metric_by_fold(result: ByFold, *, label: str = "Metric", ax: Axes | Non
         >>> [label.get_text() for label in ax.get_xticklabels()]
         ['a (2)', 'b (1)']
     """
-    ax, positions = prepare_axes(ax), np.arange(len(result["folds"]))
+    ax, positions = style.prepare_axes(ax), np.arange(len(result["folds"]))
     ax.axhline(result["overall"], color=VERMILION, linestyle="--", label="All rows")
     ax.plot(positions, result["values"], "o-", color=BLUE, label="Each fold")
     shown = positions[:: -(-len(positions) // _MOST_FOLD_LABELS)]
@@ -222,29 +220,13 @@ def _plot_interval_hits(held: float, promised: float, rows: int, *, level: float
 
 def evidence_figure(kind: PlotKind, arguments: tuple, level: float) -> Figure:
     """Draw the plot that shows the test behind a verdict on predictions."""
-    plots: dict[PlotKind, tuple[str, Any, str]] = {
-        "pit": (
-            "PIT histogram",
-            plot_pit_histogram,
-            "Flat is right. A U shape means too narrow, a hump too wide, and a slope biased.",
-        ),
-        "quantiles": (
-            "Quantile calibration",
-            plot_quantile_calibration,
-            "A calibrated model stays in the grey band around the diagonal.",
-        ),
-        "classes": (
-            "Reliability diagram",
-            plot_reliability_diagram,
-            "Below the grey band, outcomes came true less often than predicted; above it, more.",
-        ),
-        "interval": (
-            "Interval coverage",
-            _plot_interval_hits,
-            "To the left of the grey area, the intervals hold fewer targets than they promise.",
-        ),
+    plots: dict[PlotKind, tuple[str, Any]] = {
+        "pit": ("PIT histogram", plot_pit_histogram),
+        "quantiles": ("Quantile calibration", plot_quantile_calibration),
+        "classes": ("Reliability diagram", plot_reliability_diagram),
+        "interval": ("Interval coverage", _plot_interval_hits),
     }
-    title, plot, caption = plots[kind]
-    figure = StandaloneFigure(5, 4.2)
+    title, plot = plots[kind]
+    figure = style.StandaloneFigure(5, 4.2)
     plot(*arguments, level=level, ax=figure.row_of_axes(1)[0])
-    return Figure(title, figure, caption)
+    return Figure(title, figure, _CAPTIONS[kind])
