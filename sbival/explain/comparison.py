@@ -22,8 +22,9 @@ UNPAIRED = (
     "larger. They can be compared only if all come from the same prior and simulator."
 )
 _LEVELS = np.arange(1, 20) / 20
-_GROUPS = 100
-_RESAMPLES = 200
+"""The nominal coverages, 5% to 95%, over which the miscalibration is averaged."""
+_GROUPS, _RESAMPLES = 100, 200
+"""The bootstrap resamples random groups of simulations, so that its cost does not grow with N."""
 
 
 def rank(reports: Mapping[str, Report]) -> Ranking:
@@ -33,11 +34,11 @@ def rank(reports: Mapping[str, Report]) -> Ranking:
     if empty := [name for name in reports if name not in usable]:
         notes.append(f"Not ranked, for lack of a usable fit: {listed(empty)}.")
     ranked = {name: reports[name] for name in usable}
-    rows = {name: np.arange(len(own)) for name, own in usable.items()}
+    rows = {name: np.arange(len(indices)) for name, indices in usable.items()}
     common = _common_simulations(ranked, usable)
     if common is not None:
-        rows = {name: own.searchsorted(common) for name, own in usable.items()}
-        if len(common) < (most := max(own.num_simulations for own in ranked.values())):
+        rows = {name: indices.searchsorted(common) for name, indices in usable.items()}
+        if len(common) < (most := max(report.num_simulations for report in ranked.values())):
             notes.append(f"It rests on the {len(common):,} of {most:,} simulations that all used.")
     elif len(ranked) > 1:
         notes.append(UNPAIRED)
@@ -45,7 +46,7 @@ def rank(reports: Mapping[str, Report]) -> Ranking:
     paired, why_not = common is not None, _why_no_densities(ranked, rows)
     if why_not is None:
         standings = _by_density(ranked, rows, paired)
-        if not all(own.run.facts.sampler.density_is_normalised for own in ranked.values()):
+        if not all(report.run.facts.sampler.density_is_normalised for report in ranked.values()):
             notes.append("It assumes that each density is normalised.")
     else:
         standings = _by_calibration(ranked, rows, paired)
@@ -53,10 +54,11 @@ def rank(reports: Mapping[str, Report]) -> Ranking:
     needed = -special.ndtri(NOISE_LEVEL / 2)
     close = [
         name
-        for name, own in list(standings.items())[1:]
-        if not own.behind > needed * own.behind_error and own.behind != math.inf
+        for name, (_, _, behind, behind_error) in list(standings.items())[1:]
+        if not behind > needed * behind_error and behind != math.inf
     ]
-    if why_not is not None and standings:  # A verdict sees faults that the measure does not.
+    if why_not is not None and standings:
+        # The verdict sees faults that the miscalibration misses, so a failure never ties a pass.
         best = ranked[next(iter(standings))]
         close = [n for n in close if _has_failed(ranked[n]) == _has_failed(best)]
     return Ranking(
@@ -80,7 +82,8 @@ def _common_simulations(
         return None
     common, count = np.unique(np.concatenate(list(usable.values())), return_counts=True)
     common = common[count == len(reports)]
-    first, *others = (take_rows((own.run.truth, own.run.data), common) for own in reports.values())
+    runs = (report.run for report in reports.values())
+    first, *others = (take_rows((run.truth, run.data), common) for run in runs)
     same = all(
         _agree(first[0], truth) and (first[1] is None or data is None or _agree(first[1], data))
         for truth, data in others
@@ -89,7 +92,7 @@ def _common_simulations(
 
 
 def _agree(first: object, second: object) -> bool:
-    """Whether all arrays that they share are equal in float32. A lone one needs no name."""
+    """Whether arrays of the same name are equal in float32. Two lone arrays match by any name."""
     ours, theirs = named_leaves(first), named_leaves(second)
     if len(ours) == len(theirs) == 1:
         theirs = dict(zip(ours, theirs.values(), strict=True))
@@ -101,7 +104,7 @@ def _agree(first: object, second: object) -> bool:
 
 def _why_no_densities(reports: Mapping[str, Report], rows: Mapping[str, np.ndarray]) -> str | None:
     """None if the densities can rank these reports; otherwise the reason, or "" if none has one."""
-    known = {n: own.log_densities for n, own in reports.items() if own.log_densities is not None}
+    known = {n: r.log_densities for n, r in reports.items() if r.log_densities is not None}
     if not known:
         return ""
     if lacking := [name for name in reports if name not in known]:
@@ -111,12 +114,13 @@ def _why_no_densities(reports: Mapping[str, Report], rows: Mapping[str, np.ndarr
             f"The densities are unused, since there is no normalised one for {listed(lacking)}."
             + told
         )
-    sizes = {sum(x[0].size for x in jax.tree.leaves(own.run.truth)) for own in reports.values()}
+    runs = [report.run for report in reports.values()]
+    sizes = {sum(x[0].size for x in jax.tree.leaves(run.truth)) for run in runs}
     if len(sizes) > 1:
         return "The densities are unused, since they are of different parameters."
     first, *others = (values[rows[name]] for name, values in known.items())
-    given = not any(own.run.facts.sampler.density_is_normalised for own in reports.values())
-    if given and others and all(np.array_equal(first, own) for own in others):
+    from_user = not any(run.facts.sampler.density_is_normalised for run in runs)
+    if from_user and others and all(np.array_equal(first, other) for other in others):
         return "The densities are unused, since all reports have the same one."
     return None
 
@@ -125,8 +129,8 @@ def _why_no_densities(reports: Mapping[str, Report], rows: Mapping[str, np.ndarr
 def _by_density(
     reports: Mapping[str, Report], rows: Mapping[str, np.ndarray], paired: bool
 ) -> dict[str, Standing]:
-    values = {n: np.asarray(own.log_densities, float)[rows[n]] for n, own in reports.items()}
-    means = {name: MeanLogDensity.of(own) for name, own in values.items()}
+    values = {n: np.asarray(r.log_densities, float)[rows[n]] for n, r in reports.items()}
+    means = {name: MeanLogDensity.of(densities) for name, densities in values.items()}
     # A density of 0 at any truth makes the mean minus infinity; the fewer such truths, the better.
     order = sorted(means, key=lambda n: (np.isneginf(values[n]).mean(), -means[n].estimate))
     best, standings = means[order[0]], {}
@@ -151,7 +155,7 @@ def _shared_quantities(reports: Mapping[str, Report]) -> list[str]:
 def _by_calibration(
     reports: Mapping[str, Report], rows: Mapping[str, np.ndarray], paired: bool
 ) -> dict[str, Standing]:
-    """The errors come from a bootstrap, which resamples the same simulations if they are paired."""
+    """Rank by miscalibration. Paired reports get the same resamples in the bootstrap."""
     if not (quantities := _shared_quantities(reports)):
         return {}
     gaps = {}
@@ -170,7 +174,7 @@ def _with_error(resampled: Float[np.ndarray, " resamples"]) -> tuple[float, floa
 def _resampled_gaps(
     report: Report, quantities: list[str], rows: Int[np.ndarray, " n"], random: np.random.Generator
 ) -> Float[np.ndarray, " resamples"]:
-    """The miscalibration of these rows first, and then that of resampled groups of them."""
+    """The miscalibration of these rows, followed by that of each bootstrap resample."""
     size, num_ranks = min(_GROUPS, len(rows)), report.num_draws + 1
     group = random.permutation(len(rows)) % size
     weights = np.vstack([np.ones(size), random.multinomial(size, [1 / size] * size, _RESAMPLES)])

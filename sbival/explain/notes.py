@@ -23,7 +23,9 @@ from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.explain import premises
 
 _TOLD_UNDER_FITS = ("missing_fits", "few_effective_draws", "divergences", "no_power")
-"""The broken premises that need no note, as the summary has their figures anyway."""
+"""The broken premises that need no note, since other sections of the report give their figures."""
+_FEW_PARAMETERS = 4
+"""Among up to this many parameters, the joint tests can still see a plainly wrong shape."""
 _REAL_DATA = "Whether the model suits your real data; this checks the computation."
 
 
@@ -36,7 +38,7 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
             yield f"{worded.text} {worded.remedy or ''}".strip()
     yield from run.notes
     yield from premises.repair_notes(settled)
-    # More thinning does not cure chains that fail for another reason.
+    # Advice to thin more would mislead if the diagnosis has found another cause of the failure.
     misleads = any(finding.cause not in (None, "autocorrelation") for finding in findings)
     if run.facts.thinning_needed and not misleads:
         yield f"Raise max_thinning to {run.facts.thinning_needed} or more."
@@ -84,7 +86,7 @@ def thinning_notes(chains: ChainTreatment) -> Iterator[str]:
 
 
 def _rounding_notes(rounding: Rounding, at_edge: dict[str, int]) -> Iterator[str]:
-    """What was rounded, and in how many simulations each leaf had values joined at an edge."""
+    """Say what was rounded. `at_edge` counts, by name, the fits with ties at the support's edge."""
     by_precision = collections.defaultdict(list)
     for leaf, plan in rounding.items():
         precisions = {name: _precision(target) for name, target in plan.rounded.items()}
@@ -136,11 +138,10 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
             f"{listed(undrawn)}, of which the sampler returns no draws, and so the "
             "log-likelihood too."
         )
-    has_density = any(
-        (own.name, own.kind) == ("log_likelihood", "density") for own in outcome.quantities
-    )
+    densities = [quantity.name for quantity in outcome.quantities if quantity.kind == "density"]
+    has_likelihood = "log_likelihood" in densities
     if not criteria.judges_all:
-        also = ", and so the log-likelihood" if run.log_likelihood and not has_density else ""
+        also = ", and so the log-likelihood" if run.log_likelihood and not has_likelihood else ""
         yield f"Whatever only=, exclude= or transform= left out{also}."
     if criteria.judges_only_coverage:
         yield (
@@ -156,7 +157,7 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
             "Whether the sampler uses its data: one that returns the prior would pass. Give "
             "data=, and log_likelihood= if you have it."
         )
-    elif table is not None and (not has_density or criteria.accepted):
+    elif table is not None and (not has_likelihood or criteria.accepted):
         yield _unused_information(outcome)
     if table is not None and scores is not None:
         yield from _unseen_errors(table, scores, criteria.level)
@@ -170,14 +171,11 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
 
 def _unused_information(outcome: Outcome) -> str:
     assert outcome.table is not None
-    seen = "the embedding" if outcome.criteria.embedding is not None else None
+    seen = ["the embedding"] if outcome.criteria.embedding is not None else []
     if (scores := outcome.details(ScoreTable)) and scores.binned:
-        seen = " or ".join(
-            filter(None, [seen, "the data's values, moments, correlations or spectrum"])
-        )
-    else:
-        seen = seen or "linear summaries"
-    text = f"Information that the sampler leaves unused, unless it shows in {seen}."
+        seen.append("the data's values, moments, correlations or spectrum")
+    where = " or ".join(seen) or "linear summaries"
+    text = f"Information that the sampler leaves unused, unless it shows in {where}."
     if outcome.table.num_parameters and unmoved(outcome.table, 1.0).all():
         text += (
             " The draws have the same mean for every data set, which is right only if the data say "
@@ -205,8 +203,6 @@ def _unseen_errors(table: RankTable, scores: ScoreTable, level: float) -> Iterat
             )
     tested, pairs = scores.features.pairs.shape[1], size * (size - 1) // 2
     if size > 2:
-        some = (
-            f", and shapes in all but {tested:,} of the {pairs:,} pairs" if tested < pairs else ""
-        )
-        more = "" if size > 4 else ", unless they are plain"
-        yield f"Shapes that show in no single parameter and no pair{more}{some}."
+        but = f", and shapes in all but {tested:,} of the {pairs:,} pairs" if tested < pairs else ""
+        more = "" if size > _FEW_PARAMETERS else ", unless they are plain"
+        yield f"Shapes that show in no single parameter and no pair{more}{but}."

@@ -151,7 +151,7 @@ def finding(breach: Breach, settled: Settled) -> Finding:
 
 
 def in_diagnosis(settled: Settled) -> tuple[Breach, ...]:
-    """The causes of an inconclusive verdict, or beside a failure, the draws' own faults."""
+    """The breaches that caused an inconclusive verdict. For a failure, those of dependent draws."""
     if not settled.decision.is_wrong:
         return settled.decision.causes
     return tuple(
@@ -165,7 +165,7 @@ def in_diagnosis(settled: Settled) -> tuple[Breach, ...]:
 def findings(settled: Settled) -> Iterator[Finding]:
     """The breaches that belong in the diagnosis."""
     for breach in in_diagnosis(settled):
-        # Beside a failure, slow mixing is a symptom, and thinning would not cure the fault.
+        # If the inference is wrong anyway, slow mixing is a symptom, and thinning is no cure.
         is_symptom = settled.decision.is_wrong and breach.kind == "autocorrelation"
         worded = finding(breach, settled)
         yield worded.with_remedy(None) if is_symptom else worded
@@ -181,7 +181,7 @@ def reason(decision: Decision) -> str:
 
 
 def repair_notes(settled: Settled) -> Iterator[str]:
-    """What the repairs have changed. The report has other figures for thinned or dropped fits."""
+    """Say which simulations or draws a repair merged. Thinning and lost fits are told elsewhere."""
     for breach in settled.repaired:
         if breach.kind == "repeated_truths":
             yield f"{capitalised(clause(breach))}. One simulation was judged for each truth."

@@ -11,7 +11,6 @@ from sbival.core.coverage import MeanLogDensity
 from sbival.core.environment import versions
 from sbival.core.records import Estimates, Sensitivity
 from sbival.core.types import OUTSIDE_PRIOR, Run
-from sbival.diagnostics.candidates.dependence import Draws
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.ranks import power
@@ -42,32 +41,36 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     criteria, table, is_wrong = outcome.criteria, outcome.table, decision.is_wrong
     draws, fit_summary = settled.sampled_draws, dict(settled.fit_summary)
     if table is not None and OUTSIDE_PRIOR not in fit_summary:
-        fit_summary |= _beyond_edges(table, draws)
+        # The prior's support is unknown, but the truths may show where it ends.
+        beyond = beyond_edges(table, draws).any(2)
+        fit_summary |= {OUTSIDE_PRIOR: float(beyond.mean())} if beyond.any() else {}
     quantities, findings, analysis = explain(settled, is_wrong=is_wrong)
     curve = measure_coverage(table, quantities, criteria)
     if is_wrong:
         quantities, findings = with_coverage(curve, quantities, findings, criteria)
     findings += tuple(premises.findings(settled))
-    faulty = analysis.scores.regions if analysis else ()
+    faulty_regions = analysis.scores.regions if analysis else ()
     if not is_wrong and findings and findings[0].kind == "autocorrelation":
-        # Chains that mix badly for another cause, such as a funnel, need that one's remedy.
+        # Slow mixing may have a deeper cause, such as a funnel. The ranks are analysed as if the
+        # run had failed, so that the remedy can name that cause.
         analysis = explain(settled, is_wrong=True).analysis
     if analysis:
         failed = FailedRun(settled.run, analysis, draws, settled.observations)
-        cured = len(findings) if is_wrong else 1
-        findings = with_remedies(findings[:cured], failed) + findings[cured:]
-    regions = places.regions_of(faulty, findings, table) if table else ()
+        num_with_remedy = len(findings) if is_wrong else 1
+        findings = with_remedies(findings[:num_with_remedy], failed) + findings[num_with_remedy:]
+    regions = places.regions_of(faulty_regions, findings, table) if table else ()
     rejected = [name for name, result in quantities.items() if result.rejected]
 
     estimates, learned = _estimates(table), outcome.details(Learned) or Learned()
-    is_potential = run.facts.sampler.density_is_normalised is False
-    densities = None if is_potential and not criteria.log_density else outcome.details(LogDensities)
+    is_unnormalised = run.facts.sampler.density_is_normalised is False
+    densities = (
+        None if is_unnormalised and not criteria.log_density else outcome.details(LogDensities)
+    )
     log_densities = densities.values if densities else None
+    reason = premises.reason(decision) if decision.causes else headline(outcome, is_wrong=is_wrong)
     return Report(
         verdict=decision.verdict,
-        reason=premises.reason(decision)
-        if decision.causes
-        else headline(outcome, is_wrong=is_wrong),
+        reason=reason,
         p_value=combined.p_value,
         level=criteria.level,
         num_simulations=run.num_simulations,
@@ -76,8 +79,8 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         quantities=quantities,
         diagnosis=findings,
         sensitivity=_sensitivity(outcome, combined),
-        z_scores={name: _z_scores(own) for name, own in estimates.items()},
-        contraction={name: _contraction(own) for name, own in estimates.items()},
+        z_scores={name: _z_scores(fits) for name, fits in estimates.items()},
+        contraction={name: _contraction(fits) for name, fits in estimates.items()},
         estimates=estimates,
         divergence=learned.divergence,
         tolerance=criteria.stated_tolerance,
@@ -92,21 +95,17 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         set_aside=np.setdiff1d(settled.run.rejected, run.rejected),
         regions=regions,
         worst_simulations=places.worst_simulations(table, rejected, regions),
-        error_map=places.error_map(table, outcome.details(ScoreTable), faulty, list(quantities)),
+        error_map=places.error_map(
+            table, outcome.details(ScoreTable), faulty_regions, list(quantities)
+        ),
         coverage=curve,
         log_densities=log_densities,
         mean_log_density=None if log_densities is None else MeanLogDensity.of(log_densities),
     )
 
 
-def _beyond_edges(table: RankTable, draws: Draws) -> dict[str, float]:
-    """If the prior's support is unknown, the truths may show its edges."""
-    beyond = beyond_edges(table, draws).any(2)
-    return {OUTSIDE_PRIOR: float(beyond.mean())} if beyond.any() else {}
-
-
 def _sensitivity(outcome: Outcome, combined: Combined) -> Sensitivity:
-    """What the run could catch in the first parameter, and so in any other."""
+    """The least faults that the run could catch in a parameter. All have the first one's level."""
     criteria, table = outcome.criteria, outcome.table
     if table is None or not table.columns or criteria.judges_only_coverage:
         return Sensitivity(None, None, None)
@@ -116,7 +115,7 @@ def _sensitivity(outcome: Outcome, combined: Combined) -> Sensitivity:
 
 
 def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:
-    """The run's settings, with the check's apart, as a stored run may be older than its check."""
+    """The run's settings, and those of the check under "check". A run may be checked much later."""
     criteria = outcome.criteria
     chosen = {
         "only": criteria.only_names,
@@ -140,13 +139,11 @@ def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:
 
 
 def _ranks_by_name(tables: list[RankTable]) -> dict[str, np.ndarray]:
-    return {
-        column.name: ranks
-        for table in tables
-        for column, ranks in zip(
-            table.columns, table.ranks[table.simulation_order()].T, strict=True
-        )
-    }
+    ranks: dict[str, np.ndarray] = {}
+    for table in tables:
+        names = (column.name for column in table.columns)
+        ranks.update(zip(names, table.ranks[table.simulation_order()].T, strict=True))
+    return ranks
 
 
 def _estimates(table: RankTable | None) -> dict[str, Estimates]:
@@ -158,10 +155,10 @@ def _estimates(table: RankTable | None) -> dict[str, Estimates]:
 
 
 @np.errstate(all="ignore")
-def _z_scores(own: Estimates) -> np.ndarray:
-    return np.where(own.mean == own.truth, 0, (own.mean - own.truth) / own.sd)
+def _z_scores(fits: Estimates) -> np.ndarray:
+    return np.where(fits.mean == fits.truth, 0, (fits.mean - fits.truth) / fits.sd)
 
 
 @np.errstate(all="ignore")
-def _contraction(own: Estimates) -> np.ndarray:
-    return 1 - (own.sd / own.truth.std(dtype=np.float64).astype(own.sd.dtype)) ** 2
+def _contraction(fits: Estimates) -> np.ndarray:
+    return 1 - (fits.sd / fits.truth.std(dtype=np.float64).astype(fits.sd.dtype)) ** 2

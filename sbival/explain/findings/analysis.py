@@ -26,8 +26,8 @@ from sbival.explain.findings.score_faults import ScoreFaults, score_faults, with
 from sbival.stats.nulls.gaussian_fault import LARGEST_SPREAD
 from sbival.stats.z_values import CONVINCING, SUGGESTIVE, ZValues, discounted
 
-_SLIGHT_BIAS = 0.6
-_SLIGHT_LOG_SPREAD = 0.4
+_SLIGHT_BIAS, _SLIGHT_LOG_SPREAD = 0.6, 0.4
+"""Ranks measure faults up to these sizes. They saturate under larger ones, unlike residuals."""
 FINE_MARGINALS = 3.3
 """The marginals are called fine if no sign of a fault in them reaches this z-value."""
 
@@ -47,7 +47,7 @@ class Sizes(NamedTuple):
 
 
 def fault_sizes(effects: Effects, residuals: Residuals | None) -> Sizes:
-    """Take each size from the better source. `trend` is NaN if there are no residuals."""
+    """Size slight faults by the ranks and large ones by the residuals, which alone give `trend`."""
     sizes = Sizes(
         bias=effects.bias.copy(),
         spread=effects.spread.copy(),
@@ -64,7 +64,8 @@ def fault_sizes(effects: Effects, residuals: Residuals | None) -> Sizes:
         | (np.abs(np.log(effects.spread[:size])) > _SLIGHT_LOG_SPREAD)
         | (residuals.trend_z.each > CONVINCING)
     )
-    # The draws' sd is the better measure of the true one, unless it is seen to be wrong.
+    # Biases are wanted in true posterior sd. The draws' sd stands for that, unless the spread is
+    # clearly wrong, since correcting by a spread that is only noise would add to the error.
     rescaled = (np.abs(residuals.spread_z.each) > 3) & (residuals.spread > 0)
     unit = np.where(rescaled, residuals.spread, 1)
     sizes.trend[:size] = residuals.trend * unit
@@ -109,7 +110,7 @@ class RankAnalysis(NamedTuple):
 def analyse(
     facts: Facts, evidence: Evidence, effects: Effects, rejected: Bool[np.ndarray, " Q"]
 ) -> RankAnalysis:
-    """Analyse the ranks in one piece of evidence. Those of the parameters get the score tests."""
+    """Analyse the ranks in one piece of evidence. Only the parameters' table has score tests."""
     assert evidence.table is not None
     table, p_values, tolerance = evidence.table, evidence.p_values, facts.outcome.criteria.accepted
     draws, dependence, scores = facts.sampled_draws, facts.dependence, ScoreFaults()
@@ -117,21 +118,23 @@ def analyse(
         scores = score_faults(scored, table, p_values, rejected, tolerance, dependence)
     residuals = measure_residuals(table, draws, dependence)
     in_ranks = z_values_in_ranks(table, p_values, effects)
-    z_values = alone = unconfirmed(in_ranks, table)
+    z_values = of_ranks_alone = unconfirmed(in_ranks, table)
     if residuals is not None:
         z_values = confirmed(in_ranks, table, effects, residuals, dependence == Dependence())
     if dependence.pattern in ("shared", "grid"):
         effective_draws = (table.num_ranks - 1) / dependence.time
         z_values = with_shared_noise(z_values, len(table.ranks), effective_draws)
     if tolerance is not None:
-        z_values, alone = (beyond_tolerance(own, p_values, table) for own in (z_values, alone))
+        z_values, of_ranks_alone = (
+            beyond_tolerance(z, p_values, table) for z in (z_values, of_ranks_alone)
+        )
     analysis = RankAnalysis(
         table=table,
         rejected=rejected,
         effects=effects,
         sizes=fault_sizes(effects, residuals),
         z_values=without_local_faults(z_values, scores, table),
-        fallback=only_the_strongest(alone),
+        fallback=only_the_strongest(of_ranks_alone),
         ignoring=np.zeros(len(table.columns), bool),
         dependence=dependence,
         scores=scores,
@@ -142,15 +145,13 @@ def analyse(
 
 
 def _ignoring_data(analysis: RankAnalysis) -> Bool[np.ndarray, " Q"]:
-    """The parameters whose draws are alike in all fits, although the data tell of them.
+    """The parameters whose draws are alike in all fits, although the data are informative.
 
-    Such draws are right if the data tell nothing, so a test must show that they do.
+    Such draws are right if the data say nothing about a parameter, so some test must show that the
+    data predict its errors.
     """
-    ignoring, size, z_values = (
-        analysis.ignoring.copy(),
-        analysis.table.num_parameters,
-        analysis.z_values,
-    )
+    size, z_values = analysis.table.num_parameters, analysis.z_values
+    ignoring = analysis.ignoring.copy()
     still = unmoved(analysis.table, analysis.dependence.time)
     if not still.any():
         return ignoring
@@ -161,16 +162,15 @@ def _ignoring_data(analysis: RankAnalysis) -> Bool[np.ndarray, " Q"]:
     needed = CONVINCING if other_faults > CONVINCING else SUGGESTIVE
     marked = zip(analysis.table.columns, analysis.rejected, strict=True)
     rejected = {column.built_in for column, flag in marked if flag}
-    # The Mahalanobis distance does not look at the data, so it passes the prior.
+    # Draws from the prior pass the marginal tests and the Mahalanobis one, which ignore the data.
     like_the_prior = other_faults < FINE_MARGINALS and "mahalanobis" not in rejected
-    if any(discounted(each, int(still.sum())) > needed for each in trend):
+    if any(discounted(z, int(still.sum())) > needed for z in trend):
         ignoring[:size] = still if still.all() else still & (trend > SUGGESTIVE)
     elif like_the_prior and rejected & {"log_likelihood", "tarp_data"}:
         ignoring[:size] = still
     informed = [q for q, (z, _) in analysis.scores.local.items() if q < size and z > needed]
-    ignoring[informed] |= (still & alike_in_sd(analysis.table))[informed] & (
-        other_faults < CONVINCING
-    )
+    if other_faults < CONVINCING:
+        ignoring[informed] |= (still & alike_in_sd(analysis.table))[informed]
     return ignoring
 
 
@@ -181,9 +181,10 @@ def _outside_prior(table: RankTable, draws: Draws) -> dict[int, float]:
 
 
 def beyond_edges(table: RankTable, draws: Draws) -> Bool[np.ndarray, "fits S D"]:
-    """The draws beyond all truths, where many are, and the truths end at a hard edge.
+    """Mark the draws that lie beyond a hard edge of the prior, as the truths show it.
 
-    Right draws lie there once in N times. At a hard edge, the last truths are close together.
+    A right draw lies beyond all N truths about once in N times, so far more must do so. And the
+    outermost truths must lie close together, as they do at a bound and do not in a tail.
     """
     outside = np.zeros(draws.shape, bool)
     if table.moments is None or len(table.ranks) < 200 or not draws.size:

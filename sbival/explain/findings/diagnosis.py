@@ -26,7 +26,7 @@ _ODD_SHAPE = "The cause is unclear: the posterior's shape is off, or its draws a
 
 
 class Explanation(NamedTuple):
-    """The results by name, the worst first. A failure has findings, and its ranks' analysis."""
+    """Each quantity's result, the worst first. A failure also has findings and an analysis."""
 
     quantities: dict[str, QuantityResult]
     findings: tuple[Finding, ...]
@@ -36,8 +36,8 @@ class Explanation(NamedTuple):
 def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
     """Explain each piece of evidence. The findings come from the first that has clear ones.
 
-    There are no findings unless the inference `is_wrong`, since a broken premise makes any size
-    false.
+    There are no findings unless the inference `is_wrong`: if a broken premise caused the rejection,
+    the size of a fault would mean nothing.
     """
     outcome, combined = facts.outcome, facts.combined
     results: list[QuantityResult] = []
@@ -150,10 +150,12 @@ def measure_coverage(
     lower, upper = ecdf.simultaneous_band(total, table.num_ranks, criteria.level)
     below, above = (held < lower).any(), (held > upper).any()
     if results[name].rejected and not (below or above):
-        # The tests of the mean rank are sharper than the band.
+        # The test of the mean rank can reject while the curve stays in its band. The z-value of the
+        # mean rank then gives the direction; a uniform variable has the variance 1 / 12.
         z = (held - levels).mean() * (12 * total) ** 0.5
         below, above = z < -3, z > 3
-    # A pass has found the band's chance exits to be within the level of all tests together.
+    # The band has the whole level to itself, so a curve can leave it by chance in a run that
+    # passes. It gets a direction only if a test rejects, or a tolerance may hide a real error.
     in_doubt = criteria.tolerance is not None or any(result.rejected for result in results.values())
     direction: Direction | None = None
     if in_doubt and (below or above):
@@ -176,9 +178,9 @@ def with_coverage(
     criteria: Criteria,
 ) -> tuple[dict[str, QuantityResult], tuple[Finding, ...]]:
     """Give a rejected density its direction, and make that a finding unless others say more."""
-    if coverage is None or not (result := results[coverage.quantity]).rejected:
+    if coverage is None or coverage.direction is None:
         return results, findings
-    if coverage.direction is None:
+    if not (result := results[coverage.quantity]).rejected:
         return results, findings
     kind: FaultKind = "too_wide" if coverage.direction == "conservative" else "too_narrow"
     of_coverage = Finding(kind, coverage.in_words(), (coverage.quantity,))

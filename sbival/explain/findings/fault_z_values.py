@@ -1,7 +1,8 @@
 """The evidence for each kind of fault, from the ranks and from the residuals.
 
-Ranks are sharp for any posterior, but confuse one kind with another. Residuals tell the kinds
-apart, but rest on means and variances. So a kind needs both, except where ranks are blind to it.
+Tests of ranks are valid for any posterior, but one kind of fault sets off the tests for others.
+Residuals tell the kinds apart, but rely on means and variances. So a fault must show in both,
+except where the ranks cannot see it.
 """
 
 import math
@@ -26,8 +27,8 @@ from sbival.stats.z_values import (
     standard_errors,
 )
 
-_DISTORTING_BIAS = 0.4
-_SATURATING_BIAS = 1.5
+_DISTORTING_BIAS, _SATURATING_BIAS = 0.4, 1.5
+"""From these biases on, in posterior sd, the ranks misjudge the spread, and say nothing of it."""
 
 
 class FaultZValues(NamedTuple):
@@ -59,15 +60,16 @@ def _pooled_in_ranks(table: RankTable, effects: Effects) -> tuple[float, float, 
     if size < 2 or len(table.ranks) < 4:
         return 0.0, 0.0, 0.0
     scores = normal_scores(table.num_ranks)
-    own = scores[table.ranks[: 2**17, :size]]
+    of_truths = scores[table.ranks[: 2**17, :size]]
     bias = max(
         _joint_z(table, effects, "joint_bias"),
-        hotelling_z(own),
-        abs(mean_z(own).pooled),
+        hotelling_z(of_truths),
+        abs(mean_z(of_truths).pooled),
     )
-    squares = (own - own.mean(0)) ** 2 * len(own) / (len(own) - 1)
+    squares = (of_truths - of_truths.mean(0)) ** 2 * len(of_truths) / (len(of_truths) - 1)
     spread = mean_z(scores.var() - squares).pooled
-    # Correlated parameters repeat each other's z, which the Mahalanobis distance undoes.
+    # Correlated parameters repeat each other's evidence, which weakens the pooled z-value. The
+    # Mahalanobis distance allows for correlation, so it may raise that z-value, up to twofold.
     if abs(spread) > 1.5 and _joint_z(table, effects, "correlation") < SUGGESTIVE:
         backing = -_joint_z(table, effects, "mahalanobis") * np.sign(spread)
         spread *= np.clip(backing / abs(spread), 1, 2)
@@ -80,22 +82,19 @@ def z_values_in_ranks(
     table: RankTable, p_values: Mapping[str, np.ndarray], effects: Effects
 ) -> FaultZValues:
     """The z-values in the ranks alone, less the side effects of any stronger fault."""
-    own = np.array([column.kind in ("parameter", "user") for column in table.columns])
-    own = own[: 1 + np.flatnonzero(own).max(initial=-1)]
-    bias, spread, size = (
-        part[: len(own)] * own for part in (effects.bias_z, effects.spread_z, effects.bias)
+    judged = np.array([column.kind in ("parameter", "user") for column in table.columns])
+    judged = judged[: 1 + np.flatnonzero(judged).max(initial=-1)]
+    bias, spread, bias_size = (
+        part[: len(judged)] * judged for part in (effects.bias_z, effects.spread_z, effects.bias)
     )
     trend, skew = (
-        standard_errors(p_value[: len(own)]) * own
-        for p_value in (
-            2 * np.fmin(p_values["data"], p_values["estimate"]),
-            p_values["skew"],
-        )
+        standard_errors(p_value[: len(judged)]) * judged
+        for p_value in (2 * np.fmin(p_values["data"], p_values["estimate"]), p_values["skew"])
     )
-    # A bias that varies scatters the truth just as narrowness does.
-    scatter = 1 - effects.spread[: len(own)] ** 2 < 2 * trend**2 / len(table.ranks)
-    saturated = np.abs(size) > _SATURATING_BIAS
-    spread[saturated | ((trend > CONVINCING) & (spread < 0) & scatter)] = 0
+    # A bias that varies with the data spreads the ranks out, just as too narrow a posterior does.
+    trend_explains_spread = 1 - effects.spread[: len(judged)] ** 2 < 2 * trend**2 / len(table.ranks)
+    saturated = np.abs(bias_size) > _SATURATING_BIAS
+    spread[saturated | ((trend > CONVINCING) & (spread < 0) & trend_explains_spread)] = 0
     pooled = _pooled_in_ranks(table, effects)
     return FaultZValues(
         bias=ZValues(bias, pooled[0]),
@@ -106,7 +105,7 @@ def z_values_in_ranks(
     )
 
 
-def _other_faults(z_values: FaultZValues) -> Bool[np.ndarray, " own"]:
+def _other_faults(z_values: FaultZValues) -> Bool[np.ndarray, " judged"]:
     return (
         np.abs([z_values.bias.each, z_values.spread.each, z_values.trend.each]).max(0) > CONVINCING
     )
@@ -125,7 +124,7 @@ def unconfirmed(ranks: FaultZValues, table: RankTable) -> FaultZValues:
 def confirmed(
     ranks: FaultZValues, table: RankTable, effects: Effects, residuals: Residuals, independent: bool
 ) -> FaultZValues:
-    """The parameters' z-values as the residuals bear them out. Others have only their ranks."""
+    """Keep the parameters' z-values that the residuals confirm. The others have only ranks."""
     size, alone = len(residuals.offset), unconfirmed(ranks, table)
 
     def merged(of_ranks: ZValues, each: np.ndarray, pooled: np.ndarray | float) -> ZValues:
@@ -172,7 +171,7 @@ def only_the_strongest(z_values: FaultZValues) -> FaultZValues:
     best = int(np.argmax([*(z.strongest() for z in z_values[:4]), z_values.correlation]))
     nothing = ZValues(np.zeros_like(z_values.bias.each))
     bias, spread, trend, skew = (
-        each if k == best else nothing for k, each in enumerate(z_values[:4])
+        z_of_kind if k == best else nothing for k, z_of_kind in enumerate(z_values[:4])
     )
     return FaultZValues(bias, spread, trend, skew, z_values.correlation * (best == 4))
 
@@ -188,11 +187,5 @@ def beyond_tolerance(
         exceeds = p_value < 0.01
         return ZValues(z.each * exceeds, z.pooled * (exceeds[: table.num_parameters].mean() > 0.5))
 
-    nothing = ZValues(np.zeros(size))
-    return FaultZValues(
-        kept(z_values.bias, "bias"),
-        kept(z_values.spread, "spread"),
-        kept(z_values.trend, "data"),
-        nothing,
-        0.0,
-    )
+    bias, spread = kept(z_values.bias, "bias"), kept(z_values.spread, "spread")
+    return FaultZValues(bias, spread, kept(z_values.trend, "data"), ZValues(np.zeros(size)), 0.0)

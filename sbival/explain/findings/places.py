@@ -11,8 +11,8 @@ from sbival.explain.findings import wording
 from sbival.explain.findings.regions import FaultyRegion
 from sbival.stats.nulls.scores import normal_scores
 
-_MOST_REGIONS = 6
-_MOST_WORST = 20
+_MOST_REGIONS, _MOST_WORST = 6, 20
+"""To stay readable, a report lists at most so many regions, and so many worst simulations."""
 _WILD = 6.0
 """An error of this many posterior sd is worth a look, inside a region or not."""
 
@@ -40,16 +40,16 @@ def regions_of(
 def worst_simulations(
     table: RankTable | None, rejected: list[str], regions: tuple[Region, ...]
 ) -> Int[np.ndarray, " worst"]:
-    """Those whose truth lies farthest from the draws, in the rejected parameters or else in all.
+    """The fits whose truth lies farthest from the draws, in the rejected parameters if any.
 
-    The first region's come before the others, except for wild ones.
+    Those in the first region, and those with an error above `_WILD`, come before the others.
     """
     if table is None or table.moments is None or not table.num_parameters:
         return np.zeros(0, int)
     names, distance = table.parameter_names, np.zeros(len(table.ranks))
     for q in np.flatnonzero(np.isin(names, rejected)).tolist() or range(len(names)):
         truth, mean, sd = (part[:, q] for part in table.moments[:3])
-        # A rare discrete value is infinitely many sd from equal draws, by right.
+        # If the sd is 0, as a right fit of a discrete parameter may have, the rank is used instead.
         by_rank = np.abs(normal_scores(table.num_ranks))[table.ranks[:, q]]
         distance = np.fmax(distance, np.where(sd > 0, np.abs(truth - mean) / sd, by_rank))
     first = distance > _WILD
@@ -70,11 +70,8 @@ def error_map(
     """
     if table is None or scores is None or scores.binned is None or not table.num_parameters:
         return None
-    coordinates, values, parameters = (
-        scores.binned.coordinates,
-        scores.binned.values,
-        set(table.parameter_names),
-    )
+    coordinates, values = scores.binned.coordinates, scores.binned.values
+    parameters = set(table.parameter_names)
     shown = next((region for region in faulty if region.fault.scope == "quantity"), None)
     name = shown.fault.quantities[0] if shown else next(n for n in worst if n in parameters)
     estimate = (c for c in coordinates if (c.group, c.of) == ("centre", (name,)))

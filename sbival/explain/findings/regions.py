@@ -23,26 +23,31 @@ from sbival.explain.findings.faults import Condition, Fault, feature_fault
 from sbival.stats.nulls.weighted_sums import unit_scores
 
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 15
+"""The significant digits of a region's bounds. A float64 holds no more than 15 for certain."""
 _MOST_MOVED = 0.005
 """The share of the simulations that the rounding of a bound may move to its other side."""
 _FALSE_REGIONS = 0.005
 """The chance of a region when the error is the same everywhere, at most."""
 _AFTER_LOCAL_REJECTION = 5.0
-"""The bound that is enough where a local test has already shown that the data matter."""
+"""The laxer bound on a split's p-value times the number of splits tried, which can exceed 1. It
+applies where a local test has already shown that the error depends on the data."""
 _PLAINLY_SHOWN = 1e-5
 """The p-value at which a factor shows an error well enough to stand in for a product."""
-_FALSE_REFINEMENTS = 0.05
-_FEWEST_SIMULATIONS = 10
+_FALSE_REFINEMENTS, _FEWEST_SIMULATIONS = 0.05, 10
+"""The p-value that a second condition needs, and the simulations each side of a split needs."""
 _WRONG, _RIGHT = 3.3, 2.5
+"""A part of the data counts as wrong above the first z-value, and as right below the second."""
 _DECISIVE = 6.0
 """Larger z-values are scaled down to this to choose a split. Otherwise their noise would outweigh
 the preference for a plain rule: one bound, on the data themselves."""
-_MOST_SEARCHED = 12
-_ROWS_AT_ONCE = 2048
+_MOST_SEARCHED, _ROWS_AT_ONCE = 12, 2048
+"""The features that are searched, to bound the time, and the rows in a block, to bound memory."""
 _STEADY = 30
+"""An estimate serves as a coordinate only if its variance is this many times that of its noise."""
 _STARTS, _STOPS = np.triu_indices(NUM_BINS, 1)
 _RANGE_WEIGHTS = np.where(_STARTS == 0, 0.7 / (NUM_BINS - 1), 0.3 / len(_STARTS))
-"""A range that ends at the top is the outside of one that starts at the bottom."""
+"""Each range's share of the level. Ranges with one bound get most, as they are plainer. Those
+that end at the top are not listed, since each is the outside of one that starts at the bottom."""
 
 
 class Range(NamedTuple):
@@ -58,7 +63,7 @@ class Range(NamedTuple):
         return self.chosen[self.binned.bins[:, self.coordinate]]
 
     def stretches(self) -> list["Range"]:
-        """Its unbroken parts, in order. Ties leave empty bins, which break nothing."""
+        """Its unbroken parts, in order. A bin that ties have left empty does not break a part."""
         filled = np.flatnonzero(np.bincount(self.binned.bins[:, self.coordinate]))
         runs = np.split(filled, 1 + np.flatnonzero(np.diff(self.chosen[filled])))
         every = np.arange(len(self.chosen))
@@ -160,12 +165,12 @@ def find_regions(
     if not weights.any():
         return []
     is_given = scores.features.kinds[scores.features.local] == "given"
-    is_own = [
+    is_not_density = [
         scores.features.columns[q].kind != "density"
         for q in scores.features.owner[scores.features.local]
     ]
     # Any fault in a parameter moves the joint features too, so those come second.
-    for searched in (is_given & is_own, ~is_given):
+    for searched in (is_given & is_not_density, ~is_given):
         places = np.flatnonzero(searched)
         found: list[FaultyRegion] = []
         for place in places[np.argsort(scores.local[places], kind="stable")[:_MOST_SEARCHED]]:
@@ -185,7 +190,11 @@ def find_regions(
 
 
 def _steady(binned: BinnedData, table: RankTable, time: float) -> Bool[np.ndarray, " P"]:
-    """Leave out a pool's mean or sd if noise sways it, as then it picks out large errors."""
+    """Mark the coordinates that are fit to define a region.
+
+    A posterior mean or sd is not if much of its variation is noise. That noise is part of the error
+    too, so a range of the coordinate would select large errors even for a right posterior.
+    """
     swayed: set[tuple[str, tuple[str, ...]]] = set()
     if table.moments is not None:
         truth, mean, sd, pooled = (part[:4096].astype(float) for part in table.moments)
@@ -197,7 +206,7 @@ def _steady(binned: BinnedData, table: RankTable, time: float) -> Bool[np.ndarra
         for group, flags in zip(("centre", "spread"), steady, strict=True):
             swayed |= {(group, (table.columns[q].name,)) for q in np.flatnonzero(~flags)}
     parts = (coordinate.parts for coordinate in binned.coordinates)
-    return np.array([swayed.isdisjoint((c.group, c.of) for c in some) for some in parts])
+    return np.array([swayed.isdisjoint((c.group, c.of) for c in factors) for factors in parts])
 
 
 def _best_split(
@@ -230,7 +239,7 @@ def _best_split(
     log_p = special.log_ndtr(-strength) - log_weights
     tempered = special.log_ndtr(-strength / max(1, strength.max() / _DECISIVE)) - log_weights
     kind, coordinate, span = np.unravel_index(tempered.argmin(), log_p.shape)
-    place = (int(each) for each in (coordinate, _STARTS[span], _STOPS[span]))
+    place = (int(index) for index in (coordinate, _STARTS[span], _STOPS[span]))
     return _Split(float(np.exp(log_p.min())), bool(kind == 1), *place)
 
 
@@ -242,9 +251,8 @@ def _without_product(
     A product of two related coordinates bends like a parabola, and so imitates a range of either.
     """
     factors = binned.coordinates[split.coordinate].factors
-    if not (
-        weights := weights * [coordinate in factors for coordinate in binned.coordinates]
-    ).any():
+    weights = weights * [coordinate in factors for coordinate in binned.coordinates]
+    if not weights.any():
         return split
     plainer = _best_split(binned.bins, x, weights, with_spread=split.of_spread)
     is_enough = plainer.p_value < _PLAINLY_SHOWN and plainer.of_spread == split.of_spread
@@ -283,7 +291,7 @@ def _wrong_sides(
         others = weights * (np.arange(len(weights)) != side.coordinate)
         if second := _wrong_part(x, side, others, split.of_spread):
             ranges.append(second)
-        rows = np.all([own.rows for own in ranges], axis=0)
+        rows = np.all([condition.rows for condition in ranges], axis=0)
         z, elsewhere = (_error_z(x[part], split.of_spread) for part in (rows, ~rows))
         if fault := _fault(scores, place, rows, split.of_spread, tolerance):
             fault = dataclasses.replace(fault, where=tuple(r.condition() for r in ranges))
@@ -301,16 +309,13 @@ def _trimmed(x: Float[np.ndarray, " N"], side: Range, of_spread: bool) -> Range:
         if len(narrower.stretches()) <= len(side.stretches()):
             side = narrower
     stretches = side.stretches()
-    z = np.array([_error_z(x[own.rows], of_spread) for own in stretches])
+    z = np.array([_error_z(x[stretch.rows], of_spread) for stretch in stretches])
     wrong = z * np.sign(_error_z(x[side.rows], of_spread)) > _RIGHT
     return stretches[wrong.argmax()] if wrong.sum() == 1 else side
 
 
 def _wrong_part(
-    x: Float[np.ndarray, " N"],
-    side: Range,
-    weights: Float[np.ndarray, " P"],
-    of_spread: bool,
+    x: Float[np.ndarray, " N"], side: Range, weights: Float[np.ndarray, " P"], of_spread: bool
 ) -> Range | None:
     """A second condition, if it cuts off a part of the side in which nothing is wrong."""
     if not weights.any():
@@ -321,7 +326,7 @@ def _wrong_part(
         return None
     for part in _sides(split, side.binned):
         inside = part.rows
-        kept, cut = (abs(_error_z(x[rows & own], of_spread)) for own in (inside, ~inside))
+        kept, cut = (abs(_error_z(x[rows & half], of_spread)) for half in (inside, ~inside))
         if kept > _WRONG and cut < _RIGHT:
             return part
     return None
@@ -333,9 +338,8 @@ def _fault(
     """What is wrong in these rows, unless it is tolerated."""
     feature = scores.features.local[place]
     kind, names = scores.features.kinds[feature], scores.features.names(feature)
-    effects = measure_effects(
-        np.bincount(scores.ranks[rows, place], minlength=scores.num_ranks)[None]
-    )
+    counts = np.bincount(scores.ranks[rows, place], minlength=scores.num_ranks)
+    effects = measure_effects(counts[None])
     bias, spread = float(effects.bias[0]), float(effects.spread[0])
     if kind != "given":
         return dataclasses.replace(feature_fault(kind, names), is_excess=bias > 0)

@@ -2,8 +2,8 @@
 
 Ranks pile up at the ends under any large fault, and then every test on them fires. An error,
 (mean - truth) / sd, does not: the bias is taken out of it first, then the trend with the data,
-then the spread, so that each is measured without those before it. The yardstick is the error
-with a draw in place of the truth, which suits posteriors of any shape.
+then the spread, so that each is measured without those before it. The errors are compared with
+those that a draw has in place of the truth, so the posterior need not be normal.
 """
 
 import math
@@ -25,18 +25,18 @@ from sbival.stats.z_values import (
     standard_errors,
 )
 
-_ROWS_PER_PREDICTOR = 5
-_MOST_PREDICTORS = 64
-_WAVES = 6
-_WORTH_REMOVING = 3.0
 Errors = Float[np.ndarray, "N D"]
 DrawErrors = Float[np.ndarray, "draws D"]
 ByParameter = Float[np.ndarray, " D"]
 
-_FEWEST_SIMULATIONS = 10
-_FEWEST_DRAWS = 5
-_MOST_NUMBERS = 2**19
-_MOST_PAIRED = 128
+_ROWS_PER_PREDICTOR, _MOST_PREDICTORS, _WAVES = 5, 64, 6
+"""Limits on a regression's predictors, and on the cosines in a curve, so as not to overfit."""
+_WORTH_REMOVING = 3.0
+"""A trend is taken out of the errors if its z-value exceeds this."""
+_FEWEST_SIMULATIONS, _FEWEST_DRAWS = 10, 5
+"""With fewer, means and variances are too noisy to use, and only the ranks are read."""
+_MOST_NUMBERS, _MOST_PAIRED = 2**19, 128
+"""To bound the time, only so many errors are used, and so many parameters are tested in pairs."""
 _FARTHEST = 8.0
 """Errors are clipped at this many robust sd, so that a few wild fits decide nothing."""
 
@@ -45,11 +45,11 @@ class Trend(NamedTuple):
     """A trend's z-values, the errors with it taken out, and the variance that may remain of it."""
 
     z: ZValues
-    rest: Float[np.ndarray, "N D"]
-    missed_variance: Float[np.ndarray, " D"]
+    remainder: Errors
+    missed_variance: ByParameter
 
 
-def standardised(values: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N D"]:
+def standardised(values: Errors) -> Errors:
     """Scale each column to mean 0 and variance 1. A constant column becomes 0."""
     sd = values.std(0)
     return (values - values.mean(0)) / np.where(sd > 0, sd, 1)
@@ -69,9 +69,7 @@ def _waves(total: int) -> Float[np.ndarray, "N waves"]:
     return np.cos(np.pi * (np.arange(total)[:, None] + 0.5) / total * frequencies)
 
 
-def _regression_z(
-    errors: Float[np.ndarray, "N D"], predictors: Float[np.ndarray, "N P"]
-) -> Float[np.ndarray, " D"]:
+def _regression_z(errors: Errors, predictors: Float[np.ndarray, "N P"]) -> ByParameter:
     """The z-value of the F test of standardised errors on the predictors."""
     basis = _basis(predictors)
     total, size = basis.shape
@@ -88,15 +86,12 @@ def _without(errors: Float[np.ndarray, " N"], predictors: list[np.ndarray]) -> n
     if basis.shape[1] < len(errors) / 20 or fitted.var() > errors.var() / 2:
         curve = _waves(len(errors))[fitted.argsort().argsort()]
         basis = _basis(np.concatenate([basis, curve], axis=1))
-    rest = errors - errors.mean() - basis @ (basis.T @ errors)
-    return rest * np.sqrt(len(errors) / max(1, len(errors) - basis.shape[1]))
+    remainder = errors - errors.mean() - basis @ (basis.T @ errors)
+    return remainder * np.sqrt(len(errors) / max(1, len(errors) - basis.shape[1]))
 
 
 def find_trend(
-    errors: Float[np.ndarray, "N D"],
-    estimates: Float[np.ndarray, "N D"],
-    features: Float[np.ndarray, "N F"],
-    spurious: Float[np.ndarray, " D"],
+    errors: Errors, estimates: Errors, features: Float[np.ndarray, "N F"], spurious: ByParameter
 ) -> Trend:
     """Predict the errors from the data, from each parameter's own estimate and from the others'.
 
@@ -109,28 +104,32 @@ def find_trend(
     clean = spurious * np.sqrt(total) < 0.5
     shared = [features[:, :most].astype(float), estimates[:, clean][:, :most]]
     order = estimates.argsort(0)
-    own = mean_z(scaled * estimates, None, spurious, spurious)
-    looks = np.array(
+    on_own_estimate = mean_z(scaled * estimates, None, spurious, spurious)
+    z_by_test = np.array(
         [
             *(_regression_z(scaled, predictors) for predictors in shared),
             clean * _regression_z(np.take_along_axis(scaled, order, 0), _waves(total)),
-            np.abs(own.each),
+            np.abs(on_own_estimate.each),
         ]
     )
-    each = standard_errors(len(looks) * 2 * special.ndtr(-looks.max(0)))
-    rest, missed = errors.copy(), np.zeros(errors.shape[1])
-    for q in np.flatnonzero((each > _WORTH_REMOVING) | (abs(own.pooled) > CONVINCING)):
+    z_values = standard_errors(len(z_by_test) * 2 * special.ndtr(-z_by_test.max(0)))
+    remainder, missed = errors.copy(), np.zeros(errors.shape[1])
+    for q in np.flatnonzero(
+        (z_values > _WORTH_REMOVING) | (abs(on_own_estimate.pooled) > CONVINCING)
+    ):
         predictors = [estimates[:, [q]]]
-        predictors += [p for p, z in zip(shared, looks[:, q], strict=False) if z > _WORTH_REMOVING]
+        predictors += [
+            p for p, z in zip(shared, z_by_test[:, q], strict=False) if z > _WORTH_REMOVING
+        ]
         line = _basis(np.concatenate(predictors, axis=1))
         straight = ((line.T @ errors[:, q]) ** 2).sum() / total
-        if looks[2, q] > _WORTH_REMOVING:
+        if z_by_test[2, q] > _WORTH_REMOVING:
             predictors.append(_waves(total)[order[:, q].argsort()])
-        rest[:, q] = _without(errors[:, q], predictors)
-        explained = max(0, errors[:, q].var() - rest[:, q].var())
+        remainder[:, q] = _without(errors[:, q], predictors)
+        explained = max(0, errors[:, q].var() - remainder[:, q].var())
         # The more of a trend is curved, the more of it a few waves miss.
         missed[q] = 0.2 * explained + 2 * max(0, explained - straight)
-    return Trend(ZValues(each, own.pooled), rest, missed)
+    return Trend(ZValues(z_values, on_own_estimate.pooled), remainder, missed)
 
 
 class Residuals(NamedTuple):
@@ -161,7 +160,7 @@ def _clipped(errors: Errors) -> Errors:
 
 
 def _errors_of_draws(draws: Draws, usual_sd: ByParameter) -> DrawErrors:
-    """Each draw's error, as the truth of the other draws of its fit."""
+    """The error that each draw would have if it were the truth for the other draws of its fit."""
     count = draws.shape[1]
     deviations = draws - draws[:, :1]
     deviations -= deviations.mean(1, keepdims=True)
@@ -178,8 +177,8 @@ def _without_bias(errors: Errors, sd: Errors) -> tuple[Errors, Bool[np.ndarray, 
     shift = (errors * per_sd).sum(0) / (per_sd**2).sum(0)
     unshifted, centred = _clipped(errors - shift * per_sd), _clipped(errors)
     is_shift = unshifted.var(0) < centred.var(0)
-    rest = np.where(is_shift, unshifted, centred)
-    return rest - rest.mean(0), is_shift
+    remainder = np.where(is_shift, unshifted, centred)
+    return remainder - remainder.mean(0), is_shift
 
 
 def _spread_terms(errors: Errors) -> Errors:
@@ -216,15 +215,15 @@ def _correlation_z(errors: Errors, expected: DrawErrors, num_fits: int, time: fl
     size = errors.shape[1]
     if size < 2:
         return 0.0
-    (actual, own_variance), (claimed, variance) = _correlations(errors), _correlations(expected)
-    error = np.sqrt(own_variance + time * variance)
+    (actual, actual_variance), (claimed, variance) = _correlations(errors), _correlations(expected)
+    error = np.sqrt(actual_variance + time * variance)
     gaps = (np.abs(np.arctanh(actual) - np.arctanh(claimed)) / error)[np.triu_indices(size, 1)]
     apart, plain = 1 - np.eye(size), np.abs(claimed) > 5 * np.sqrt(time * variance)
-    own, other = (
+    of_truths, of_draws = (
         np.stack([_correlation_terms(part, w) for w in (apart, apart * plain * claimed)], axis=1)
         for part in (errors, expected)
     )
-    pooled = mean_z(own, other.reshape(num_fits, -1, 2).mean(1)).each
+    pooled = mean_z(of_truths, of_draws.reshape(num_fits, -1, 2).mean(1)).each
     return max(discounted(gaps.max(), len(gaps)), np.abs(pooled).max() if size > 2 else 0.0)
 
 
@@ -243,8 +242,10 @@ def _bend_z(errors: Errors, expected: DrawErrors, time: float) -> float:
     """Test that errors and draws bend alike, in the pair where they differ most."""
     if (size := errors.shape[1]) < 2:
         return 0.0
-    (actual, own_variance), (claimed, variance) = _bends(errors), _bends(expected)
-    gaps = np.abs(actual - claimed) / np.sqrt(own_variance + time * variance) * (1 - np.eye(size))
+    (actual, actual_variance), (claimed, variance) = _bends(errors), _bends(expected)
+    gaps = (
+        np.abs(actual - claimed) / np.sqrt(actual_variance + time * variance) * (1 - np.eye(size))
+    )
     return discounted(gaps.max(), 2 * size * (size - 1))
 
 
@@ -285,7 +286,8 @@ def _measure_bias(errors: _Errors) -> tuple[ByParameter, ZValues]:
 
 def _measure_trend(errors: _Errors, mean: Errors, sd: Errors, features: np.ndarray) -> Trend:
     in_error, gap = errors.noise_share(), errors.values * sd
-    # An estimate less that share of its error is uncorrelated with the error, as a pooled mean is.
+    # The estimate and its error share their Monte Carlo noise. Taking the noise's share of the
+    # error out of the estimate leaves the two uncorrelated, if the posterior is right.
     estimates = mean if errors.patterned else mean - in_error * gap
     in_estimate = (in_error * gap.var(0) / estimates.var(0).clip(1e-300)).clip(0, 1)
     doubt = np.where((errors.time > 1) | errors.patterned, 1, in_error.clip(0.25))
@@ -293,7 +295,7 @@ def _measure_trend(errors: _Errors, mean: Errors, sd: Errors, features: np.ndarr
 
 
 def _blur(errors: _Errors, squared_bias: ByParameter) -> ByParameter:
-    """The most variance that a bias gets from the noise of the sd that it is divided by."""
+    """The most variance that a constant bias adds to the errors, by being divided by a noisy sd."""
     kurtosis = (standardised(errors.expected) ** 4).mean(0)
     return squared_bias * (kurtosis - 1).clip(0) * errors.time / (4 * errors.num_draws)
 
@@ -309,7 +311,7 @@ def _measure_skew(
 
 def _spread_z(errors: _Errors, left_over: ByParameter, skew: ByParameter) -> ZValues:
     """Test the spread, beyond what the other faults could cause. Positive means too wide."""
-    # The tails that carry the sd of skewed draws are clipped, or missing from so few.
+    # Much of a skewed posterior's sd lies in its tail, which clipping or too few draws can lose.
     either_way = 20 * skew**2 + errors.patterned * 4 / errors.num_draws
     chain = np.where(errors.hardly_moves(), np.inf, 3.5 * errors.time / errors.num_draws)
     narrower = -np.log1p(-left_over) + np.where(errors.time > 1, chain, 0)
@@ -335,9 +337,9 @@ def _take_apart(
     offset, bias_z = _measure_bias(errors)
     unbiased, is_shift = _without_bias(errors.values, sd)
     trend = _measure_trend(errors._replace(values=unbiased), mean, sd, features)
-    errors, variance = errors._replace(values=trend.rest), trend.rest.var(0).clip(1e-300)
+    errors, variance = errors._replace(values=trend.remainder), trend.remainder.var(0).clip(1e-300)
     explained = (unbiased.var(0) - variance).clip(0)
-    # A shift was taken out with its noise.
+    # A bias that was removed as a shift, before the division by the sd, leaves no blur.
     blur = _blur(errors, explained + ~is_shift * offset**2)
     left_over = ((blur + trend.missed_variance) / variance).clip(0, 0.999)
 
@@ -380,7 +382,7 @@ def measure_residuals(table: RankTable, draws: Draws, dependence: Dependence) ->
     gap = mean - truth
     if len(gap) < _FEWEST_SIMULATIONS or not np.isfinite(gap**2 + sd**2 + truth**2).all():
         return None
-    sd[sd < 1e-6 * np.abs(gap)] = 0  # Equal draws, but for the kernel's rounding.
+    sd[sd < 1e-6 * np.abs(gap)] = 0  # So small an sd is only the rounding error of equal draws.
     is_point = np.asarray(~sd.any(0))
     usual_sd = np.where(is_point, gap.std(0), np.sqrt((sd**2).mean(0)))
     usual_sd[usual_sd == 0] = 1

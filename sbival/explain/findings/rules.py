@@ -38,7 +38,7 @@ def _skew(analysis: RankAnalysis, q: int) -> Proposal:
 
 def _local(analysis: RankAnalysis, q: int) -> Proposal:
     (z, fault), trend = analysis.scores.local.get(q, NOTHING), analysis.z_values.trend.each[q]
-    # The trend says the same of a bias, with its size over all the data.
+    # A stronger trend reports the same bias, and also gives its size, so it is preferred.
     same = fault.kind == "data_dependent_bias" and trend >= max(z, SUGGESTIVE)
     return NOTHING if same else (z, fault)
 
@@ -89,9 +89,7 @@ def joint_fault(analysis: RankAnalysis) -> Proposal:
     z_values, scores = analysis.z_values, analysis.scores
     if analysis.dependence != Dependence():
         return NOTHING
-    plain = max(
-        own.strongest() for own in (z_values.bias, z_values.spread, z_values.trend, z_values.skew)
-    )
+    plain = z_values.strongest_marginal()
     local = max((z for z, _ in scores.local.values()), default=0)
     z, fault = scores.joint
     # Among many parameters, even a faint error in spread moves the truth's neighbours.
@@ -100,9 +98,8 @@ def joint_fault(analysis: RankAnalysis) -> Proposal:
         return z, fault
     # Residuals show a bend whatever the bias, the spread and the correlation are.
     z, fault = scores.odd_shape
-    return (
-        (min(z, analysis.bend_z), fault) if analysis.bend_z > z_values.skew.strongest() else NOTHING
-    )
+    is_bent = analysis.bend_z > z_values.skew.strongest()
+    return (min(z, analysis.bend_z), fault) if is_bent else NOTHING
 
 
 def with_clearest_z_values(analysis: RankAnalysis) -> RankAnalysis:
@@ -127,7 +124,7 @@ def faults_of(analysis: RankAnalysis, q: int) -> list[Proposal]:
     if analysis.ignoring[q]:
         return [(math.inf, Fault("ignores_data"))]
     proposals = sorted((rule(analysis, q) for rule in QUANTITY_RULES), key=lambda pair: pair[0])
-    return _supported(list({own.kind: (z, own) for z, own in proposals}.values()))
+    return _supported(list({fault.kind: (z, fault) for z, fault in proposals}.values()))
 
 
 def _likeliest(analysis: RankAnalysis) -> list[Fault]:
@@ -137,12 +134,12 @@ def _likeliest(analysis: RankAnalysis) -> list[Fault]:
     # One parameter that ignores the data would distort what they all share.
     for rule in SHARED_RULES if size > 1 and not analysis.ignoring.any() else ():
         z, shared = rule(analysis, size)
-        own_z, own = by_kind.get(shared.kind, (-math.inf, shared))
-        if z >= own_z:
+        single_z, single = by_kind.get(shared.kind, (-math.inf, shared))
+        if z >= single_z:
             # A bias that is plain in one parameter is best told by that one's name.
-            plain = own_z > CONVINCING and shared.kind in ("bias", "skew")
+            plain = single_z > CONVINCING and shared.kind in ("bias", "skew")
             named = dataclasses.replace(shared, scope="parameters", quantities=names)
-            by_kind[shared.kind] = (z, own if plain else named)
+            by_kind[shared.kind] = (z, single if plain else named)
     z, joint = joint_fault(analysis)
     if z > by_kind.get(joint.kind, NOTHING)[0] and not analysis.ignoring.any():
         by_kind[joint.kind] = (z, joint)
@@ -155,7 +152,7 @@ def _worst_of_each_kind(analysis: RankAnalysis) -> Iterator[Proposal]:
     by_kind: dict[str, list[tuple[float, int, Fault]]] = {}
     for q in judged:
         for z, fault in faults_of(analysis, q):
-            # These two are corrected for the number of quantities already.
+            # Leakage and local faults have z-values that allow for the number of quantities.
             corrected = fault.kind == "outside_prior" or fault.where or fault.along
             worth = z if corrected else discounted(z, len(judged))
             if analysis.rejected[q] or worth > SUGGESTIVE:

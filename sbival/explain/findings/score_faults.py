@@ -46,7 +46,7 @@ def score_faults(
     tolerance: Tolerance | None,
     dependence: Dependence,
 ) -> ScoreFaults:
-    """`p_values` are those of the tests on the columns of `table`."""
+    """Propose faults from the score tests. `p_values` are of the tests on `table`'s columns."""
     features, column_of = scores.features, {column: q for q, column in enumerate(table.columns)}
     owners = features.owner[features.local]
     local_z = standard_errors((scores.local * len(scores.local)).clip(max=1))
@@ -56,11 +56,12 @@ def score_faults(
     decisive = set()
     for place, (coordinate, _) in enumerate(scores.along):
         q = column_of.get(features.columns[owners[place]])
-        # Local tests count small regions of a global fault too, but then less than the whole.
+        # A fault that is everywhere sets off local tests too, but less than the overall ones.
         sharper = not scores.local[place] >= (
             of_features[features.local[place]] if q is None else overall[q]
         )
-        # Dependent draws, or a plainer fault, move the pool and the rank together for any data.
+        # With dependent draws or a plainer fault, the rank correlates with the fit's own mean and
+        # sd whatever the data are. Only coordinates made of the data alone can then be trusted.
         swayed = dependence != Dependence() or plainest < scores.local[place]
         by_noise = swayed and coordinate.group not in _OF_DATA_ALONE
         needed = 2 if q is None or rejected[q] else CONVINCING
@@ -129,9 +130,8 @@ def without_local_faults(
             continue
         cleared: dict[str, Any] = {}
         for kind in ("bias", "spread", "skew") if of_bias else ("spread",):
-            each = getattr(z_values, kind).each * (np.arange(len(names)) != q)
-            cleared[kind] = ZValues(
-                each, getattr(z_values, kind).pooled * (np.abs(each).max() > CONVINCING)
-            )
+            z = getattr(z_values, kind)
+            others = z.each * (np.arange(len(names)) != q)
+            cleared[kind] = ZValues(others, z.pooled * (np.abs(others).max() > CONVINCING))
         z_values = z_values._replace(**cleared)
     return z_values

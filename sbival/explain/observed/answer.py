@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Float
 
 from sbival.core import inputs
 from sbival.core.columns import finite_rows, take_rows
@@ -30,11 +31,12 @@ from sbival.explain.notes import thinning_notes
 from sbival.results.observed import Cloud, Local, LocalRanks, ObservedReport, OddSummary, Typicality
 from sbival.stats.z_values import SUGGESTIVE
 
-_TYPICALITY_SHARE = 0.5
-_PREDICTIVE_SHARE = 0.1
-"""Parts of the level. The local test gets the rest."""
+_TYPICALITY_SHARE, _PREDICTIVE_SHARE = 0.5, 0.1
+"""The shares of the level that these two tests spend. The local test gets what is left."""
 _FEWEST_SIMULATIONS = 20
+"""Among fewer simulations, even the most unusual data would have a p-value of 0.05 or more."""
 _FAR = 0.6
+"""Neighbours beyond this share of the usual distance between data sets are hardly local."""
 _REASONS = {
     "fail": (
         "the simulator does not make data like {these}.",
@@ -48,7 +50,9 @@ _REASONS = {
         "nothing was rejected, but the posterior's predictions are in doubt.",
     ),
 }
+"""For each verdict, the reason if typicality, the local test or the predictions decide it."""
 _MOST_LOST = 0.1
+"""If a larger share of the predictions fails, those that remain may be a biased sample."""
 _DOUBTS = {
     "few_fits": f"the run has {{}} usable fits, and a local test needs {FEWEST_FITS}.",
     "nothing_varies": "the draws or the data never vary.",
@@ -67,7 +71,7 @@ def judge_observed(
     *,
     independent: bool,
 ) -> ObservedReport:
-    """`observed` has leaves [M, ...], like the run's data."""
+    """Run the tests and combine them. `observed` has leaves [M, ...], like the run's data."""
     simulations = np.flatnonzero(finite_rows(run.data, run.num_simulations))
     if len(simulations) < _FEWEST_SIMULATIONS:
         raise ValueError(
@@ -76,7 +80,8 @@ def judge_observed(
         )
     settled = settle(run, pipeline.check_whole(run, criteria), thin_always=True)
     outcome, num_finite = settled.outcome, len(simulations)
-    # Data sets that share a truth are no independent sample for typicality either.
+    # Typicality needs independent data sets, so it too leaves out those that repeat a truth. Those
+    # that were set aside only for a short fit have sound data, and stay.
     repeated = np.setdiff1d(settled.run.rejected, run.rejected)
     repeated = np.setdiff1d(repeated, fits.short_fits(settled.run, settled.run.num_draws))
     if num_finite - len(repeated) >= _FEWEST_SIMULATIONS:
@@ -97,13 +102,13 @@ def judge_observed(
         ranked = rank_among_replicates(observed, replicate, embedding, levels[2] / total, random)
         predictive = _predictive_part(ranked, levels[2])
 
-    found: list[Typicality | Local] = [typicality, local, *filter(None, [predictive])]
-    verdict, reason = _decide([part.verdict for part in found], total)
+    parts: list[Typicality | Local] = [typicality, local, *filter(None, [predictive])]
+    verdict, reason = _decide([part.verdict for part in parts], total)
     doubt, remedies = tested[local.data_set].doubt, []
     if isinstance(doubt, Decision) and local.verdict == verdict == "inconclusive":
         reason = premises.reason(doubt)
         remedies = [premises.finding(breach, settled).remedy for breach in doubt.causes]
-    p_value = min(1.0, *(part.p_value / own for part, own in zip(found, shares, strict=False)))
+    p_value = min(1.0, *(part.p_value / share for part, share in zip(parts, shares, strict=False)))
     return ObservedReport(
         verdict=verdict,
         reason=reason,
@@ -130,6 +135,7 @@ def judge_observed(
 
 
 def _decide(verdicts: list[Verdict], total: int) -> tuple[Verdict, str]:
+    """The worst of the parts' verdicts, with the reason of the first part that has it."""
     worse: tuple[Verdict, ...] = ("fail", "inconclusive")
     for verdict in worse:
         if verdict in verdicts:
@@ -161,10 +167,10 @@ def _remedies(
         )
 
 
-def _notes(run: Run, count: int, repeated: int, outcome: pipeline.Outcome) -> Iterator[str]:
-    if lost := run.num_simulations - count:
+def _notes(run: Run, num_finite: int, repeated: int, outcome: pipeline.Outcome) -> Iterator[str]:
+    if lost := run.num_simulations - num_finite:
         yield f"{lost:,} of the simulations have NaN or infinity in their data, and were left out."
-    if unfitted := count - repeated - (len(outcome.table.ranks) if outcome.table else 0):
+    if unfitted := num_finite - repeated - (len(outcome.table.ranks) if outcome.table else 0):
         yield f"{unfitted:,} of the simulations have no usable fit, and serve only for typicality."
     if outcome.observations:
         yield from thinning_notes(outcome.observations.chains)
@@ -185,8 +191,10 @@ def _unchecked(
     if predictive is None:
         yield "Whether its predictions look like the data. Give draws= and simulator=."
     if local.ranks is not None and outcome.table is not None:
-        own = level / 4 / outcome.table.num_parameters
-        bias = power.sensitivity(len(local.simulations), outcome.table.num_ranks, own, None).bias
+        per_test = level / 4 / outcome.table.num_parameters
+        bias = power.sensitivity(
+            len(local.simulations), outcome.table.num_ranks, per_test, None
+        ).bias
         small = f"A bias of under about {bias:.2g} posterior sd" if bias else "Most errors"
         yield f"{small} near these data, and any error that their neighbours do not share."
     if local.ranks is not None and local.distance > _FAR:
@@ -226,7 +234,7 @@ def _what_is_off(outliers: tuple[Outlier, ...], others: str) -> str:
     for coordinate, _, value, low, high in outliers:
         name = wording.label(coordinate)
         name = wording.capitalised(name) if coordinate.statistic else name
-        # A large offset takes more digits to show the gap.
+        # If the values are large beside the gap, more digits are needed to show that they differ.
         gap = max(low - value, value - high, 1e-300)
         digits = min(15, 3 + max(0, int(math.log10(max(abs(value), gap) / gap))))
         usual = f"99% of the {others} have {low:.{digits}g} to {high:.{digits}g}"
@@ -242,11 +250,12 @@ def _share_ahead(p_value: float, count: int, others: str) -> str:
 
 
 def _typicality_part(ranked: Ranked, count: int, level: float) -> Typicality:
-    """Among `count` simulations, at this part's level."""
+    """Give the verdict at `level`, and the words, for data ranked among `count` simulations."""
     verdict, total = _verdict(ranked.p_value, level, len(ranked.beyond) > 0), len(ranked.p_values)
     worst = ranked.summaries[0].data_set if ranked.summaries else int(ranked.p_values.argmin())
     share = _share_ahead(ranked.p_values[worst], count, "simulations")
     text = f"{share} as unusual as {_subject(worst, total)}{', the most unusual' * (total > 1)}."
+    # True if no data set is unusual by itself, so that only the sample as a whole can be off.
     is_together = total > 1 and ranked.p_values.min() > max(level, 2 / count)
     summaries = () if verdict == "pass" or is_together else ranked.summaries
     if verdict == "fail" and is_together:
@@ -273,15 +282,22 @@ def _typicality_part(ranked: Ranked, count: int, level: float) -> Typicality:
     )
 
 
-def _predictive_part(results: list[Predicted], level: float) -> Typicality:
-    """For each data set's result, at this part's level."""
-    total = len(results)
-    p_values = np.array([own.ranked.p_value if own.ranked else 1.0 for own in results])
-    p_value = min(1.0, total * float(p_values.min()))
-    lossy = [own.usable < (1 - _MOST_LOST) * own.total for own in results]
-    doubted = [k for k, own in enumerate(results) if lossy[k] or _is_beyond(own)]
+def _over_data_sets(
+    p_values: Float[np.ndarray, " M"], doubted: list[int], level: float
+) -> tuple[float, Verdict, int]:
+    """Bonferroni's p-value over the data sets, the verdict, and the data set to describe."""
+    p_value = min(1.0, len(p_values) * float(p_values.min()))
     verdict = _verdict(p_value, level, bool(doubted))
-    worst = doubted[0] if verdict == "inconclusive" else int(p_values.argmin())
+    return p_value, verdict, doubted[0] if verdict == "inconclusive" else int(p_values.argmin())
+
+
+def _predictive_part(results: list[Predicted], level: float) -> Typicality:
+    """Combine the data sets' predictive checks into one verdict at `level`, and word it."""
+    p_values = np.array([result.ranked.p_value if result.ranked else 1.0 for result in results])
+    lossy = [result.usable < (1 - _MOST_LOST) * result.total for result in results]
+    doubted = [k for k, result in enumerate(results) if lossy[k] or _is_beyond(result)]
+    p_value, verdict, worst = _over_data_sets(p_values, doubted, level)
+    total = len(results)
     (ranked, usable, made), sentences = results[worst], []
     summaries = tuple(own._replace(data_set=worst) for own in ranked.summaries) if ranked else ()
     if ranked:
@@ -310,12 +326,10 @@ def _is_beyond(result: Predicted) -> bool:
 
 
 def _local_part(results: list[Tested], level: float) -> Local:
-    """For each data set's result, at this part's level."""
-    total, p_values = len(results), np.array([own.p_value for own in results])
-    p_value = min(1.0, total * float(p_values.min()))
-    doubted = [k for k, own in enumerate(results) if own.doubt]
-    verdict = _verdict(p_value, level, bool(doubted))
-    worst = doubted[0] if verdict == "inconclusive" else int(p_values.argmin())
+    """Combine the data sets' local tests into one verdict at `level`, and word it."""
+    total, p_values = len(results), np.array([result.p_value for result in results])
+    doubted = [k for k, result in enumerate(results) if result.doubt]
+    p_value, verdict, worst = _over_data_sets(p_values, doubted, level)
     tested, subject = results[worst], _subject(worst, total)
     nearest = f"the {len(tested.simulations):,} simulations nearest to {subject}"
     findings = _local_findings(tested.worst) if verdict == "fail" else ()
@@ -354,7 +368,7 @@ def _doubt(doubt: Doubt | Decision) -> str:
 
 
 def _local_findings(rejected: tuple[RankTable, ...]) -> tuple[Finding, ...]:
-    """The clear findings, of which one is enough for a wrong shape, or else one unclear finding."""
+    """The findings that name a fault, with a wrong shape told once. If none does, the first."""
     findings = [finding for table in rejected for finding in _shown_by(table)]
     clear = {
         (finding.kind, () if finding.kind == "shape" else finding.quantities): finding

@@ -16,10 +16,13 @@ from sbival.explain.remedies import chain_patterns, error_patterns
 from sbival.explain.remedies.error_patterns import FailedRun
 
 _ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
+"""The kinds of finding that a remedy here can explain. The two others have their own cures."""
 _OF_THE_TARGET = _ANY - {"autocorrelation"}
-_SHORT_WARM_UP = 100
+"""The kinds that come from sampling the wrong distribution, and not from sampling it slowly."""
+_SHORT_WARM_UP, _ADVISED_WARM_UP, _WARM_UP_FACTOR = 100, 500, 4
+"""The steps under which a warm-up is suspect, the fewest to advise, and the least increase."""
 _MANY_TROUBLED = 0.2
-"""A share of fits that diverge, stick or disagree. Well-tuned chains stay under it."""
+"""Chains count as badly tuned if more than this share of the fits diverge, stick or disagree."""
 _TRAIN = "train it for longer and on more simulations, and enlarge it if that does not help."
 _UNEVEN = 0.9
 """Weights matter if they leave less than this share of the draws as the effective size."""
@@ -64,12 +67,8 @@ def _weights(failed: FailedRun) -> Remedy | None:
 
 def _float64(failed: FailedRun) -> Remedy | None:
     if sign := error_patterns.lacks_precision(failed):
-        return Remedy(
-            "float32",
-            _ANY,
-            f"float32 is too coarse: {sign}. Use float64, with "
-            'jax.config.update("jax_enable_x64", True) at the top of the script.',
-        )
+        how = 'jax.config.update("jax_enable_x64", True) at the top of the script'
+        return Remedy("float32", _ANY, f"float32 is too coarse: {sign}. Use float64, with {how}.")
     return None
 
 
@@ -89,22 +88,18 @@ def _modes(failed: FailedRun) -> Remedy | None:
             f"jnp.sort({values})}}. If not, order them in the prior, or start the sampler at the "
             f"prior's median. {_cure(failed.run, 'switched_labels', sites)}".strip(),
         )
-    if chain_patterns.funnel(failed) or not (
-        modal := chain_patterns.in_another_mode(failed, missed)
-    ):
+    if chain_patterns.funnel(failed):  # Chains miss the neck of a funnel too, which is no mode.
         return None
-    names = listed(modal, 3)
+    if not (modal := chain_patterns.in_another_mode(failed, missed)):
+        return None
     cure = (
         "Run many chains from scattered starts (num_chains=), or use a tempered sampler."
         if failed.is_mcmc
         else "Use an approximation that can hold several modes, such as a mixture or a flow. "
         "With MCMC, run many chains from scattered starts."
     )
-    return Remedy(
-        "missed_mode",
-        _ANY,
-        f"A mode of {names} is missed in {share}, and the others are right. {cure}",
-    )
+    text = f"A mode of {listed(modal, 3)} is missed in {share}, and the others are right. {cure}"
+    return Remedy("missed_mode", _ANY, text)
 
 
 def _non_centred_form(run: Run, funnel: chain_patterns.Funnel) -> str:
@@ -158,7 +153,8 @@ def _warm_up(failed: FailedRun) -> Remedy | None:
         sign = f"mix badly after only {steps} steps of warm-up"
     else:
         return None
-    more = "Warm up for longer" if steps is None else f"Raise num_warmup to {max(500, 4 * steps)}"
+    advised = max(_ADVISED_WARM_UP, _WARM_UP_FACTOR * (steps or 0))
+    more = "Warm up for longer" if steps is None else f"Raise num_warmup to {advised}"
     return Remedy("short_warm_up", _ANY, f"The chains {sign}. {more}.")
 
 
@@ -175,7 +171,8 @@ def _full_rank(failed: FailedRun) -> Remedy | None:
 
 
 def _inferred_prior(failed: FailedRun) -> Remedy | None:
-    # The signs are those of an exact posterior. A network makes them on data in other units too.
+    # The pattern is that of an exact posterior under another prior. A network that gets data in
+    # other units shows it too, and priors that were compared and found equal cannot be the cause.
     if failed.sampler.is_network or failed.sampler.other_priors == ():
         return None
     if (found := error_patterns.prior_mismatch(failed)) is None:
@@ -191,7 +188,8 @@ def _inferred_prior(failed: FailedRun) -> Remedy | None:
 
 def _support(failed: FailedRun) -> Remedy | None:
     leaking = [q for q in failed.analysis.outside if q < len(failed.names)]
-    # Chains do not leak, and a sampler whose prior has other bounds also moves the estimates.
+    # Markov chains stay inside their prior's support. And if the estimates have moved too, the
+    # likelier cause is a prior with other bounds, not an approximation that spills over them.
     if failed.is_mcmc or not error_patterns.centred_on_average(failed)[leaking].all():
         return None
     text = (
@@ -250,7 +248,7 @@ REMEDIES: tuple[Callable[[FailedRun], Remedy | None], ...] = (
     _richer_summaries,
     _more_training,
 )
-"""A finding gets the first remedy whose cause explains its kind, so sure causes come first."""
+"""A finding gets the first remedy whose cause explains its kind, so the surest ones come first."""
 
 
 @np.errstate(all="ignore")

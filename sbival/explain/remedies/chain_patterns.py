@@ -6,18 +6,31 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from scipy import special
 
 from sbival.core.types import Run
 from sbival.diagnostics.candidates.dependence import Draws
 from sbival.diagnostics.candidates.fits import HIGH_R_HAT
-from sbival.explain.findings.residuals import standardised
-from sbival.explain.remedies.error_patterns import MOST_COLUMNS, FailedRun, is_mcmc, sites_of
+from sbival.explain.remedies.error_patterns import (
+    MOST_COLUMNS,
+    FailedRun,
+    is_mcmc,
+    ranked,
+    sites_of,
+)
 from sbival.stats.z_values import SUGGESTIVE
 
-_MISS = 4.0
-"""A fit misses if the truth is this many of its sd from its mean."""
+_MISS, _FAR_MISS = 4.0, 6.0
+"""A fit misses, or misses by far, if the truth is this many of its sd from its mean."""
+_FEWEST_MISSES, _LEAST_MISSED, _MOST_MISSED = 3, 0.005, 0.8
+"""Fewer far misses, by count or by share, show no pattern. If most fits miss, none is isolated."""
+_WITHIN_TWO_SD = 0.93
+"""The share of right fits that must have the truth within 2 sd. A normal posterior has 95%."""
+_OVER_HEAVY_TAILS = 3
+"""Truths must miss this many times as often as the fits' own draws, or heavy tails explain it."""
+_MENDED_BY_SORTING, _MOST_PAIRED = 0.6, 12
+"""The share of the misses that sorting must mend, and the most scalar sites to try in pairs."""
 _LEAST_MEDIAN_DISTANCE = 0.25
 """The truth is typically 0.67 sd from a right fit's mean. Far less means a fit that is too wide."""
 _WIDTH_OF_A_MODE = 5.0
@@ -25,9 +38,15 @@ _WIDTH_OF_A_MODE = 5.0
 _EDGE = 0.03
 """The share of the right fits' estimates, at either end, that counts as the edge of their range."""
 _CLEAR_FUNNEL, _FAINT_FUNNEL = 0.35, 0.2
-"""Rank correlations of a scale with a site's spread. A scalar site shows its spread noisily."""
+"""The rank correlation between a scale and a site's spread that shows a funnel. The lower one is
+for a scalar site, whose spread one draw shows only noisily, when the ranks point to the scale."""
+_NECK, _MOST_SUSPECTS, _SUSPECT_P, _LOPSIDED = 50, 8, 0.01, 1.5
+"""A scale is a suspect if the lowest 1/50 of its ranks holds more truths than chance allows, and
+1.5 times as many as the highest. Draws that are merely too narrow would fill both ends alike."""
+_SHORTEST_CHAIN, _FEWEST_FITS, _STRETCHES = 8, 16, 20
+"""Drift is sought by comparing twentieths of each chain, if there are enough draws and fits."""
 _DRIFT = 4.2
-"""Standard errors, which chance exceeds in about one run of 1,000 with `MOST_COLUMNS` columns."""
+"""The z-value of a drift. Chance exceeds it in about 1 run of 1,000 with `MOST_COLUMNS` columns."""
 
 
 class Funnel(NamedTuple):
@@ -45,53 +64,57 @@ def troubled_fits(failed: FailedRun) -> Bool[np.ndarray, " N"]:
 
 def isolated_misses(failed: FailedRun) -> Bool[np.ndarray, "N D"] | None:
     """The fits that miss by far, in parameters whose other fits are right."""
-    truth, mean, sd = failed.moments()
-    distance = np.abs(truth - mean) / np.where(sd > 0, sd, np.inf)
-    missed, far = distance > _MISS, distance > 1.5 * _MISS
-    covered = 0.93 - 2.5 * math.sqrt(0.05 / len(truth))
+    distance = np.abs(failed.errors())
+    total, missed, far = len(distance), distance > _MISS, distance > _FAR_MISS
+    # The margin is 2.5 standard errors of a share near 95%.
+    covered = _WITHIN_TWO_SD - 2.5 * math.sqrt(0.05 / total)
     others_right = (distance < 2).sum(0) >= covered * (~missed).sum(0)
     others_right &= (distance < _LEAST_MEDIAN_DISTANCE).sum(0) < (~missed).sum(0) / 2
-    enough = far.sum(0) >= np.maximum(max(3, 0.005 * len(truth)), 0.5 * missed.sum(0))
-    # A right posterior with heavy tails has far truths too, but then as many far draws.
-    spread = failed.draws.std(1, keepdims=True)
-    usual = (np.abs(failed.draws - failed.draws.mean(1, keepdims=True)) > _MISS * spread).mean(
-        (0, 1)
-    )
-    chosen = others_right & enough & (missed.mean(0) < 0.8) & (missed.mean(0) > 3 * usual)
+    # At least half of the misses must be far ones, or they are just the tail of the other errors.
+    enough = far.sum(0) >= np.maximum(max(_FEWEST_MISSES, _LEAST_MISSED * total), missed.sum(0) / 2)
+    deviations = np.abs(failed.draws - failed.draws.mean(1, keepdims=True))
+    of_draws = (deviations > _MISS * failed.draws.std(1, keepdims=True)).mean((0, 1))
+    share = missed.mean(0)
+    chosen = others_right & enough & (share < _MOST_MISSED) & (share > _OVER_HEAVY_TAILS * of_draws)
     return missed & chosen if chosen.any() else None
 
 
 def switched_labels(failed: FailedRun, missed: Bool[np.ndarray, "N D"]) -> list[str]:
     """The sites whose misses mostly vanish when their values are put in order."""
     truth, mean, sd = failed.moments()
-    sites = failed.sites()
-    scalars = [name for name, own in sites.items() if len(own) == 1 and missed[:, own].any()]
-    groups = [[name] for name, own in sites.items() if len(own) > 1]
-    best, found = 0.6, []
-    for names in groups + [list(pair) for pair in itertools.combinations(scalars[:12], 2)]:
+    sites = sites_of(failed.names)
+    scalars = [name for name in sites if len(sites[name]) == 1 and missed[:, sites[name]].any()]
+    groups = [[name] for name in sites if len(sites[name]) > 1]
+    groups += [list(pair) for pair in itertools.combinations(scalars[:_MOST_PAIRED], 2)]
+    most_mended, found = 0, []
+    for names in groups:
         columns = [q for name in names for q in sites[name]]
         rows = np.flatnonzero(missed[:, columns].any(1))[:, None], np.array(columns)
-        if len(own := truth[rows]) >= 3:
+        if len(true := truth[rows]) >= _FEWEST_MISSES:
             order = mean[rows].argsort(1)
-            gaps = np.abs(np.sort(own) - np.take_along_axis(mean[rows], order, 1))
+            gaps = np.abs(np.sort(true) - np.take_along_axis(mean[rows], order, 1))
             mended = (gaps < _MISS * np.take_along_axis(sd[rows], order, 1)).all(1)
-            # Priors that tell the components apart pull a switched fit part of the way back.
-            mended |= gaps.sum(1) < 0.5 * np.abs(own - mean[rows]).sum(1)
-            if mended.mean() > 0.6 and mended.sum() > best:
-                best, found = mended.sum(), names
+            # If the components have different priors, a switched fit is pulled part of the way
+            # back and still misses. It counts as mended if sorting halves its error.
+            mended |= gaps.sum(1) < 0.5 * np.abs(true - mean[rows]).sum(1)
+            if mended.mean() > _MENDED_BY_SORTING and mended.sum() > most_mended:
+                most_mended, found = mended.sum(), names
     return found
 
 
 def _stop_at_the_edge(failed: FailedRun, missed: Bool[np.ndarray, " N"], q: int) -> bool:
-    """Whether most misses end where all estimates end, with the truth beyond them."""
+    """Whether most misses lie at an end of the range of estimates, with the truth beyond."""
     truth, mean, _ = (part[:, q] for part in failed.moments())
     low, high = np.quantile(mean[~missed], [_EDGE, 1 - _EDGE])
     return bool(np.where(truth < mean, mean <= low, mean >= high)[missed].mean() > 0.5)
 
 
 def _follow_the_truth(failed: FailedRun, missed: Bool[np.ndarray, " N"], q: int) -> bool:
-    """Whether the misses move with their truths, as mirror images do, and mixed-up fits do not."""
-    ranks = _ranked(np.stack([part[missed, q] for part in failed.moments()[:2]], axis=1)[None])
+    """Whether the misses' estimates correlate with their truths.
+
+    A mode that mirrors the right one does so. Fits that were paired with the wrong truths do not.
+    """
+    ranks = ranked(np.stack([part[missed, q] for part in failed.moments()[:2]], axis=1))
     return bool(abs(ranks.prod(1).mean()) * math.sqrt(len(ranks)) > SUGGESTIVE)
 
 
@@ -126,11 +149,6 @@ def barrier(failed: FailedRun, missed: Bool[np.ndarray, "N D"]) -> tuple[str, fl
     return None
 
 
-def _ranked(values: Float[np.ndarray, "fit draw column"]) -> Float[np.ndarray, "row column"]:
-    """Ranks within each fit, standardised."""
-    return standardised(values.argsort(1).argsort(1).reshape(-1, values.shape[2]).astype(float))
-
-
 def funnel_in_draws(
     run: Run, names: list[str], draws: Draws, suspects: Iterable[int] | None = None
 ) -> Funnel | None:
@@ -141,10 +159,10 @@ def funnel_in_draws(
     facts, divergences = run.facts.sampler, run.info.get("divergences")
     if not is_mcmc(run) or not draws.size or (divergences is not None and not divergences.any()):
         return None
-    every, centred = sites_of(names), facts.centred_sites
-    sites = {name: own for name, own in every.items() if centred is None or name in centred}
+    all_sites, centred = sites_of(names), facts.centred_sites
+    sites = {name: all_sites[name] for name in all_sites if centred is None or name in centred}
     if suspects is None:
-        sampled = (own for n, own in every.items() if n not in facts.deterministic_sites)
+        sampled = (all_sites[name] for name in all_sites if name not in facts.deterministic_sites)
         scales = [q for columns in sorted(sampled, key=len) for q in columns][:MOST_COLUMNS]
     else:
         scales = list(suspects)
@@ -152,32 +170,32 @@ def funnel_in_draws(
         return None
     spreads, needed = [], []
     for columns in sites.values():
-        own, is_scalar = draws[..., columns], len(columns) == 1
-        centre = np.median(own, 1, keepdims=True) if is_scalar else own.mean(2, keepdims=True)
-        spreads.append(np.abs(own - centre).mean(2))
+        values, is_scalar = draws[..., columns], len(columns) == 1
+        centre = np.median(values, 1, keepdims=True) if is_scalar else values.mean(2, keepdims=True)
+        spreads.append(np.abs(values - centre).mean(2))
         needed.append(_FAINT_FUNNEL if is_scalar and suspects is not None else _CLEAR_FUNNEL)
-    # A chain that never moves has ties, which would be ranked alike in every column.
+    # Stuck chains are left out: their ties get the same ranks in all columns, a false correlation.
     moving = np.ptp(draws, axis=1).any(1)
-    first, second = _ranked(draws[moving][..., scales]), _ranked(np.stack(spreads, -1)[moving])
-    correlation = first.T @ second / max(1, len(first))
+    scale_ranks = ranked(draws[moving][..., scales])
+    spread_ranks = ranked(np.stack(spreads, -1)[moving])
+    correlation = scale_ranks.T @ spread_ranks / max(1, len(scale_ranks))
     is_other = np.array([[q not in columns for columns in sites.values()] for q in scales])
-    sets = is_other & (correlation > needed)
-    if not sets.any():
+    sets_spread = is_other & (correlation > needed)
+    if not sets_spread.any():
         return None
-    best = int((correlation * sets).sum(1).argmax())
-    return Funnel(names[scales[best]], list(itertools.compress(sites, sets[best])))
+    best = int((correlation * sets_spread).sum(1).argmax())
+    return Funnel(names[scales[best]], list(itertools.compress(sites, sets_spread[best])))
 
 
 def funnel(failed: FailedRun) -> Funnel | None:
     """A funnel whose scale has small values that the chains miss."""
     table = failed.analysis.table
-    lowest = max(1, table.num_ranks // 50)
+    lowest = max(1, table.num_ranks // _NECK)
     below = table.counts[: table.num_parameters, :lowest].sum(1)
     above = table.counts[: table.num_parameters, -lowest:].sum(1)
     chance = special.bdtrc(below - 1, len(table.ranks), lowest / table.num_ranks)
-    suspects = [
-        int(q) for q in np.argsort(chance)[:8] if chance[q] <= 0.01 and below[q] >= 1.5 * above[q]
-    ]
+    is_suspect = (chance <= _SUSPECT_P) & (below >= _LOPSIDED * above)
+    suspects = [int(q) for q in np.argsort(chance)[:_MOST_SUSPECTS] if is_suspect[q]]
     return funnel_in_draws(failed.run, failed.names, failed.draws, suspects)
 
 
@@ -185,15 +203,16 @@ def chains_drift(failed: FailedRun) -> bool:
     """Whether chains start farther from their median than they end. In equilibrium they do not."""
     num_fits, num_draws, size = failed.draws.shape
     length = num_draws // (failed.run.num_chains or 1)
-    if length < 8 or num_draws % length or num_fits < 16:
+    if length < _SHORTEST_CHAIN or num_draws % length or num_fits < _FEWEST_FITS:
         return False
     chains = failed.draws[..., :MOST_COLUMNS].reshape(-1, length, min(size, MOST_COLUMNS))
-    count, median = max(1, length // 20), np.median(chains, 1, keepdims=True)
+    count, median = max(1, length // _STRETCHES), np.median(chains, 1, keepdims=True)
     start, middle, end = (
         chains[:, k : k + count] - median for k in (0, length // 2, length - count)
     )
     drift = np.sign(np.abs(start.mean(1)) - np.abs(end.mean(1))).sum(0)
-    # Draws that are sorted by their likelihood, as from nested sampling, close in to the very end.
+    # Draws that are sorted by their likelihood, as from nested sampling, seem to drift too. But
+    # they still approach the median in their second half, where a chain has usually settled.
     closing = np.sign(np.abs(middle).mean(1) - np.abs(end).mean(1)).sum(0)
     needed = _DRIFT * math.sqrt(len(chains))
     return bool(drift.max() > needed > closing.max())

@@ -17,17 +17,33 @@ from sbival.explain.findings.residuals import standardised
 from sbival.stats.nulls.weighted_sums import unit_scores
 from sbival.stats.z_values import CONVINCING
 
-_MOST_ROWS = 4096
-MOST_COLUMNS = 128
+_MOST_ROWS, MOST_COLUMNS = 4096, 128
+"""To bound their time, the searches look at only so many simulations and parameters."""
 _EVENEST, _LEFT_IN_EVENEST = 0.2, 2 / 3
-"""The share of the fits with the most even weights, and the part of the error they may keep."""
+"""Weights are blamed only if the fifth of the fits with the most even ones errs a third less."""
 _CLEAR_GROWTH = 3.3
-"""Standard errors. A wrong target can err a little more where the weights are uneven."""
+"""The z-value that the error's growth with uneven weights needs. A wrong target has some too."""
 _ROWS_PER_FEATURE = 10
+"""A regression takes one summary of the data for this many simulations, so as not to overfit."""
 _MUCH_UNUSED = 0.15
-"""A share of the errors' variance. Exact posteriors of other models mostly leave under a tenth."""
+"""An estimate is poor if the data predict this share of the variance that it leaves unexplained.
+The exact posterior of a slightly different model mostly leaves them under a tenth."""
 _SLIGHT_BIAS, _SLIGHT_PULL, _SLIGHT_SPREAD = 0.15, 0.1, 0.1
-"""The errors on average that the noise of training leaves in a network, measured on the ranks."""
+"""Average errors in the rank scores up to these sizes are put down to the noise of training."""
+_FEW_STEPS, _LARGEST_COUNT = 2.0**-19, 2**16
+"""An sd of this share of the mean spans 16 to 32 steps of float32, which is too few. That is no
+harm to whole numbers below the second bound, which float32 holds exactly."""
+_RUNAWAY = 1e4
+"""A chain has run away if its mean is this many times the largest truth."""
+_STEPS_PER_NAT, _HUGE_LOG_LIKELIHOOD, _NEARLY_ALL = 32, 2**14, 0.9
+"""Log-likelihoods are too coarse if nearly all are multiples of 1/32. Values that never vary may be
+such a multiple exactly, so they count only if they are huge."""
+_FEWEST_DRAWS, _FEWEST_FITS, _LEAST_CORRELATION = 8, 20, 0.15
+"""Fewer draws or fits cannot measure a correlation, and a smaller one is not worth a remedy."""
+_LEAST_SIGNAL = 3
+"""A slope on the estimates is used only if their variance is this many times their noise's."""
+_CLEAR_SLOPE = 3.5
+"""From this z-value on, the truth's slope on the estimate is taken to differ from 1."""
 
 
 def is_mcmc(run: Run) -> bool:
@@ -49,7 +65,7 @@ class FailedRun(NamedTuple):
     Attributes:
         run: Its draws and data may have been dropped.
         analysis: The evidence for each kind of fault.
-        draws: Of a few fits.
+        draws: Those of a few fits, which are kept even if the run's were dropped.
         observations: The precision of the draws, and a few log-likelihoods.
     """
 
@@ -78,9 +94,10 @@ class FailedRun(NamedTuple):
         assert self.analysis.table.moments is not None
         return tuple(part[:_MOST_ROWS].astype(float) for part in self.analysis.table.moments[:3])
 
-    def sites(self) -> dict[str, list[int]]:
-        """The columns of each array-valued or scalar parameter."""
-        return sites_of(self.names)
+    def errors(self) -> Float[np.ndarray, "N D"]:
+        """(truth - mean) / sd in the same simulations; 0 where a fit's draws are all equal."""
+        truth, mean, sd = self.moments()
+        return (truth - mean) / np.where(sd > 0, sd, np.inf)
 
     def scores(self) -> Float[np.ndarray, "N D"]:
         """The truth's rank in the same simulations, as a score of mean 0 and variance 1."""
@@ -99,77 +116,80 @@ def lacks_precision(failed: FailedRun) -> str | None:
     if not any(plan.precision == np.float32 for plan in failed.observations.rounding.values()):
         return None
     truth, mean, sd = failed.moments()
-    whole = (truth == np.rint(truth)).all(0) & (np.abs(truth).max(0) < 2**16)
-    coarse = (np.median(sd, 0) < 2.0**-19 * np.median(np.abs(mean), 0)) & (np.median(sd, 0) > 0)
+    whole = (truth == np.rint(truth)).all(0) & (np.abs(truth).max(0) < _LARGEST_COUNT)
+    usual_sd = np.median(sd, 0)
+    coarse = (usual_sd < _FEW_STEPS * np.median(np.abs(mean), 0)) & (usual_sd > 0)
     if (coarse & ~whole).any():
         return f"the posterior of {failed.names[(coarse & ~whole).argmax()]} spans few of its steps"
     values = failed.observations.log_likelihoods
     if values is not None and not whole.all() and _coarsely_rounded(values):
         return "it rounds the log-likelihood by a good part of a nat"
     stuck = failed.run.info.get("stuck", np.zeros(0, bool))
-    far = np.abs(mean) > 1e4 * np.abs(truth).max(0).clip(1e-300)
+    far = np.abs(mean) > _RUNAWAY * np.abs(truth).max(0).clip(1e-300)
     if stuck.any() and far.any():
         return f"some chains stick at huge values of {failed.names[far.any(0).argmax()]}"
     return None
 
 
 def _coarsely_rounded(values: Float[np.ndarray, "n K"]) -> bool:
-    """Whether they are multiples of 1/32. A small constant may be that, and is not rounded."""
-    telling = np.median(np.abs(values)) > 2**14 or np.ptp(values, axis=1).any()
-    return bool(telling and np.mean(values * 32 % 1 == 0) > 0.9)
+    """Whether float32 has rounded these log-likelihoods to a coarse grid."""
+    telling = np.median(np.abs(values)) > _HUGE_LOG_LIKELIHOOD or np.ptp(values, axis=1).any()
+    return bool(telling and np.mean(values * _STEPS_PER_NAT % 1 == 0) > _NEARLY_ALL)
 
 
 def lacks_correlation(failed: FailedRun) -> tuple[str, str] | None:
     """A pair whose errors are correlated, if the draws have no correlation anywhere."""
-    truth, mean, sd = (part[:, :MOST_COLUMNS] for part in failed.moments())
-    draws = failed.draws[..., :MOST_COLUMNS]
-    deterministic = failed.sampler.deterministic_sites
-    own = [
-        q for name, columns in failed.sites().items() if name not in deterministic for q in columns
-    ]
-    if (
-        len(own := [q for q in own if q < MOST_COLUMNS]) < 2
-        or draws.shape[1] < 8
-        or len(truth) < 20
-    ):
+    sites, deterministic = sites_of(failed.names), failed.sampler.deterministic_sites
+    sampled = [q for name in sites if name not in deterministic for q in sites[name]]
+    sampled = [q for q in sampled if q < MOST_COLUMNS]
+    errors, num_draws = failed.errors()[:, sampled], failed.draws.shape[1]
+    if len(sampled) < 2 or num_draws < _FEWEST_DRAWS or len(errors) < _FEWEST_FITS:
         return None
-    upper = np.triu_indices(len(own), 1)
-    scaled = np.stack([standardised(fit) for fit in draws[..., own]])
-    squares = ((scaled.mT @ scaled)[:, *upper] ** 2).mean(0) / draws.shape[1]
-    errors = _ranked(((truth - mean) / np.where(sd > 0, sd, np.inf))[:, own])
-    actual = np.abs(errors.T @ errors / len(errors))[upper]
-    chance = (2.5 + math.sqrt(2 * math.log(2 * len(actual)))) / math.sqrt(len(errors))
-    if squares.max() > 1.2 + 8 / math.sqrt(len(scaled)) or actual.max() < max(0.15, chance):
+    upper = np.triu_indices(len(sampled), 1)
+    scaled = np.stack([standardised(fit) for fit in failed.draws[..., sampled]])
+    # S times a pair's squared correlation has a mean of about 1 if its draws are uncorrelated. The
+    # bound allows for a fifth more, and for the noise of a mean over few fits.
+    squares = ((scaled.mT @ scaled)[:, *upper] ** 2).mean(0) / num_draws
+    draws_correlate = squares.max() > 1.2 + 8 / math.sqrt(len(scaled))
+    ranks = ranked(errors)
+    actual = np.abs(ranks.T @ ranks / len(ranks))[upper]
+    # This is 2.5 standard errors above the largest correlation that chance gives in so many pairs.
+    chance = (2.5 + math.sqrt(2 * math.log(2 * len(actual)))) / math.sqrt(len(ranks))
+    if draws_correlate or actual.max() < max(_LEAST_CORRELATION, chance):
         return None
-    first, second = (failed.names[own[side[actual.argmax()]]] for side in upper)
+    first, second = (failed.names[sampled[side[actual.argmax()]]] for side in upper)
     return first, second
 
 
 def _regression_on_estimates(failed: FailedRun) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The truth's slope on the estimate, less 1; its z-value; and the errors that remain, in sd."""
+    """Regress the truth on the estimate, which gives a slope of 1 for a right posterior.
+
+    Returns the slope less 1, its z-value, and the residuals in posterior sd.
+    """
     truth, mean, sd = failed.moments()
     centred, gap = mean - mean.mean(0), truth - mean
     noise = (sd**2).mean(0) / (failed.analysis.table.num_ranks - 1)
     signal = (centred.var(0) - noise).clip(1e-300)
-    slope = ((centred * gap).mean(0) + noise) / signal * (signal > 3 * noise)
-    rest = gap - gap.mean(0) - slope * centred
-    z = slope * np.sqrt(len(gap) * signal / rest.var(0).clip(1e-300))
-    return slope, z, rest / np.where(sd > 0, sd, np.inf)
+    slope = ((centred * gap).mean(0) + noise) / signal * (signal > _LEAST_SIGNAL * noise)
+    residuals = gap - gap.mean(0) - slope * centred
+    z = slope * np.sqrt(len(gap) * signal / residuals.var(0).clip(1e-300))
+    return slope, z, residuals / np.where(sd > 0, sd, np.inf)
 
 
 def prior_mismatch(failed: FailedRun) -> tuple[str, bool] | None:
     """A parameter that looks fitted with another prior, and whether that prior is tighter.
 
-    Such a prior changes the pull on the estimate and the posterior's variance by one factor.
+    In a normal model, another prior multiplies the truth's slope on the estimate, and the variance
+    of the residuals in posterior sd, by the same factor. So the logs of the two are compared.
     """
-    slope, z, rest = _regression_on_estimates(failed)
-    expected, seen = np.log((1 + slope).clip(1e-9)), np.log(rest.var(0).clip(1e-300))
-    gap = np.abs(seen - expected)
-    alike = (gap < 3 * math.sqrt(2 / len(rest)) + 0.2 * np.abs(expected)) & (
-        gap < 0.6 * np.abs(seen)
-    )
-    evidence = np.abs(z) * alike * (np.abs(seen) > 2 * math.sqrt(2 / len(rest)))
-    # An error that is mostly a shift says little of the prior's width. A lost Jacobian makes one.
+    slope, z, residuals = _regression_on_estimates(failed)
+    expected, seen = np.log((1 + slope).clip(1e-9)), np.log(residuals.var(0).clip(1e-300))
+    gap, standard_error = np.abs(seen - expected), math.sqrt(2 / len(residuals))
+    # The two must agree within 3 standard errors, plus a fifth for models that are not normal. The
+    # slope must also account for much of the change in variance, and that change must be real.
+    alike = (gap < 3 * standard_error + 0.2 * np.abs(expected)) & (gap < 0.6 * np.abs(seen))
+    evidence = np.abs(z) * alike * (np.abs(seen) > 2 * standard_error)
+    # An error that is mostly a shift, as from a missing Jacobian, says little of the prior's width.
     bias, pull = np.abs(_bias_and_pull(failed))
     evidence *= bias < pull + _SLIGHT_BIAS
     q = int(np.nan_to_num(evidence).argmax())
@@ -188,11 +208,16 @@ def _trend_strength(failed: FailedRun) -> Float[np.ndarray, " D"]:
 
 
 def _bias_and_pull(failed: FailedRun) -> tuple[Float[np.ndarray, " D"], Float[np.ndarray, " D"]]:
-    """The mean of the scores, and their correlation with the rank of the estimate."""
+    """Each parameter's bias and pull, measured on the scores of the truth's rank.
+
+    The bias is their mean. The pull is their correlation with the estimate's rank, and is positive
+    if the estimates stay too close to the prior's centre.
+    """
     scores, moments = failed.scores(), failed.analysis.table.moments
     assert moments is not None
-    # The pooled mean treats the truth like a draw, so its noise is independent of the rank.
-    estimates = _ranked(moments.pooled_mean[: len(scores)])
+    # The estimate is the mean of the draws and the truth together, since the Monte Carlo error of
+    # the draws' own mean would correlate with the truth's rank even for a right posterior.
+    estimates = ranked(moments.pooled_mean[: len(scores)])
     return scores.mean(0), (standardised(scores) * estimates).mean(0)
 
 
@@ -206,7 +231,7 @@ def _poorly_estimated(failed: FailedRun) -> Bool[np.ndarray, " D"]:
     if table.features is None:
         return shares > 0
     features = table.features[: len(truth), : len(truth) // _ROWS_PER_FEATURE]
-    truth, mean = (_ranked(part[:, :MOST_COLUMNS]) for part in (truth, mean))
+    truth, mean = (ranked(part[:, :MOST_COLUMNS]) for part in (truth, mean))
     for q in range(truth.shape[1]):
         curve = np.vander(mean[:, q], 4)
         before, after = (
@@ -215,7 +240,8 @@ def _poorly_estimated(failed: FailedRun) -> Bool[np.ndarray, " D"]:
             for x in (curve, np.concatenate([curve, features], axis=1))
         )
         shares[q] = 1 - after / max(before, 1e-9)
-    # The data also predict what the noise of a few draws adds to the estimate.
+    # Chance explains 3 standard errors of the share. The data also predict the 1 / S of it that is
+    # the estimate's Monte Carlo error.
     chance = 3 * math.sqrt(2 * features.shape[1]) / len(truth) + 1 / table.num_ranks
     return shares > _MUCH_UNUSED + chance
 
@@ -230,9 +256,9 @@ def has_learned_little(failed: FailedRun) -> bool:
     return bool((timid | centred_on_average(failed)).all() and _poorly_estimated(failed).any())
 
 
-def _ranked(values: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N D"]:
-    """Each column's ranks, standardised, so that heavy tails do not count."""
-    return standardised(values.argsort(0).argsort(0).astype(float))
+def ranked(values: Float[np.ndarray, "*fits N D"]) -> Float[np.ndarray, "rows D"]:
+    """Each column's standardised ranks, which heavy tails cannot sway. Fits are ranked apart."""
+    return standardised(values.argsort(-2).argsort(-2).reshape(-1, values.shape[-1]).astype(float))
 
 
 def centred_on_average(failed: FailedRun) -> Bool[np.ndarray, " D"]:
@@ -242,6 +268,7 @@ def centred_on_average(failed: FailedRun) -> Bool[np.ndarray, " D"]:
     in other units shift or stretch the estimates.
     """
     bias, pull = np.abs(_bias_and_pull(failed))
+    # About the largest mean score that chance gives among so many parameters.
     chance = math.sqrt(2 * math.log(4 * len(bias)) / len(failed.scores()))
     return (bias < _SLIGHT_BIAS + chance) & (pull < _SLIGHT_PULL + chance)
 
@@ -260,24 +287,28 @@ def has_right_width(failed: FailedRun) -> bool:
 
 
 def loses_information(failed: FailedRun) -> bool:
-    """Whether the data predict the errors of a posterior that is true to its own estimates.
+    """Whether the data predict the errors, although the posterior is calibrated on average.
 
-    The exact posterior given lossy summaries is like that. Any other bias adds to the errors.
+    The exact posterior given summaries that lose information is like that: its sd allows for the
+    loss, so its errors have the usual size. Any other bias makes them larger.
     """
-    (_, z, _), (truth, mean, sd) = _regression_on_estimates(failed), failed.moments()
-    analysis, strength = failed.analysis, _trend_strength(failed)
+    _, slope_z, _ = _regression_on_estimates(failed)
+    table, strength = failed.analysis.table, _trend_strength(failed)
     q = int(strength.argmax())
-    errors = (truth - mean)[:, q] / np.where(sd[:, q] > 0, sd[:, q], np.inf)
-    excess = (errors**2).mean() / (1 + 3 / analysis.table.num_ranks) - 1
-    explained = min(1, (strength[q] + 2) ** 2 / len(analysis.table.ranks))
-    is_true_to_itself = abs(z[q]) < 3.5 and centred_on_average(failed)[q]
-    return bool(is_true_to_itself and -max(0.25, explained) < excess < explained / 2)
+    # With S draws, a right posterior's errors have a mean square of about 1 + 3 / S.
+    excess = (failed.errors()[:, q] ** 2).mean() / (1 + 3 / table.num_ranks) - 1
+    # The share of the errors' variance that the trend explains, at 2 standard errors over its z.
+    # A plain bias would add all of it to `excess`. Errors far too small mean too wide a posterior.
+    explained = min(1, (strength[q] + 2) ** 2 / len(table.ranks))
+    is_calibrated = abs(slope_z[q]) < _CLEAR_SLOPE and centred_on_average(failed)[q]
+    return bool(is_calibrated and -max(0.25, explained) < excess < explained / 2)
 
 
 def errors_follow_weights(failed: FailedRun) -> bool:
     """Whether the error grows with the unevenness of a fit's weights, and shrinks without it.
 
-    Weights that are nearly even change little, right or wrong. A wrong target errs there too.
+    Nearly even weights hardly change the draws, so wrong weights do little harm in those fits,
+    whereas a wrong target distribution errs in them too.
     """
     unevenness = failed.of_fits(GIVEN_DRAWS) / failed.of_fits(EFFECTIVE_SIZE)
     if not unevenness.std() > 0:
@@ -286,6 +317,6 @@ def errors_follow_weights(failed: FailedRun) -> bool:
     errors = np.concatenate([scores, scores**2 - 1], axis=1)
     worst = errors[:, np.abs(errors.mean(0) / errors.std(0).clip(1e-9)).argmax()]
     worst = worst * np.sign(worst.mean()) / worst.std()
-    growth = (_ranked(unevenness[:, None])[:, 0] * worst).mean() * math.sqrt(len(worst))
+    growth = (ranked(unevenness[:, None])[:, 0] * worst).mean() * math.sqrt(len(worst))
     evenest = worst[unevenness <= np.quantile(unevenness, _EVENEST)].mean()
     return bool(growth > _CLEAR_GROWTH and evenest < _LEFT_IN_EVENEST * worst.mean())
