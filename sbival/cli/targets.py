@@ -101,7 +101,7 @@ def load_target(
     if built_in and sampler == "pymc":
         return simulator, simulator.sample(**options)  # type: ignore[attr-defined]
     if built_in:
-        from sbival.adapters.numpyro.presets import preset_sampler
+        from sbival.adapters.numpyro.samplers import preset_sampler
 
         return simulator, preset_sampler(simulator, sampler, options)
     if ":" in sampler:

@@ -24,6 +24,8 @@ from sbival.predictive.recalibration import (
     fit_variance_scale,
 )
 from sbival.predictive.regression import (
+    ExpectedCalibrationError,
+    MarginalCalibrationError,
     calibration_score,
     expected_calibration_error,
     marginal_calibration_error,
@@ -40,7 +42,6 @@ from sbival.predictive.scores import (
     negative_log_likelihood,
 )
 from sbival.predictive.splits import check_no_leakage, split_by_group, split_by_time
-from sbival.predictive.streaming import ExpectedCalibrationError, MarginalCalibrationError
 from sbival.predictive.subsets import group_bootstrap, metric_by_fold
 
 if TYPE_CHECKING:

@@ -9,13 +9,22 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Real
 
 from sbival.core import inputs
 from sbival.core.formatting import listed
-from sbival.predictive.logits import warn_if_probabilities
 from sbival.predictive.rounding import HALF_PRECISION_ERROR, row_sum_error
 from sbival.stats import row_terms
 from sbival.stats.row_sums import map_rows, namespace
+
+_LOOK_LIKE_PROBABILITIES = (
+    "These logits look like probabilities, and as logits they stand for other predictions. Give "
+    "them as probabilities or, where logits are needed, pass np.log(p) for [N, C] and "
+    "np.log(p / (1 - p)) for [N]."
+)
+_FEWEST_ROWS = 8  # Fewer rows get no warning, since a few real logits may all lie from 0 to 1.
+_FIRST_ROWS = 64  # Real logits nearly always leave 0 to 1 this early, which saves a full pass.
+_ROW_SUM_ERROR = 0.02  # A row of rounded probabilities may have a sum this far from 1.
 
 
 def require(name: str, values: Any, holds: Any, expected: str) -> Any:
@@ -145,7 +154,8 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
             "with a column for each class."
         )
     if logits:
-        warn_if_probabilities(scores)
+        if not inputs.is_traced(scores) and look_like_probabilities(np.asarray(scores)):
+            inputs.warn(ProbabilitiesAsLogitsWarning(_LOOK_LIKE_PROBABILITIES))  # type: ignore[arg-type]
         return scores
     scores = _require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:
@@ -188,3 +198,17 @@ def factorize(name: str, value: Any) -> tuple[np.ndarray, np.ndarray]:
         return np.unique(array, return_inverse=True)
     except TypeError:
         raise ValueError(f"{name} has missing entries, or mixes types. Mend those rows.") from None
+
+
+class ProbabilitiesAsLogitsWarning(UserWarning):
+    """Values that were declared to be logits look like probabilities."""
+
+
+def look_like_probabilities(scores: Real[np.ndarray, "N *C"]) -> bool:
+    """Whether all scores lie from 0 to 1 and, for [N, C], each row sums to 1."""
+    for rows in (scores[:_FIRST_ROWS], scores):
+        if rows.min() < 0 or rows.max() > 1:
+            return False
+    if scores.ndim == 1:
+        return len(scores) >= _FEWEST_ROWS and bool(scores.any())
+    return bool((abs(scores.sum(1, dtype=float) - 1) <= _ROW_SUM_ERROR).all())

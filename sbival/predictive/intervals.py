@@ -13,7 +13,9 @@ from sbival.stats import row_terms
 from sbival.stats.blocks import on_host
 from sbival.stats.row_sums import sum_rows
 
-CROSSING_WARNING = "The lower end lies above the upper end"
+
+class CrossedIntervalsWarning(UserWarning):
+    """Some intervals have their lower end above their upper end."""
 
 
 class IntervalCoverage(TypedDict):
@@ -33,7 +35,10 @@ class CoverageTest(TypedDict):
 
 def crossing_note(crossed: int, count: int) -> str:
     """Say how many intervals cross, and what was done with them."""
-    return f"{CROSSING_WARNING} in {crossed:,} of {count:,} intervals, which count as misses."
+    return (
+        f"The lower end lies above the upper end in {crossed:,} of {count:,} intervals, which "
+        "count as misses."
+    )
 
 
 def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
@@ -48,7 +53,7 @@ def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
     usable = ~crossed | (crossed.mean() <= 0.5)
     low = arrays.require("lower", low, usable, "not lie above upper (are they swapped?)")
     if not inputs.is_traced(crossed) and crossed.any():
-        inputs.warn(crossing_note(int(crossed.sum()), y.size))
+        inputs.warn(CrossedIntervalsWarning(crossing_note(int(crossed.sum()), y.size)))  # type: ignore[arg-type]
     return sum_rows(row_terms.interval_terms, (low, high, y.reshape(-1))), y.size
 
 

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from sbival.core import inputs
 from sbival.predictive import classification, intervals, pit, regression, scores
-from sbival.predictive.logits import look_like_probabilities
+from sbival.predictive.arrays import ProbabilitiesAsLogitsWarning, look_like_probabilities
 from sbival.predictive.report import calibration_metrics_report
 from sbival.predictive.rounding import unrounded
 from sbival.stats.label_test import RARE, Departure, probability_test
@@ -53,9 +53,9 @@ class TestOutcome(NamedTuple):
 def calibration_test(given: Predictions, level: float, seed: int) -> TestOutcome:
     """Run the test that suits the form of the predictions."""
     form, y, values, _ = given
-    # The metrics warn of crossed intervals, and of logits that look like probabilities. The result
-    # has notes about both, which the warnings would only repeat.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    # The result has a note for each of these two warnings, which would only repeat it.
+    with warnings.catch_warnings(action="ignore", category=ProbabilitiesAsLogitsWarning):
+        warnings.simplefilter("ignore", intervals.CrossedIntervalsWarning)
         if form == "samples":
             metrics = calibration_metrics_report(values, y, key=seed)
             return _test_pit(pit.pit_values(values, y, key=seed), metrics)

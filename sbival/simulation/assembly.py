@@ -9,7 +9,7 @@ from sbival.core.columns import holds_nan, take_rows
 from sbival.core.types import DrawStructure, Failure, FinishedFits
 from sbival.core.uneven import LENGTH, LOG_WEIGHTS, Sample, is_uneven, sample_at
 from sbival.simulation.fitting.matching import require_same_shapes
-from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.plan import FIRST_PILOT
 from sbival.simulation.stragglers import Overdue
 
 
@@ -101,9 +101,8 @@ class Assembly:
             own = fits.draws, fits.info
             self._first = self._first or jax.tree.map(lambda leaf: leaf[:0].copy(), own)
             require_same_shapes(int(fits.fitted[0]), own, self._first, 1)
-            if is_uneven(fits.info) or _width(fits.draws) != _width(
-                self.arrays["draws"] or fits.draws
-            ):
+            usual_width = _width(self.arrays["draws"] or fits.draws)
+            if is_uneven(fits.info) or _width(fits.draws) != usual_width:
                 inside, rows = self._place(fits.fitted)
                 places = zip(rows.tolist(), np.flatnonzero(inside).tolist(), strict=True)
                 self._uneven |= {row: sample_at(*own, place) for row, place in places}

@@ -16,7 +16,7 @@ from sbival.simulation.fitting.compiled import CompiledFitter
 from sbival.simulation.fitting.contract import Batch, Fitted, Fitter
 from sbival.simulation.fitting.equalising import Equalising
 from sbival.simulation.fitting.external import ExternalFitter
-from sbival.simulation.fitting.network_fitter import NetworkFitter
+from sbival.simulation.fitting.networks import NetworkFitter
 from sbival.simulation.fitting.samplers import Description, describe
 from sbival.simulation.fitting.schedule import loop_depth
 from sbival.simulation.notes import History

@@ -13,7 +13,7 @@ from sbival.simulation.execution.workers import FitStream
 from sbival.simulation.fitting.samplers import THINNING_WITHOUT_PILOT
 from sbival.simulation.job import Job
 from sbival.simulation.notes import Pilot
-from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.plan import FIRST_PILOT
 from sbival.stats import chains
 
 _FITS, _EXTERNAL_FITS = 16, 4

@@ -24,15 +24,10 @@ def from_simulator(simulator: Simulator, draws: PyTree, count: int, seed: int) -
         log_likelihood=None,
         details=dataclasses.replace(details_of(simulator), truths=draws),
     )
-    plan = Plan(
-        given, _no_sampler, inputs.seed_words(seed), None, None, count, JaxContext.current()
-    )
+    words, context = inputs.seed_words(seed), JaxContext.current()
+    plan = Plan(given, lambda key, data: None, words, None, None, count, context)  # It never fits.
     with plan.context.entered():
         return source_of(plan)(np.arange(count)).data
-
-
-def _no_sampler(key: object, data: PyTree) -> None:
-    """A plan names a sampler, which its source never calls."""
 
 
 def from_function(simulate: Callable[[PyTree], PyTree], draws: PyTree, count: int) -> PyTree:

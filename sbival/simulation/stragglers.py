@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbival.core.formatting import listed
-from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.plan import FIRST_PILOT
 
 # While the run goes on, a line is printed only for a fit that surely hangs.
 _TIMES_THE_USUAL = 30

@@ -22,8 +22,7 @@ from sbival.simulation.execution.workers import FitStream, TimeUp, Workers
 from sbival.simulation.job import Job
 from sbival.simulation.parts import carrying_fits, make_run
 from sbival.simulation.pilot import with_pilot
-from sbival.simulation.plan import FAILURES_BEFORE_STOPPING
-from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.plan import FAILURES_BEFORE_STOPPING, FIRST_PILOT
 from sbival.simulation.stragglers import naming_stragglers
 
 _SUMMARY_BYTES = (300, 30)

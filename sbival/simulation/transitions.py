@@ -15,7 +15,7 @@ from sbival.core.compile.programs import Program
 from sbival.core.external import External, pointing_to_external
 from sbival.core.protocols import Simulator
 from sbival.core.types import PyTree, Quantity
-from sbival.simulation.seeds import Role, key_for
+from sbival.simulation.plan import Role, key_for
 from sbival.simulation.sources.drawing import draw_both, draw_data
 
 Step = Callable[[Any, PyTree, PyTree], PyTree]
@@ -38,6 +38,10 @@ class Chains(NamedTuple):
     reference: PyTree
     moved: PyTree
     data: tuple[PyTree, ...]
+
+
+def _where(condition: jax.Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def run_chains(
@@ -73,21 +77,16 @@ def run_chains(
             (params, data, moved), (count, key) = state, at
             step_key, data_key = jax.random.split(key)
             if method == "rank":  # The other arm starts from the truth again.
-                params = jax.tree.map(
-                    lambda a, b: jnp.where(count == position, a, b), truth, params
-                )
+                params = _where(count == position, truth, params)
             new = advance(step_key, params, data)
             if method == "rank":
-                new = jax.tree.map(lambda a, b: jnp.where(count == num_steps, a, b), truth, new)
+                new = _where(count == num_steps, truth, new)
             moved = jax.tree.map(
                 lambda so_far, a, b: so_far | ((a != b) & (count < num_steps)), moved, new, params
             )
             inputs.refuse_complex("A quantity", values := tested(new, data))
             if method == "geweke":  # The last state keeps the data that it was drawn for.
-                fresh = draw_data(simulator, data_key, new)
-                data = jax.tree.map(
-                    lambda a, b: jnp.where(count == num_steps - 1, a, b), data, fresh
-                )
+                data = _where(count == num_steps - 1, data, draw_data(simulator, data_key, new))
             return (new, data, moved), values
 
         unmoved = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, bool), truth)

@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 from sbival import cli, predictive
-from sbival.predictive.logits import ProbabilitiesAsLogitsWarning
+from sbival.predictive.arrays import ProbabilitiesAsLogitsWarning
 
 RANDOM = np.random.default_rng(0)
 TABLE, COLUMN = RANDOM.normal(size=(200, 3)), RANDOM.normal(size=200)

@@ -16,7 +16,7 @@ import sbival
 from sbival.api import validate
 from sbival.simulation import stragglers
 from sbival.simulation.execution import workers
-from sbival.simulation.seeds import FIRST_PILOT
+from sbival.simulation.plan import FIRST_PILOT
 from tests.helpers import SD, library
 
 MODEL = sbival.Simulator(

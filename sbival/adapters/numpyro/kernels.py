@@ -18,13 +18,18 @@ from sbival.adapters.numpyro.sites import Model, Sites, Values, depends_on
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree
 
-KernelMaker = Callable[[PyTree], Callable[[Model], Any]]
-"""`maker(data)(model)` makes the kernel for one data set."""
+Builder = Callable[..., Any]
+"""The user's function that makes a kernel or a guide from the model, and perhaps from `data`."""
 
 
-def takes_data(build: Callable[..., Any]) -> bool:
-    """Whether a function that builds a kernel or a guide asks for `data` after the model."""
+def takes_data(build: Builder) -> bool:
+    """Whether it asks for `data` after the model."""
     return list(inspect.signature(build).parameters)[1:2] == ["data"]
+
+
+def built(build: Builder, model: Model, data: PyTree) -> Any:
+    """The kernel or the guide for one data set."""
+    return build(model, data=data) if takes_data(build) else build(model)
 
 
 def refuse_only_discrete(name: str, sites: Sites) -> None:
@@ -37,9 +42,9 @@ def refuse_only_discrete(name: str, sites: Sites) -> None:
         )
 
 
-def refuse_unusable(maker: KernelMaker, call: ModelCall, data: PyTree, num_chains: int) -> None:
+def refuse_unusable(build: Builder, call: ModelCall, data: PyTree, num_chains: int) -> None:
     """Raise if the kernel would crash, or would fit the template in place of these data."""
-    kernel = maker(data)(call.given(data))
+    kernel = built(build, call.given(data), data)
     name = type(kernel).__name__
     if not isinstance(kernel, MCMCKernel):
         raise TypeError(f"make_kernel returned a {name}, not a NumPyro MCMC kernel.")
@@ -57,7 +62,7 @@ def refuse_unusable(maker: KernelMaker, call: ModelCall, data: PyTree, num_chain
             "the model with its subsample_size."
         )
     for number, (_, updated) in enumerate(_gibbs_updates(kernel, call.sites)):
-        if _needs_data(call, data, updated) and not _reads_data(maker, call, data, number):
+        if _needs_data(call, data, updated) and not _reads_data(build, call, data, number):
             raise ValueError(
                 f"{name}'s gibbs_fn for {listed(map(repr, updated))} does not read the simulated "
                 "data, although the likelihood depends on those sites. Pass lambda model, data: "
@@ -94,11 +99,11 @@ def _needs_data(call: ModelCall, data: PyTree, updated: list[str]) -> bool:
     return bool(varied) and depends_on(likelihood, varied, others)
 
 
-def _reads_data(maker: KernelMaker, call: ModelCall, data: PyTree, number: int) -> bool:
+def _reads_data(build: Builder, call: ModelCall, data: PyTree, number: int) -> bool:
     """Whether the result of the `gibbs_fn` with this index depends on the data."""
 
     def update(data: PyTree, values: Values) -> Values:
-        kernel = maker(data)(call.given(data))
+        kernel = built(build, call.given(data), data)
         function, updated = list(_gibbs_updates(kernel, call.sites))[number]
         return function(
             rng_key=jax.random.key(0),

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 from numpyro import handlers
-from numpyro.infer import NUTS, Predictive, Trace_ELBO
+from numpyro.infer import HMC, NUTS, SVI, BarkerMH, Predictive, Trace_ELBO
+from numpyro.infer.autoguide import AutoNormal
 
 from sbival.adapters.numpyro.chain import run_chains
 from sbival.adapters.numpyro.data_reuse import find_uses
-from sbival.adapters.numpyro.kernels import refuse_only_discrete, refuse_unusable, takes_data
+from sbival.adapters.numpyro.kernels import Builder, built, refuse_only_discrete, refuse_unusable
 from sbival.adapters.numpyro.lengths import DEFAULT_DRAWS, Lengths
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Model, Values
@@ -80,12 +81,9 @@ class Samplers:
         """
         NUTS(self._call.model, **options)  # A misspelt option is refused here, not in a trace.
         refuse_only_discrete("NUTS", self._call.sites)
-        return self._chains(
-            functools.partial(NUTS, **options),
-            {"kernel": "NUTS"} | scalar_options(options),
-            Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws),
-            max_thinning,
-        )
+        settings = {"kernel": "NUTS"} | scalar_options(options)
+        lengths = Lengths.checked(num_warmup, num_samples, thinning, num_chains, num_draws)
+        return self._chains(functools.partial(NUTS, **options), settings, lengths, max_thinning)
 
     def mcmc(
         self,
@@ -142,30 +140,17 @@ class Samplers:
         return self._chains(make_kernel, settings, lengths, max_thinning)
 
     def _chains(
-        self,
-        make_kernel: Callable[..., Any],
-        settings: dict[str, Any],
-        lengths: Lengths,
-        max_thinning: int,
+        self, make_kernel: Builder, settings: dict[str, Any], lengths: Lengths, max_thinning: int
     ) -> Sampler:
         sites, num_chains = self._call.sites, lengths.num_chains
         may_be_stale = sites.has_computed_bounds and not sites.deterministic and not sites.discrete
 
-        def maker(data: PyTree) -> Callable[[Model], Any]:
-            return (lambda model: make_kernel(model, data=data)) if wants_data else make_kernel
-
-        wants_data = takes_data(make_kernel)
-
         def fit(key: PRNGKeyArray, data: PyTree, thinning: Any = 1) -> Fit:
             model = self._call.given(data)
-            refuse_unusable(maker, self._call, data, num_chains)
-            draws, info = run_chains(
-                lambda: maker(data)(model),
-                key,
-                lengths,
-                thinning,
-                check_bounds_of=model if may_be_stale else None,
-            )
+            refuse_unusable(make_kernel, self._call, data, num_chains)
+            kernel = functools.partial(built, make_kernel, model, data)
+            checked = model if may_be_stale else None
+            draws, info = run_chains(kernel, key, lengths, thinning, check_bounds_of=checked)
             return Fit(self._with_discrete(key, model, draws, data), info, num_chains=num_chains)
 
         return lengths.sampler(SiteSampler(fit, settings, self._facts), max_thinning)
@@ -223,16 +208,15 @@ class Samplers:
         def fit(key: PRNGKeyArray, data: PyTree) -> Fit:
             model = call.given(data)
             if build is None:
-                own_guide = call.guide_given(guide, data)
+                fresh_guide = call.guide_given(guide, data)
             else:
-                own_guide = built_guide(build, call, model, data)
+                fresh_guide = built_guide(build, call, model, data)
+            adam = optax.adam(optax.cosine_decay_schedule(0.05, num_steps))
+            svi = SVI(model, fresh_guide, optimizer or adam, loss or Trace_ELBO())
             draws, info = run_svi(
-                model,
-                own_guide,
+                svi,
                 call.sites,
                 key,
-                optimizer=optimizer or optax.adam(optax.cosine_decay_schedule(0.05, num_steps)),
-                loss=loss or Trace_ELBO(),
                 num_steps=num_steps,
                 num_draws=num_draws,
                 stable_update=stable_update,
@@ -344,3 +328,17 @@ def numpyro_samplers(model: Model, /, *args: Any, **kwargs: Any) -> Samplers:
         2
     """
     return Samplers(_ModelOfArguments(model, args, kwargs))
+
+
+def preset_sampler(model: Any, name: str, options: dict[str, Any]) -> Sampler:
+    """Make the sampler nuts, hmc, barker or svi for a model from `from_numpyro`."""
+    if name == "svi":
+        return model.svi(AutoNormal)
+    if name == "nuts":
+        return model.nuts(**options)
+    kernel, lengths = {"hmc": HMC, "barker": BarkerMH}[name], dict(options)
+    if accept := lengths.pop("target_accept_prob", None):
+        kernel = functools.update_wrapper(
+            functools.partial(kernel, target_accept_prob=accept), kernel, ["__name__"], []
+        )
+    return model.mcmc(kernel, **lengths)

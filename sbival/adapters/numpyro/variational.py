@@ -7,26 +7,17 @@ built anew for each simulated data set, whether the user gave a class, an instan
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 from numpyro import handlers
-from numpyro.infer import SVI
-from numpyro.infer.autoguide import (
-    AutoContinuous,
-    AutoDAIS,
-    AutoDelta,
-    AutoGuide,
-    AutoGuideList,
-    AutoNormal,
-    AutoSemiDAIS,
-    AutoSurrogateLikelihoodDAIS,
-)
+from numpyro.infer import SVI, autoguide
+from numpyro.infer.autoguide import AutoContinuous, AutoDAIS, AutoGuide, AutoGuideList
 
-from sbival.adapters.numpyro.kernels import refuse_only_discrete, takes_data
+from sbival.adapters.numpyro.kernels import Builder, built, refuse_only_discrete, takes_data
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Model, Sites, Values, depends_on, is_latent
 from sbival.core.formatting import listed
@@ -36,14 +27,16 @@ _GUIDE_HELP = (
     "Pass an autoguide's class, such as AutoNormal; a function of `model` that builds one, such as "
     "lambda model: AutoNormal(model, init_scale=0.5); or a guide with the model's arguments."
 )
-_SECOND_MODEL = {AutoSemiDAIS: "local_model", AutoSurrogateLikelihoodDAIS: "surrogate_model"}
-_PLAIN_SAMPLE_POSTERIOR = {
-    kind.sample_posterior for kind in (AutoNormal, AutoDelta, AutoContinuous, AutoDAIS)
+_SECOND_MODEL = {
+    autoguide.AutoSemiDAIS: "local_model",
+    autoguide.AutoSurrogateLikelihoodDAIS: "surrogate_model",
 }
+_PLAIN_GUIDES = (autoguide.AutoNormal, autoguide.AutoDelta, AutoContinuous, AutoDAIS)
+_PLAIN_SAMPLE_POSTERIOR = {kind.sample_posterior for kind in _PLAIN_GUIDES}
 """The `sample_posterior` methods that draw from the same distribution as running the guide does."""
 
 
-def guide_builder(guide: Any, call: ModelCall) -> Callable[..., Any] | None:
+def guide_builder(guide: Any, call: ModelCall) -> Builder | None:
     """Return a function that builds the autoguide anew, or None for a hand-written guide."""
     if isinstance(guide, AutoGuide):
         _refuse_second_model(type(guide))
@@ -66,7 +59,7 @@ def guide_builder(guide: Any, call: ModelCall) -> Callable[..., Any] | None:
     return guide if foreign and isinstance(_trial_guide(guide, call), AutoGuide) else None
 
 
-def _trial_guide(build: Callable[..., Any], call: ModelCall, **options: Any) -> Any:
+def _trial_guide(build: Builder, call: ModelCall, **options: Any) -> Any:
     """What `build(model)` returns, or None if it fails. The first fit reports a true fault."""
     try:
         with handlers.block(), handlers.seed(rng_seed=0):
@@ -85,12 +78,11 @@ def _refuse_second_model(kind: type) -> None:
             )
 
 
-def built_guide(build: Callable[..., Any], call: ModelCall, model: Model, data: PyTree) -> Any:
+def built_guide(build: Builder, call: ModelCall, model: Model, data: PyTree) -> Any:
     """Build the guide of one fit. `model` is conditioned on the data, and takes no arguments."""
-    if takes_data(build):
-        guide = build(model, data=data)
-    else:
-        _refuse_second_model(type(guide := build(model)))
+    guide = built(build, model, data)
+    if not takes_data(build):
+        _refuse_second_model(type(guide))
     if isinstance(guide, AutoGuide) and not isinstance(guide, AutoGuideList):
         refuse_only_discrete(type(guide).__name__, call.sites)
     for part in [guide, *guide] if isinstance(guide, AutoGuideList) else [guide]:
@@ -100,7 +92,7 @@ def built_guide(build: Callable[..., Any], call: ModelCall, model: Model, data: 
     return guide
 
 
-def svi_notes(build: Callable[..., Any] | None, call: ModelCall) -> Iterator[str]:
+def svi_notes(build: Builder | None, call: ModelCall) -> Iterator[str]:
     """The report's sentences on how these fits differ from the user's calls of NumPyro."""
     if frozen := call.sites.frozen:
         yield (
@@ -115,7 +107,7 @@ def svi_notes(build: Callable[..., Any] | None, call: ModelCall) -> Iterator[str
         )
 
 
-def _builds_several_parts(build: Callable[..., Any], call: ModelCall) -> bool:
+def _builds_several_parts(build: Builder, call: ModelCall) -> bool:
     data = {name: jnp.zeros(shape) for name, shape in call.sites.observed.items()}
     options = {"data": data} if takes_data(build) else {}
     guide = _trial_guide(build, call, **options)
@@ -155,24 +147,20 @@ def _needing_sample_posterior(guide: Any, model: Model, sites: Sites) -> list[Au
 
 
 def run_svi(
-    model: Model,
-    guide: Callable[[], Any],
+    svi: SVI,
     sites: Sites,
     key: PRNGKeyArray,
     *,
-    optimizer: Any,
-    loss: Any,
     num_steps: int,
     num_draws: int,
     stable_update: bool,
 ) -> tuple[Values, Values]:
     """Fit the guide, and return draws of its latent sites and info with the last loss."""
     fit_key, draw_key = jax.random.split(key)
-    svi = SVI(model, guide, optimizer, loss)
     result = svi.run(fit_key, num_steps, progress_bar=False, stable_update=stable_update)
 
     def draw(key: PRNGKeyArray) -> Values:
-        fitted = handlers.substitute(handlers.seed(guide, key), data=result.params)
+        fitted = handlers.substitute(handlers.seed(svi.guide, key), data=result.params)
         trace = handlers.trace(fitted).get_trace()
         if lacking := [n for n in sites.latent if n not in trace and n not in sites.discrete]:
             raise ValueError(
@@ -181,7 +169,7 @@ def run_svi(
         return {name: trace[name]["value"] for name in sites.latent if name in trace}
 
     draws = jax.vmap(draw)(jax.random.split(draw_key, num_draws))
-    for number, part in enumerate(_needing_sample_posterior(guide, model, sites)):
+    for number, part in enumerate(_needing_sample_posterior(svi.guide, svi.model, sites)):
         part_key = jax.random.fold_in(key, 2 + number)
         redrawn = part.sample_posterior(part_key, result.params, sample_shape=(num_draws,))
         draws |= {name: redrawn[name] for name in draws if name in redrawn}

@@ -85,9 +85,7 @@ def write_archive(
 
 
 def read_archive(
-    path: pathlib.Path,
-    kind: str,
-    build: Callable[[dict[str, Any], Mapping[str, np.ndarray]], Any],
+    path: pathlib.Path, kind: str, build: Callable[[dict[str, Any], Mapping[str, np.ndarray]], Any]
 ) -> Any:
     """Return `build(header, arrays)`. The arrays are read lazily, and checksums reveal damage."""
     with path.open("rb") as file:

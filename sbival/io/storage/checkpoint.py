@@ -134,9 +134,8 @@ class Checkpoint:
 
     def _owns(self, owner: str | None, name: str) -> bool:
         assert self.manifest is not None
-        return owner == self.manifest.get("id") or name in self.manifest.get(
-            "unlabelled_pieces", ()
-        )
+        unlabelled = self.manifest.get("unlabelled_pieces", ())
+        return owner == self.manifest.get("id") or name in unlabelled
 
     def add(self, piece: FinishedFits) -> None:
         """Store a piece. Those of one shape that come in quick succession share a file."""

@@ -136,9 +136,8 @@ def _build(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
             return records.setdefault(names, record)(*(decode(value) for _, value in content))
         return {"list": list, "tuple": tuple}[kind](map(decode, content))
 
-    plain: dict[str, Any] = {name: header[name] for name in _PLAIN_FIELDS} | {
-        "notes": tuple(header["notes"])
-    }
+    plain = {name: header[name] for name in _PLAIN_FIELDS}
+    plain["notes"] = tuple(plain["notes"])
     return Run(
         **{name: decode(header[name]) for name in TREES},
         **plain,

@@ -15,13 +15,7 @@ from sbival.core.inputs import seed_number
 from sbival.core.types import UNRECORDED
 from sbival.simulation import notes
 from sbival.simulation.checkpoints.code_hashes import CLOCK, Hashes, hashes_of
-from sbival.simulation.checkpoints.refits import (
-    SAMPLE,
-    OtherNumbers,
-    Pieces,
-    Redo,
-    Refitter,
-)
+from sbival.simulation.checkpoints.refits import SAMPLE, OtherNumbers, Pieces, Redo, Refitter
 from sbival.simulation.job import Job
 
 _PROOF_SECONDS = 10.0

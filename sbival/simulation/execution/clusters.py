@@ -1,7 +1,6 @@
 """What a Dask cluster can tell beyond its executor: whether it has workers, and what they do."""
 
 import concurrent.futures as futures
-import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -62,8 +61,8 @@ def _answer(request: Callable[[], Any]) -> Any:
     """The result, or None if it does not come in time or the connection is broken."""
     thread = DaemonThreads(1)
     try:
-        with contextlib.suppress(Exception):  # Dask has many kinds of error for that.
-            return thread.submit(request).result(_ANSWER_SECONDS)
+        return thread.submit(request).result(_ANSWER_SECONDS)
+    except Exception:  # Dask has many kinds of error for that.
+        return None
     finally:
         thread.shutdown()
-    return None

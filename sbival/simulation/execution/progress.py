@@ -97,10 +97,6 @@ class Bar:
         if self._may_speak:
             self._progress.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
-    def count(self, index: np.ndarray, fits: FinishedFits) -> None:
-        """Count these simulations of some fits from a checkpoint."""
-        self._advance(index.tolist(), fits, "")
-
     def timed(self, stream: Iterator[FinishedFits]) -> Iterator[FinishedFits]:
         """Pass on new fits, and count them. The rate leaves out the first, which compile."""
         for fits in stream:
@@ -111,16 +107,17 @@ class Bar:
             else:
                 self._timed += len(fits.indices)
                 rate = f"{self._timed / max(now - self._first, 1e-3):,.1f} fits/s"
-            self._advance(fits.indices.tolist(), fits, rate)
+            self.count(fits.indices, fits, rate)
 
-    def _advance(self, indices: list[int], fits: FinishedFits, rate: str) -> None:
+    def count(self, indices: np.ndarray, fits: FinishedFits, rate: str = "") -> None:
+        """Count these simulations of the fits as done."""
         self.done += len(indices)
         if self._shown:
             self._failed += sum(index in fits.failures for index in indices)
             self._progress.update(
                 self._task,
                 description="Fitting",
-                advance=len(indices),
+                completed=self.done,
                 rate=rate,
                 failed=self._failed,
             )

@@ -218,9 +218,6 @@ class Workers:
             self._processes.close()
         if self._own:
             self._executor.shutdown(wait=False, cancel_futures=True)
-        if (
-            isinstance(self._executor, DaemonThreads)
-            and not self._processes
-            and self._job.is_external
-        ):
+        runs_external_code = self._job.is_external and not self._processes
+        if runs_external_code and isinstance(self._executor, DaemonThreads):
             self._executor.interrupt()

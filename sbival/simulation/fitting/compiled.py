@@ -19,8 +19,7 @@ from sbival.simulation.fitting.contract import Batch, Fitted, Fitter, batch_grou
 from sbival.simulation.fitting.matching import match_fit
 from sbival.simulation.fitting.samplers import Description
 from sbival.simulation.fitting.schedule import Schedule, choose_schedule
-from sbival.simulation.plan import Plan
-from sbival.simulation.seeds import Role, key_for
+from sbival.simulation.plan import Plan, Role, key_for
 from sbival.simulation.stragglers import Stopwatch
 
 _NUMBER = jax.ShapeDtypeStruct((), np.int32)
@@ -104,14 +103,14 @@ class CompiledFitter(Fitter):
         return self._sampler.fit(key, jax.device_put(take_rows(batch.data, 0)), thinning)
 
     def __call__(self, batch: Batch, thinning: int) -> Fitted:
-        index, _, data = batch
         program, schedule = self._current()
         try:
             program.compile()
-            parts, steps = [], np.int32(thinning)
-            for rows in batch_groups(index, schedule.batch):
-                with self.stopwatch.timing(index[rows]):
-                    parts.append(self._fit_batch(program, schedule.batch, index, data, rows, steps))
+            parts = []
+            for rows in batch_groups(batch.indices, schedule.batch):
+                group = take_rows(batch, rows)
+                with self.stopwatch.timing(group.indices):
+                    parts.append(self._fit_group(program, schedule.batch, group, thinning))
         except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
             if not _is_out_of_memory(error):
                 raise
@@ -126,27 +125,17 @@ class CompiledFitter(Fitter):
                     self._batched = None
             return self(batch, thinning)
         draws, info = join_rows(parts)
-        return Fitted(index, draws, info, {}, self.structure)
+        return Fitted(batch.indices, draws, info, {}, self.structure)
 
-    def _fit_batch(
-        self,
-        program: Program,
-        batch: int,
-        index: np.ndarray,
-        data: PyTree,
-        rows: np.ndarray,
-        thinning: np.int32,
-    ) -> PyTree:
-        index = index.astype(np.int32)
-        if batch == 1:
-            result = program(self._words, *take_rows((index, data), rows[0]), thinning)
-            return take_rows(result, np.newaxis)
+    def _fit_group(self, program: Program, size: int, group: Batch, thinning: int) -> PyTree:
+        """Fit up to `size` simulations in one call of the program, which has that many lanes."""
+        arguments, steps = (group.indices.astype(np.int32), group.data), np.int32(thinning)
+        if size == 1:
+            return take_rows(program(self._words, *take_rows(arguments, 0), steps), np.newaxis)
         # Each simulation always has the same lane; idle lanes repeat the first one.
-        lanes, source = index[rows] % batch, np.full(batch, rows[0])
-        source[lanes] = rows
-        on_device = program.on_device(self._words, *take_rows((index, data), source), thinning)
+        lanes, rows, in_lane = group.indices % size, np.zeros(size, int), np.full(size, -1)
+        rows[lanes], in_lane[lanes] = np.arange(len(lanes)), group.indices
+        on_device = program.on_device(self._words, *take_rows(arguments, rows), steps)
         result = jax.device_get(on_device)
-        in_lane = np.full(batch, -1)
-        in_lane[lanes] = index[rows]
         self.resident.add(in_lane, on_device[0])
-        return result if len(rows) == batch else take_rows(result, lanes)
+        return result if len(lanes) == size else take_rows(result, lanes)

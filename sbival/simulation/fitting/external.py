@@ -12,8 +12,7 @@ from sbival.simulation.fitting.contract import Batch, Fitted, Fitter, failure_of
 from sbival.simulation.fitting.matching import match_fit, require_same_shapes
 from sbival.simulation.fitting.samplers import Description
 from sbival.simulation.fitting.schedule import Schedule
-from sbival.simulation.plan import Plan
-from sbival.simulation.seeds import Role, seed_for
+from sbival.simulation.plan import Plan, Role, seed_for
 from sbival.simulation.stragglers import Stopwatch
 
 _RETURNED_NONE = Failure("sampler", "it returned None in place of draws", "raised")

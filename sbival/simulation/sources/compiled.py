@@ -13,22 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from sbival.core.columns import (
-    join_rows,
-    power_of_two_below,
-    size_in_bytes,
-    take_rows,
-)
+from sbival.core.columns import join_rows, power_of_two_below, size_in_bytes, take_rows
 from sbival.core.compile.programs import Program
 from sbival.core.external import External, pointing_to_external
 from sbival.core.protocols import details_of
 from sbival.core.types import Failure, PyTree
-from sbival.simulation.plan import Plan
-from sbival.simulation.seeds import Role, key_for
+from sbival.simulation.plan import Plan, Role, key_for
 from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 from sbival.simulation.sources.drawing import checked_arrays, draw_both
-from sbival.simulation.sources.screening import is_skipped
 
 _LARGEST_BLOCK = 32
 _BLOCK_BYTES = 16 * 2**20
@@ -52,7 +45,7 @@ class CompiledSource(Source):
             skipped: Any = False
             if rule is not None and not isinstance(rule, External):
                 with pointing_to_external("the reject rule"):
-                    skipped = is_skipped(rule, data)
+                    skipped = screening.is_skipped(rule, data)
             skipped = jnp.asarray(skipped, bool)
             return truth, data, skipped, details_of(simulator).is_possible(truth, data)
 

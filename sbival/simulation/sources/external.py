@@ -10,19 +10,15 @@ import numpy as np
 from jaxtyping import Int
 
 from sbival.core import inputs
-from sbival.core.columns import (
-    stack_rows,
-)
+from sbival.core.columns import stack_rows
 from sbival.core.compile.programs import Program
 from sbival.core.external import External
 from sbival.core.protocols import details_of
 from sbival.core.types import Failure, PyTree
-from sbival.simulation.plan import FAILURES_BEFORE_STOPPING, Plan
-from sbival.simulation.seeds import Role, key_for, seed_for
+from sbival.simulation.plan import FAILURES_BEFORE_STOPPING, Plan, Role, key_for, seed_for
 from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 from sbival.simulation.sources.drawing import checked_arrays, draw_data, draw_params
-from sbival.simulation.sources.screening import is_skipped
 from sbival.simulation.stragglers import Stopwatch
 
 
@@ -109,7 +105,9 @@ class ExternalSource(Source):
         truth, data = stack_rows(list(rows.values()))
         skipped = np.zeros(len(kept), bool)
         if self._rule is not None:
-            skipped[:] = [is_skipped(self._rule, data_set) for _, data_set in rows.values()]
+            skipped[:] = [
+                screening.is_skipped(self._rule, data_set) for _, data_set in rows.values()
+            ]
         failures |= screening.non_finite(kept, truth, data, skipped)
         return Simulated(kept, truth, data, skipped, failures)
 

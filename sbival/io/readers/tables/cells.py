@@ -18,7 +18,7 @@ from sbival.core.formatting import listed
 from sbival.io.files import BadFile, open_text, reading, require_memory
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".pq")
 MISSING = ("na", "n/a", "#n/a", "nan", "-nan", "null", "none")
 _BOOLEANS = {"true": "1", "false": "0"}
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)|" + "|".join(MISSING), re.I)
@@ -76,8 +76,8 @@ class Table:
 
 def read_table(path: pathlib.Path) -> Table:
     """Read a table, without its empty rows and without anything above its header."""
-    if (suffix := path.suffix.lower()) not in TEXT_SUFFIXES + PARQUET_SUFFIXES:
-        kinds = listed(TEXT_SUFFIXES + PARQUET_SUFFIXES)
+    if (suffix := path.suffix.lower()) not in TABLE_SUFFIXES:
+        kinds = listed(TABLE_SUFFIXES)
         raise BadFile(path, f"a table's name must end in one of {kinds}. Save it as one of those.")
     table = _read_text(path) if suffix in TEXT_SUFFIXES else _read_parquet(path)
     if table.frame.empty:

@@ -11,15 +11,9 @@ from sbival.core.formatting import listed
 from sbival.io.files import BadFile
 from sbival.io.readers.contract import SIMULATION_NAMES, Contents, File, divergence_counts
 from sbival.io.readers.names import is_weight_like
-from sbival.io.readers.tables.cells import (
-    MISSING,
-    PARQUET_SUFFIXES,
-    TEXT_SUFFIXES,
-    Table,
-    read_table,
-)
+from sbival.io.readers.tables.cells import MISSING, TABLE_SUFFIXES, Table, read_table
 
-SUFFIXES = TEXT_SUFFIXES + PARQUET_SUFFIXES
+SUFFIXES = TABLE_SUFFIXES
 _KEYS = {
     "simulation": SIMULATION_NAMES,
     "chain": ("chain", ".chain", "chain__"),
