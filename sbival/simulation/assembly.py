@@ -98,16 +98,16 @@ class Assembly:
         self.structure = fits.structure or self.structure
         parts: tuple[str, ...] = tuple(self.arrays)
         if len(fits.fitted):
-            own = fits.draws, fits.info
-            self._first = self._first or jax.tree.map(lambda leaf: leaf[:0].copy(), own)
-            require_same_shapes(int(fits.fitted[0]), own, self._first, 1)
+            fitted = fits.draws, fits.info
+            self._first = self._first or jax.tree.map(lambda leaf: leaf[:0].copy(), fitted)
+            require_same_shapes(int(fits.fitted[0]), fitted, self._first, 1)
             usual_width = _width(self.arrays["draws"] or fits.draws)
             if is_uneven(fits.info) or _width(fits.draws) != usual_width:
                 inside, rows = self._place(fits.fitted)
                 places = zip(rows.tolist(), np.flatnonzero(inside).tolist(), strict=True)
-                self._uneven |= {row: sample_at(*own, place) for row, place in places}
-                told = {k: x for k, x in fits.info.items() if k not in (LENGTH, LOG_WEIGHTS)}
-                fits, parts = fits._replace(info=told), ("truth", "data", "info")
+                self._uneven |= {row: sample_at(*fitted, place) for row, place in places}
+                reported = {k: x for k, x in fits.info.items() if k not in (LENGTH, LOG_WEIGHTS)}
+                fits, parts = fits._replace(info=reported), ("truth", "data", "info")
         for part in parts:
             arrays = self.arrays[part]
             index = fits.simulated if part in ("truth", "data") else fits.fitted

@@ -21,6 +21,7 @@ _FITS, _EXTERNAL_FITS = 16, 4
 _SHARE_OF_TIME = 0.25
 """After this share of a time limit, the pilot tries no further thinning."""
 _FAR_PAST_THE_CAP = 2
+"""Chains that need this many times `max_thinning` get it untried, as that trial costs the most."""
 
 
 def with_pilot(job: Job, fit: FitStream) -> Job:
@@ -61,7 +62,7 @@ def _choose_thinning(job: Job, fit: FitStream, most: int) -> tuple[Pilot, DrawSt
             if index not in fits.failures
         }
         measured = [usable[index] for index in sorted(usable)]
-        if len({own.shape for own in measured}) > 1 or any(LENGTH in own.info for own in finished):
+        if len({x.shape for x in measured}) > 1 or any(LENGTH in fits.info for fits in finished):
             raise ValueError(
                 "A MarkovChain must return the same number of draws for every data set. For chains "
                 "of any length, return Fit(draws, num_chains=...) from a plain sampler."
@@ -78,7 +79,6 @@ def _choose_thinning(job: Job, fit: FitStream, most: int) -> tuple[Pilot, DrawSt
         if independent and wanted:
             break
         wanted = chains.thinning_for(thinning * time)
-        # A slow chain needs no trial at the cap, which would be the dearest one.
         if thinning == most or wanted > _FAR_PAST_THE_CAP * most:
             thinning = most
             break

@@ -14,11 +14,11 @@ import numpy as np
 from sbival.core.formatting import listed
 from sbival.simulation.plan import FIRST_PILOT
 
-# While the run goes on, a line is printed only for a fit that surely hangs.
-_TIMES_THE_USUAL = 30
-_LEAST_SECONDS = 5.0
-_WITHOUT_COMPARISON = 600.0
-_MOST_NAMED = 5
+# While the run goes on, a line is printed only for a fit that surely hangs: one that has taken both
+# this many times the median and this many seconds.
+_TIMES_THE_USUAL, _LEAST_SECONDS = 30, 5.0
+_WITHOUT_COMPARISON = 600.0  # The seconds that are allowed while no fit has ended to compare with.
+_MOST_NAMED = 5  # More lines would flood the terminal, and give the same advice.
 _POLL_SECONDS = 0.5
 # When it ends, a fit is overdue if it is this far beyond both the usual and the slowest other fit.
 _OVERDUE_BY_USUAL, _OVERDUE_BY_SLOWEST = 5, 2
@@ -102,13 +102,13 @@ def overdue(readings: Iterable[Reading], time_limit: float | None) -> list[Overd
     """The calls that are not merely under way, among the readings of processes that share a job."""
     readings, allowed = list(readings), time_limit or float("inf")
     usual, limit = None, max(_PAUSE_SECONDS, min(_WITHOUT_COMPARISON, allowed / 2))
-    if recent := [seconds for own in readings for seconds in own.recent]:
-        usual, slowest = statistics.median_low(recent), max(own.slowest for own in readings)
+    if recent := [seconds for watch in readings for seconds in watch.recent]:
+        usual, slowest = statistics.median_low(recent), max(watch.slowest for watch in readings)
         least = min(_PAUSE_SECONDS, allowed / 4)
         # The only other fit may have had to compile, so half of the whole time is long enough.
         long = min(_OVERDUE_BY_USUAL * usual, allowed / 2)
         limit = max(least, long, _OVERDUE_BY_SLOWEST * max(slowest, usual))
-    running = (call for own in readings for call in own.running)
+    running = (call for watch in readings for call in watch.running)
     return [Overdue(index, seconds, usual) for index, seconds in running if seconds > limit]
 
 

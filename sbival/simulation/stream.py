@@ -27,7 +27,7 @@ from sbival.simulation.stragglers import naming_stragglers
 
 _SUMMARY_BYTES = (300, 30)
 """What judging a simulation takes: a fixed part, and a multiple of its parameters' bytes."""
-_TIMED_TASKS = 3
+_TIMED_TASKS = 3  # For each thread, before a forecast. The first may have waited for the compiler.
 
 
 def run_in_parts(
@@ -53,15 +53,17 @@ def run_in_parts(
 
     def cut_short(*, at_limit: bool) -> Run | None:
         """The present span as far as it has come, with the fits that are overdue."""
-        own, late = assembly or Assembly(0, 1), workers.overdue()
+        so_far, late = assembly or Assembly(0, 1), workers.overdue()
         if assembly is None:
-            own.mark_held_up(late)
+            so_far.mark_held_up(late)
         else:
-            own.add_all(workers.without_fits([call.simulations for call in late]))
-            own.mark_overdue(late)
+            so_far.add_all(workers.without_fits([call.simulations for call in late]))
+            so_far.mark_overdue(late)
         # With nothing finished, one unfinished simulation makes the verdict inconclusive.
-        count = (own.fair_count() or int(own.start == 0)) if at_limit else own.whole_count()
-        return make_run(job, own, count, damaged)[0] if count else None
+        count = (
+            (so_far.fair_count() or int(so_far.start == 0)) if at_limit else so_far.whole_count()
+        )
+        return make_run(job, so_far, count, damaged)[0] if count else None
 
     with (
         contextlib.closing(Workers(job, executor, meanwhile)) as workers,

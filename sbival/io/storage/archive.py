@@ -20,7 +20,7 @@ from sbival.io.storage.migrations import migrated
 FORMAT_VERSIONS = {"run": 2, "checkpoint": 4, "piece": 4}
 UNFINISHED_SUFFIX = ".unfinished"
 HEADER = "header.json"
-_ADDED_BY_A_LIBRARY = 2
+_ADDED_BY_A_LIBRARY = 2  # NumPy's `isbuiltin` for a dtype that another package has defined.
 
 
 class DamagedFile(ValueError):

@@ -30,8 +30,8 @@ _INDICES = {
 }
 """The stored name of each list of simulations, and its field."""
 _LEAVES = ("truth", "data", "draws", "info")
-_FLUSH_SECONDS = 0.5
-_FLUSH_BYTES = 32 * 2**20
+_FLUSH_SECONDS, _FLUSH_BYTES = 0.5, 32 * 2**20
+"""Fits wait up to about this long, or this size, to share a file. A crash loses only those."""
 
 
 class Checkpoint:
@@ -70,7 +70,7 @@ class Checkpoint:
 
     def __exit__(self, *_: object) -> None:
         try:
-            # An error is on its way already if anything is left; a full disk must not hide it.
+            # Fits still wait only if the run ended in an error, which a full disk must not hide.
             self._flush_quietly()
         finally:
             self._lock.release()
@@ -150,7 +150,7 @@ class Checkpoint:
             is_due = time.monotonic() - self._flushed > _FLUSH_SECONDS
             if is_due or self._waiting_bytes > _FLUSH_BYTES:
                 self.flush()
-            elif self._timer is None:  # The next fit may never end.
+            elif self._timer is None:  # The next fit may hang, so `add` may not be called again.
                 self._timer = threading.Timer(2 * _FLUSH_SECONDS, self._flush_quietly)
                 self._timer.start()
 

@@ -22,6 +22,7 @@ from sbival.core.protocols import details_of
 from sbival.simulation.plan import Plan
 
 CLOCK = "a reading of the clock"
+"""Stands for the hash of a time stamp, which differs in every process and so is never compared."""
 _CLOCK_SLACK = 2.0
 """Seconds by which the system's record of when this process began may be off."""
 _SOURCE_SUFFIXES = (".stan", ".jags", ".bug", ".R", ".r", ".jl", ".c", ".cpp", ".f90", ".sh")
@@ -58,27 +59,36 @@ def hashes_of(plan: Plan) -> Hashes:
 
 
 def _hashes(roots: Mapping[str, Any]) -> Iterator[tuple[str, Hash]]:
-    reached = list(closures.reachable(roots, _imported))
-    codes = [own.value.__code__ for own in reached if closures.is_users_function(own.value)]
-    read = {
+    everything = list(closures.reachable(roots, _imported))
+    codes = [
+        reached.value.__code__
+        for reached in everything
+        if closures.is_users_function(reached.value)
+    ]
+    names_read = {
         step.argval
         for code in codes
         for step in bytecode.instructions(code)
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
     }
-    for own in reached:
-        if closures.is_users_function(own.value):
-            yield from _code_hashes(own.path, own.value)
-        elif isinstance(own.value, str | os.PathLike):
-            yield from _source_file(own.path, own.value)
-        # An object of options may also hold some that no fit reads, such as the run's length.
-        is_read = own.attribute is None or own.attribute in read or read & _READ_ALL_ATTRIBUTES
-        name = own.path.replace(".function.", ".", 1)
-        if own.owner > Owner.LIBRARY and is_read:
-            yield own.path, Hash("setting", name, _digest(own.value))
-        elif closures.holds_numbers(own.value):
-            yield own.path, Hash("hint", name, _digest(own.value))
-        yield from _version(own)
+    for reached in everything:
+        if closures.is_users_function(reached.value):
+            yield from _code_hashes(reached.path, reached.value)
+        elif isinstance(reached.value, str | os.PathLike):
+            yield from _source_file(reached.path, reached.value)
+        # An attribute counts only if some code reads it, since an object of options may also hold
+        # values that no fit uses, such as the run's length.
+        is_read = (
+            reached.attribute is None
+            or reached.attribute in names_read
+            or names_read & _READ_ALL_ATTRIBUTES
+        )
+        name = reached.path.replace(".function.", ".", 1)
+        if reached.owner > Owner.LIBRARY and is_read:
+            yield reached.path, Hash("setting", name, _digest(reached.value))
+        elif closures.holds_numbers(reached.value):
+            yield reached.path, Hash("hint", name, _digest(reached.value))
+        yield from _version(reached)
 
 
 def _code_hashes(path: str, function: types.FunctionType) -> Iterator[tuple[str, Hash]]:
@@ -98,14 +108,14 @@ def _source_file(path: str, file: Any) -> Iterator[tuple[str, Hash]]:
 
 
 def _version(reached: Reached) -> Iterator[tuple[str, Hash]]:
-    """That of the library which the user's code got this from."""
+    """The version of the library that this value comes from, if the user's code holds it."""
     if reached.owner is Owner.USER:
         value = reached.value
         home = value if isinstance(value, type | types.FunctionType) else type(value)
         module = value.__name__ if isinstance(value, types.ModuleType) else str(home.__module__)
         package = sys.modules.get(name := module.partition(".")[0])
         version = getattr(package, "__dict__", {}).get("__version__")
-        if isinstance(version, str) and name not in versions():  # Those are compared anyway.
+        if isinstance(version, str) and name not in versions():  # Those are in the manifest.
             yield f"the version of {name}", Hash("hint", f"the version of {name}", version)
 
 
@@ -155,7 +165,7 @@ def _is_clock_reading(value: Any) -> bool:
     """Whether one of Python's clocks has shown this since the process began."""
     if type(value) not in (float, int) or abs(value) > sys.maxsize:
         return False
-    if isinstance(value, float) and round(value, 3) == value:  # Someone typed it.
+    if isinstance(value, float) and round(value, 3) == value:  # A clock gives more digits.
         return False
     age = time.time() - psutil.Process().create_time() + _CLOCK_SLACK
     clocks = (time.time(), time.monotonic(), time.perf_counter())

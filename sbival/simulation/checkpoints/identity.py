@@ -119,7 +119,7 @@ def require_same_run(
         return Resumable()
 
     changed = _changes(stored, job, hashes, unknown)
-    edits += [f"the {part}'s code has changed ({own})" for part, own in changed["code"].items()]
+    edits += [f"the {part}'s code has changed ({names})" for part, names in changed["code"].items()]
     if edits and not trusted:
         raise Edited("; ".join(edits))
     upgraded = _stated_differences(stored["platform"], current["platform"])
@@ -141,13 +141,13 @@ def require_same_run(
         is_traced = current["programs"]["sampler"] is not None
         is_doubtful = bool(edits or upgraded or lacks_code or is_traced)
         redone = refitter.first(SAMPLE if is_doubtful else 1)
-        # Only now has it shown which values a call changes.
+        # The refits have shown which values a call itself changes, and those are not edits.
         changed = _changes(stored, job, hashes, unknown)
         values = changed["hint"] | changed["setting"]
         if not trusted and (unseeded := {p: values[p] for p in values if p in redone.unseeded}):
             raise Edited(f"{'; '.join(_other_values(unseeded))}, and ignores its seed")
         if not trusted and changed["setting"]:
-            # A setting may bite in one fit of a hundred, so only redoing them all can clear it.
+            # A setting may affect only a rare fit, so only redoing them all shows it harmless.
             if redone.unseeded or not (redone := refitter.all_within(_PROOF_SECONDS)).is_whole:
                 raise Edited("; ".join(_other_values(changed["setting"])))
             values = {}
@@ -182,7 +182,7 @@ def _stated_differences(stored: Any, current: Any, path: str = "") -> list[str]:
 def _compare_programs(
     stored: dict[str, Any], current: dict[str, Any], job: Job
 ) -> tuple[list[str], list[str]]:
-    """The parts that their hashes do not prove the same, and a clause for each that they disprove.
+    """The parts whose hashes do not prove them unchanged, and a clause for each proven edit.
 
     External code has no hash, and a new JAX changes them all. A new sbival may change them too, so
     that they can then prove a part the same, but not that it was edited.

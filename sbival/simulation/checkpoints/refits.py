@@ -23,13 +23,14 @@ Leaves = dict[Any, np.ndarray]
 Outcome = dict[str, Leaves]
 """One simulation's arrays, under "simulator" and "sampler"."""
 SAMPLE = 32
-"""The simulations that are redone where the code cannot be compared."""
+"""How many stored simulations are redone when there is reason to suspect a change."""
 _NEGLIGIBLE = 1e-4
-"""A difference of this many sd is put down to rounding."""
+"""A difference of this many sd is too small to matter to the ranks, and is put down to rounding."""
 _ROUNDING_STEPS, _MOST_ROUNDING = 100, 0.01
-"""So is one of this many steps of the float, unless that is more than this many posterior sd."""
+"""Rounding errors add up, so a value may be off by this many times its float's precision. For a
+draw that allowance ends at this many posterior sd, so that it cannot hide a real change."""
 _CHANCE = 1e-6
-"""Of refusing an unchanged sampler that ignores its seed."""
+"""The accepted chance of refusing an unchanged sampler that ignores its seed."""
 
 
 class OtherNumbers(Exception):
@@ -40,7 +41,7 @@ class OtherNumbers(Exception):
 
 
 class Redone(NamedTuple):
-    """How many stored simulations were compared, if all were repeated, and what ignores seeds."""
+    """How many simulations were compared, whether all repeated, and the parts that ignore seeds."""
 
     compared: int
     is_whole: bool
@@ -50,9 +51,9 @@ class Redone(NamedTuple):
 class Refitter:
     """Compares the stored `pieces` with what `redo` gives now, in these `parts` of the run.
 
-    With `data_may_differ`, the simulator may round the data otherwise than it did. A fit that
-    differs is then tried on the stored data too, since a chain follows their every bit. The
-    `forgiven` parts may give other numbers, and those that do are collected in `unrepeated`.
+    With `data_may_differ`, the simulator may now round the data differently. The last bit of the
+    data can send a Markov chain elsewhere, so a fit that differs is tried on the stored data too.
+    The `forgiven` parts may give other numbers, and those that do are collected in `unrepeated`.
     """
 
     def __init__(
@@ -85,22 +86,26 @@ class Refitter:
     def all_within(self, seconds: float) -> Redone:
         """Compare every simulation, or as many as there is time for. Raises `OtherNumbers`."""
         groups = (
-            (piece, own[own // self._batch == batch])
+            (piece, answered[answered // self._batch == batch])
             for piece in self._pieces()
-            for own in [np.setdiff1d(piece.indices, piece.unanswered)]
-            for batch in np.unique(own // self._batch)
+            for answered in [np.setdiff1d(piece.indices, piece.unanswered)]
+            for batch in np.unique(answered // self._batch)
         )
         return self.compare(groups, time.monotonic() + seconds)
 
     def _chosen(self, count: int) -> Iterator[tuple[FinishedFits, np.ndarray]]:
-        """The first fits and, if they are single, those of extreme data, where edits often bite."""
+        """The first fits, and those of the most extreme data if fits are not batched.
+
+        An edit such as a clip or a special case often changes only the fits of extreme data.
+        """
         fitted, lowest, highest = [], [], []
         for piece in self._pieces():
-            # A batch that raised was fitted in parts, which a passing error would not repeat.
+            # A batch that raised was refitted in parts. If the error does not recur, it is now
+            # fitted whole and gives other draws, so such batches are not compared.
             is_whole = ~np.isin(piece.fitted // self._batch, piece.unanswered // self._batch)
-            fitted += (own := piece.fitted[is_whole]).tolist()
-            if count > 1 and self._batch == 1 and piece.data and len(own):
-                data = take_rows(piece.data, np.isin(piece.simulated, own))
+            fitted += (usable := piece.fitted[is_whole]).tolist()
+            if count > 1 and self._batch == 1 and piece.data and len(usable):
+                data = take_rows(piece.data, np.isin(piece.simulated, usable))
                 columns = as_columns([x for leaf in data.values() for x in real_parts(leaf)], 1)
                 lowest += columns.min(1).tolist()
                 highest += columns.max(1).tolist()
@@ -109,9 +114,9 @@ class Refitter:
         extreme = [*np.argsort(lowest)[: count // 4], *np.argsort(highest)[::-1][: count // 4]]
         wanted = list(dict.fromkeys([*(fitted[k] for k in extreme), *fitted]))[:count]
         for piece in self._pieces():
-            if len(own := np.intersect1d(piece.fitted, wanted)):
-                yield piece, own
-            if not (wanted := [index for index in wanted if index not in own]):
+            if len(chosen := np.intersect1d(piece.fitted, wanted)):
+                yield piece, chosen
+            if not (wanted := [index for index in wanted if index not in chosen]):
                 return
 
     def compare(
@@ -131,16 +136,17 @@ class Refitter:
             third = _outcomes(self._redo(index), chosen) if differing else {}
             for i in differing:
                 if not (part := self._difference(before[i], third[i])):
-                    continue  # The second try met a passing error.
+                    continue  # Only the second try differed, as after an error that did not recur.
                 if self._difference(again[i], third[i]) == part:
                     unseeded.add(part)
                     if part == "sampler":
-                        strays.append(_is_stray([own[i][part] for own in (before, again, third)]))
+                        strays.append(_is_stray([run[i][part] for run in (before, again, third)]))
                 elif part == "sampler" and self._repeats_on_stored_data(piece, index, i):
                     continue
                 elif not self._was_fitted_alone(i, before[i]):
                     self._refuse(part, i)
             count += len(chosen)
+            # A sampler that ignores its seed has changed if the stored fit is too often the stray.
             if special.bdtrc(sum(strays) - 1, len(strays), 1 / 3) < _CHANCE:
                 raise OtherNumbers("sampler", int(chosen[0]))
         return Redone(count, not unseeded, unseeded)
@@ -178,14 +184,14 @@ class Refitter:
         """Compare the first truth and data of the piece, with no fit. Raises `OtherNumbers`."""
         for index in piece.simulated[:1].tolist():
             first = np.array([index])
-            both = (_outcomes([own], first)[index] for own in (piece, self._job.simulate(first)))
+            both = (_outcomes([fits], first)[index] for fits in (piece, self._job.simulate(first)))
             if self._difference(*both) == "simulator":
                 self._refuse("simulator", index)
 
     def _difference(self, old: Outcome, new: Outcome) -> str | None:
         """The first part whose numbers differ by more than rounding, scalar by scalar."""
         for part in self._parts:
-            shapes = [{name: x.shape for name, x in own[part].items()} for own in (old, new)]
+            shapes = [{name: x.shape for name, x in side[part].items()} for side in (old, new)]
             if shapes[0] != shapes[1]:
                 return part
             for name, leaf in old[part].items():

@@ -50,7 +50,7 @@ class Keeper:
 
     @contextlib.contextmanager
     def opened(self, job: Job) -> Iterator[None]:
-        """Lock the checkpoint. On leaving, record which of its own values the run has changed."""
+        """Lock the checkpoint. On leaving, record which values the user's code has changed."""
         with self.checkpoint:
             try:
                 yield
@@ -101,14 +101,14 @@ class Keeper:
         answered, errors = np.zeros(stop - start, bool), []
         for piece in self.checkpoint.read(start, stop):
             inside = piece.indices[(piece.indices >= start) & (piece.indices < stop)]
-            if len(own := np.intersect1d(inside, piece.unanswered)):
-                errors.append(only(piece, own))
-            answered[(own := np.setdiff1d(inside, own)) - start] = True
-            yield only(piece, own)
+            if len(failed := np.intersect1d(inside, piece.unanswered)):
+                errors.append(only(piece, failed))
+            answered[(good := np.setdiff1d(inside, failed)) - start] = True
+            yield only(piece, good)
         for piece in errors:
-            own = piece.indices[~answered[piece.indices - start]]
-            answered[own - start] = True
-            yield only(piece, own)
+            still_failed = piece.indices[~answered[piece.indices - start]]
+            answered[still_failed - start] = True
+            yield only(piece, still_failed)
 
     def to_retry(self, fits: FinishedFits) -> Int[np.ndarray, " n"]:
         """Those of some stored simulations that deserve another try."""

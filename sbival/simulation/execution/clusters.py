@@ -8,8 +8,8 @@ from typing import Any
 from sbival.core import inputs
 from sbival.simulation.execution.threads import DaemonThreads
 
-_LOOK_SECONDS = 2.0
-_ANSWER_SECONDS = 5.0
+_LOOK_SECONDS = 2.0  # While no result comes, the scheduler is asked for its workers this often.
+_ANSWER_SECONDS = 5.0  # A busy or broken cluster may never answer, and must not hang the run.
 _GRACE_SECONDS = 30.0
 """Time for a worker that died to be restarted, or for an adaptive cluster to ask for another."""
 
@@ -52,7 +52,7 @@ class Cluster:
             )
 
     def ask_workers(self, question: Callable[[], Any]) -> list[Any] | None:
-        """What each worker answers beside its tasks, or None if one is too busy to."""
+        """Call `question` on every worker, outside its tasks. None if one is too busy to answer."""
         answers = _answer(lambda: self._client.run(question, on_error="ignore"))
         return None if answers is None else list(answers.values())
 

@@ -39,7 +39,7 @@ def _leave_ctrl_c_to_the_parent() -> None:
 
 
 class Processes:
-    """Up to `count` of loky's pools, each of one process, so that a death has one culprit.
+    """Up to `count` of loky's pools, each of one process, so that a crash points to one fit.
 
     Any number of threads may call it. The time to start a process and compile does not count.
     """
@@ -55,7 +55,7 @@ class Processes:
         defaults = dict.fromkeys(_ONE_THREAD, "1") | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         if jax.config.values["jax_compilation_cache_dir"]:
             defaults |= {name.upper(): str(jax.config.values[name]) for name in _CACHE_SETTINGS}
-        self._environment = {name: os.environ.get(name, own) for name, own in defaults.items()}
+        self._environment = {name: os.environ.get(name, value) for name, value in defaults.items()}
 
     def _started(self) -> Any:
         with self._lock:

@@ -1,7 +1,6 @@
 """The progress bar, and the forecast of how long a run will take."""
 
 import collections
-import statistics
 import time
 from collections.abc import Iterator
 
@@ -12,9 +11,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from sbival.core.facts import SamplerFacts
 from sbival.core.types import FinishedFits
 
-_WORTH_SAYING = 60
-_LONG_RUN = 600
-_MOST_KEPT = 1000
+_WORTH_SAYING = 60  # Without a terminal, a forecast of fewer seconds would only clutter the log.
+_LONG_RUN = 600  # A forecast of this many seconds comes with advice on how to shorten the run.
+_MOST_KEPT = 1000  # The forecast is made early, so later timings would only take memory.
+_LONGEST_COUNTED = 5  # In medians. The first tasks wait for the compiler, which must not count.
 
 
 class Timings:
@@ -36,8 +36,7 @@ class Timings:
         """A fit's seconds. They grow linearly with the steps of warm-up and sampling."""
         measured, seconds = list(self._seconds.items())[-1]
         warm_up, kept = sampler.num_warmup or 0, sampler.draws_per_chain or 1
-        # The first tasks wait for the compiler, which must not count.
-        typical = statistics.fmean(min(own, 5 * statistics.median(seconds)) for own in seconds)
+        typical = np.minimum(seconds, _LONGEST_COUNTED * np.median(seconds)).mean()
         return typical * (warm_up + kept * thinning) / (warm_up + kept * measured)
 
 

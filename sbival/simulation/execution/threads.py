@@ -18,9 +18,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-_INTERRUPTED = 130
-_GRACE_SECONDS = 3.0
-_UNWINDING_SECONDS = 0.5
+_INTERRUPTED = 130  # The shell's exit status for Ctrl-C.
+_GRACE_SECONDS = 3.0  # How long the interpreter waits at exit for fits that are under way.
+_UNWINDING_SECONDS = 0.5  # How long interrupted code gets to run its `finally` blocks.
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _interrupted: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
@@ -31,10 +31,10 @@ class DaemonThreads(futures.Executor):
     def __init__(self, count: int) -> None:
         self._tasks = queue.SimpleQueue[Any]()
         self._busy: set[threading.Thread] = set()
-        self._own = [
+        self._workers = [
             threading.Thread(target=self._serve, name="sbival", daemon=True) for _ in range(count)
         ]
-        for thread in self._own:
+        for thread in self._workers:
             _threads.add(thread)
             thread.start()
 
@@ -56,7 +56,7 @@ class DaemonThreads(futures.Executor):
 
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
         """Each thread ends after its present task. Nothing waits for that."""
-        for _ in self._own:
+        for _ in self._workers:
             self._tasks.put(None)
 
     def interrupt(self) -> None:

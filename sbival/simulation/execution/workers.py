@@ -25,11 +25,11 @@ from sbival.simulation.stragglers import Overdue, Reading, Stopwatch, overdue
 FitStream = Callable[[np.ndarray, int], Iterator[FinishedFits]]
 """fit(indices, thinning) yields those simulations as they finish."""
 Work = Callable[[np.ndarray, int], FinishedFits]
-_LOCAL_TASK_SECONDS = 0.1
-_REMOTE_TASK_SECONDS = 1.0
-_MOST_IN_FLIGHT = 1024
-_BYTES_IN_FLIGHT = 256 * 2**20
-_POLL_SECONDS = 0.2
+_LOCAL_TASK_SECONDS, _REMOTE_TASK_SECONDS = 0.1, 1.0
+"""Tasks grow to this length, which makes up for handing them to a thread or to another process."""
+_FEWEST_IN_FLIGHT, _MOST_IN_FLIGHT, _BYTES_IN_FLIGHT = 16, 1024, 256 * 2**20
+"""Many waiting tasks keep an executor of unknown size busy, but each holds a copy of the plan."""
+_POLL_SECONDS = 0.2  # While no task ends, the clock and the cluster are checked this often.
 
 
 class TimeUp(Exception):
@@ -58,14 +58,14 @@ class Workers:
     def __init__(
         self, job: Job, executor: futures.Executor | None, meanwhile: Callable[[], None]
     ) -> None:
-        self._job, self._own, self._deadline = job, executor is None, job.plan.deadline
+        self._job, self._is_ours, self._deadline = job, executor is None, job.plan.deadline
         self._meanwhile: Callable[[], None] | None = None
         self._processes: Processes | None = None
         self._work: Work = job.simulate_and_fit
         self.timings = Timings()
         self.parallel: int | None = None
         # Tasks of external code stay single, so that Ctrl-C or a crash loses no finished fit.
-        self._seconds = 0.0
+        self._task_seconds = 0.0
         # Times the tasks of the user's executor, as far as the order of their results shows.
         self._queue = Stopwatch()
         self._cluster: Cluster | None = None
@@ -74,8 +74,9 @@ class Workers:
             self._work = shipped = ship(job)
             self._cluster = Cluster.behind(executor)
             self._readings_there = functools.partial(readings_here, shipped.token)
-            self._seconds = _REMOTE_TASK_SECONDS
-            self._window = min(_MOST_IN_FLIGHT, max(16, _BYTES_IN_FLIGHT // len(shipped.plan)))
+            self._task_seconds = _REMOTE_TASK_SECONDS
+            affordable = _BYTES_IN_FLIGHT // len(shipped.plan)
+            self._window = min(_MOST_IN_FLIGHT, max(_FEWEST_IN_FLIGHT, affordable))
         elif job.plan.fit_timeout is not None:
             self.parallel = joblib.cpu_count() if jax.default_backend() == "cpu" else 1
             self._work = self._processes = Processes(ship(job), self.parallel, job.plan.fit_timeout)
@@ -85,11 +86,11 @@ class Workers:
             executor = InThisThread() if math.isinf(self._deadline) else DaemonThreads(1)
             self.parallel = self._window = 1
         else:
-            self.parallel, self._seconds = job.fitter.schedule.threads, _LOCAL_TASK_SECONDS
+            self.parallel, self._task_seconds = job.fitter.schedule.threads, _LOCAL_TASK_SECONDS
             executor, self._window = DaemonThreads(self.parallel), 2 * self.parallel
             self._meanwhile = meanwhile
         if math.isfinite(self._deadline) and job.may_hang:
-            self._seconds = 0.0  # A fit that hangs would take the rest of its task with it.
+            self._task_seconds = 0.0  # A fit that hangs would take the rest of its task with it.
         self._executor = executor
 
     def fit(self, index: Int[np.ndarray, " n"], thinning: int) -> Iterator[FinishedFits]:
@@ -128,22 +129,22 @@ class Workers:
                     else:
                         fits, seconds = future.result()
                         if len(fits.fitted):
-                            if not self._own:
+                            if not self._is_ours:
                                 self._queue.stop(future, seconds)
                             self.timings.add(thinning, seconds / max(batch, len(task)))
-                            enough = len(task) / batch * self._seconds / max(seconds, 1e-6)
+                            enough = len(task) / batch * self._task_seconds / max(seconds, 1e-6)
                             batches = max(1, int(min(2 * batches, enough)))
                         yield fits
         finally:
             for future in running:
                 # A cancelled task would seem to have ended, before `overdue` has looked at it.
-                if self._own:
+                if self._is_ours:
                     future.cancel()
                 else:
                     self._abandoned.append(future)
 
     def _submit(self, task: Int[np.ndarray, " n"], thinning: int) -> futures.Future:
-        # Left to itself, Dask may begin with the last, and a time limit judges the first.
+        # At a time limit only the first simulations are judged, so Dask must begin with those.
         order = {"priority": -int(task[0])} if self._cluster else {}
         return self._executor.submit(_timed, self._work, task, thinning, uuid.uuid4().hex, **order)
 
@@ -152,8 +153,9 @@ class Workers:
     ) -> set[futures.Future]:
         """The tasks that have ended, as soon as there are any."""
         done = futures.wait(running, seconds, futures.FIRST_COMPLETED).done
-        if not self._own:
-            # An executor begins tasks in order: the oldest, and all that a later one has passed.
+        if not self._is_ours:
+            # An executor begins tasks in order. So the oldest has begun, and so has every task
+            # that was submitted before one that has ended.
             waiting = len(done)
             for future, task in running.items():
                 self._queue.start(future, task)
@@ -170,7 +172,7 @@ class Workers:
         answers: list[dict[str, Reading]] | None = None
         if self._cluster:
             answers = self._cluster.ask_workers(self._readings_there)
-        elif not self._own:  # The executor's workers may be threads of this process.
+        elif not self._is_ours:  # The executor's workers may be threads of this process.
             answers = [here] if (here := self._readings_there()) else None
         elif self._processes:
             answers = [{"sampler": self._processes.stopwatch.read()}]
@@ -216,7 +218,7 @@ class Workers:
             future.cancel()
         if self._processes is not None:
             self._processes.close()
-        if self._own:
+        if self._is_ours:
             self._executor.shutdown(wait=False, cancel_futures=True)
         runs_external_code = self._job.is_external and not self._processes
         if runs_external_code and isinstance(self._executor, DaemonThreads):

@@ -37,17 +37,16 @@ class Equalised(NamedTuple):
     plan: Equalising
 
 
-def _weights(sample: Sample) -> resampling.Weights:
-    logs = np.zeros(sample.length) if sample.log_weights is None else sample.log_weights
-    return resampling.normalised(logs)
+def _log_weights(sample: Sample) -> np.ndarray:
+    return np.zeros(sample.length) if sample.log_weights is None else sample.log_weights
 
 
 def _are_chains(samples: list[Sample], logs: list[np.ndarray]) -> bool:
     """Whether they are reweighted Markov chains, whose order random picks would hide."""
     return move_in_small_steps(
         [
-            as_columns(take_rows(own.draws, log_weights > -np.inf), 1, np.float64)
-            for own, log_weights in zip(samples, logs, strict=False)
+            as_columns(take_rows(sample.draws, log_weights > -np.inf), 1, np.float64)
+            for sample, log_weights in zip(samples, logs, strict=False)
         ]
     )
 
@@ -55,23 +54,23 @@ def _are_chains(samples: list[Sample], logs: list[np.ndarray]) -> bool:
 def _plan(samples: list[Sample], num_chains: int | None, is_weighted: bool) -> Equalising:
     if not samples:
         return Equalising(num_chains or 1, num_chains, is_weighted)
-    logs = [np.zeros(own.length) if own.log_weights is None else own.log_weights for own in samples]
-    if len(logs[0]) > 2 and all(own.min() >= 0 and abs(own.sum() - 1) < 1e-4 for own in logs):
+    logs = list(map(_log_weights, samples))
+    if len(logs[0]) > 2 and all(x.min() >= 0 and abs(x.sum() - 1) < 1e-4 for x in logs):
         raise ValueError(
             "The log weights of every fit are positive and sum to 1, so they look like plain "
             "weights. Give their logs."
         )
     repeats = list(map(resampling.total_repeats, logs))
-    are_repeats = None not in repeats and any(own.max() > own.min() >= 0 for own in logs)
+    are_repeats = None not in repeats and any(x.max() > x.min() >= 0 for x in logs)
     if is_weighted and num_chains is None and _are_chains(samples[:_FITS_SEARCHED], logs):
         num_chains = 1
     if not are_repeats and num_chains is None:
-        sizes = [resampling.distinct_size(_weights(own)) for own in samples]
+        sizes = [resampling.distinct_size(resampling.normalised(x)) for x in logs]
         size = resampling.common_size(np.array(sizes, float))
         return Equalising(min(size, _MOST_WEIGHTED) if is_weighted else size, None, is_weighted)
     steps = [
-        min(total or resampling.effective_size(_weights(own)), max(own.length, _MOST_STEPS))
-        for own, total in zip(samples, repeats, strict=True)
+        min(total or resampling.effective_size(resampling.normalised(x)), max(len(x), _MOST_STEPS))
+        for x, total in zip(logs, repeats, strict=True)
     ]
     chains = num_chains or 1
     size = max(1, resampling.common_size(np.array(steps, float)) // chains) * chains
@@ -93,13 +92,14 @@ def equalise(
     """
     failures = {row: failure for row, sample in samples.items() if (failure := sample.failure)}
     usable = {row: sample for row, sample in samples.items() if row not in failures}
-    is_weighted = any(own.log_weights is not None for own in samples.values())
+    is_weighted = any(sample.log_weights is not None for sample in samples.values())
     plan = plan or _plan(list(usable.values()), num_chains, is_weighted)
     picks = np.zeros((total, plan.size), np.intp)
     effective, given = np.full(total, np.nan), np.zeros(total, int)
-    given[list(samples)] = [own.length for own in samples.values()]
-    for row, own in usable.items():
-        effective[row] = resampling.effective_size(weights := _weights(own))
+    given[list(samples)] = [sample.length for sample in samples.values()]
+    for row, sample in usable.items():
+        weights = resampling.normalised(_log_weights(sample))
+        effective[row] = resampling.effective_size(weights)
         random = np.random.default_rng([*seed, first + row, 7])
         if plan.num_chains:
             picks[row] = resampling.evenly(weights, plan.size)
@@ -118,7 +118,7 @@ def equalise(
                 draws[row] = leaf[picks[row]]
         return draws
 
-    draws = jax.tree.map(gathered, *(own.draws for own in samples.values()))
+    draws = jax.tree.map(gathered, *(sample.draws for sample in samples.values()))
     # The precision of a chain's draws depends on their order, and is measured with the thinning.
     sizes = {} if plan.num_chains else {EFFECTIVE_SIZE: effective}
     return Equalised(draws, picks, sizes | {GIVEN_DRAWS: given}, failures, plan)

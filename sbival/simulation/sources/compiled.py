@@ -23,8 +23,7 @@ from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 from sbival.simulation.sources.drawing import checked_arrays, draw_both
 
-_LARGEST_BLOCK = 32
-_BLOCK_BYTES = 16 * 2**20
+_LARGEST_BLOCK, _BLOCK_BYTES = 32, 16 * 2**20  # They bound the memory of the cached blocks.
 _INDEX = jax.ShapeDtypeStruct((), np.int32)
 
 

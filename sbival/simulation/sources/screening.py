@@ -11,7 +11,7 @@ from sbival.core.types import Failure, PyTree
 
 Sizes = dict[str, Float[np.ndarray, " n"]]
 SAMPLE = 256
-"""The simulations that show how large data usually are."""
+"""How many simulations are used to learn how large the data usually are."""
 _REMEDY = "narrow the prior, or use reject=."
 IMPOSSIBLE = Failure(
     "prior",
@@ -19,9 +19,12 @@ IMPOSSIBLE = Failure(
     "impossible_data",
 )
 _ABSURD = {4: 1e6, 8: 1e13}
-"""By item size: data this many times the usual have lost the usual's digits to rounding."""
+"""By the bytes of a float: next to data this many times the usual size, rounding leaves only the
+first few digits of a usual value, since float32 has about 7 digits and float64 about 16."""
 _TAIL_LENGTH = 6
-"""Times the distance from the median to the 90% quantile, in logs: 9 sd of a lognormal."""
+"""On a log scale, data may lie past their 90% quantile by this many times its distance from the
+median. For lognormal data that is 9 sd above the median, which chance never reaches."""
+_LARGEST_LOG = 709  # Beyond this, exp overflows in float64.
 
 
 def is_skipped(rule: Rule, data: PyTree) -> Any:
@@ -87,9 +90,9 @@ def any_suspect(sizes: Sizes, first: Sizes, data: PyTree) -> bool:
 
 
 def size_limits(sample: Sizes, shapes: PyTree) -> dict[str, float]:
-    """For each leaf, the size beyond which it is absurd: far past where the sample's tail leads.
+    """For each leaf, the size beyond which it is absurd, as it is far past the sample's tail.
 
-    Data that span many orders of magnitude by right, like a wide lognormal, stay within it.
+    Data that are meant to span many orders of magnitude, like a wide lognormal, stay within it.
     """
     limits = {}
     for name, leaf in named_leaves(shapes, "data").items():
@@ -97,7 +100,7 @@ def size_limits(sample: Sizes, shapes: PyTree) -> dict[str, float]:
         if len(sizes := _known(sample[name])):
             median, high = np.quantile(np.log(sizes), [0.5, 0.9])
             beyond = max(np.log(_jump(leaf.dtype)), _TAIL_LENGTH * (high - median))
-            limits[name] = min(limits[name], float(np.exp(min(high + beyond, 709))))
+            limits[name] = min(limits[name], float(np.exp(min(high + beyond, _LARGEST_LOG))))
     return limits
 
 

@@ -15,8 +15,9 @@ from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 
-_MOST_COMPARED = 2**22
-_ORDER_LEVEL = 1e-6
+_MOST_COMPARED = 2**22  # The test of order skips rows to stay within this many numbers.
+_ORDER_LEVEL = 1e-6  # The chance that rows in random order are taken to be sorted.
+_COMMON_SD = 0.3  # A flag has this sd if it is true in a tenth of the rows.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -54,14 +55,15 @@ class StoredSimulations:
         step = -(-len(self) * size // _MOST_COMPARED)
         values = np.nan_to_num(as_columns(take_rows(self.truth, slice(None, None, step)), 1, float))
         ordered = np.sort(values, axis=0)
-        # Halves by value, and by the distance from the median.
+        # Each row gets flags: above the median, above the least, and far from the median. In
+        # sorted rows, a flag either resembles its neighbour's or drifts from the start to the end.
         gaps = np.abs(values - ordered[len(values) // 2])
         upper = np.hstack([values > ordered[len(values) // 2], values > ordered[0]])
         signs = np.hstack([upper, gaps > np.median(gaps, 0)]).astype(float)
         signs = (signs - signs.mean(0))[:, signs.std(0) > 0]
         if not signs.size:
             return False
-        is_common = signs.std(0) > 0.3  # Two rare values side by side prove nothing.
+        is_common = signs.std(0) > _COMMON_SD  # Two rare values side by side prove nothing.
         signs /= np.linalg.norm(signs, axis=0)
         alike = is_common * (signs[1:] * signs[:-1]).sum(0) * len(signs) ** 0.5
         drift = np.abs(signs.cumsum(0)).max(0)
