@@ -8,7 +8,8 @@ from scipy import special, stats
 from sbival import predictive as pred
 from sbival.api.judge_predictions import judge_predictions
 from sbival.io.readers.predictions import read_predictions
-from sbival.predictive.verdict import Predictions
+from sbival.predictive import intervals
+from sbival.predictive.verdict import Predictions, calibration_test
 from tests import helpers
 
 FORMS = ["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]
@@ -113,3 +114,19 @@ def test_a_crossed_interval_is_a_miss_with_a_note(form):
     assert score == pytest.approx(20 * pred.crps_quantiles({0.05: lower, 0.95: upper}, y).mean())
     with pytest.raises(ValueError, match="swapped"):
         pred.interval_coverage(upper, lower, y)
+
+
+def test_only_the_warnings_that_notes_repeat_are_silenced(monkeypatch):
+    def warning_test(*args, **options):
+        warnings.warn("unrelated", stacklevel=1)
+        return coverage_test(*args, **options)
+
+    coverage_test = intervals.coverage_test
+    monkeypatch.setattr(intervals, "coverage_test", warning_test)
+    lower, upper, y = np.array([2.0, -1, -1]), np.ones(3), np.zeros(3)
+    with pytest.warns(intervals.CrossedIntervalsWarning):
+        intervals.interval_coverage(lower, upper, y)
+    with pytest.warns(UserWarning) as caught:
+        outcome = calibration_test(Predictions("interval", y, (lower, upper, 0.9)), 0.01, 0)
+    assert [str(warning.message) for warning in caught] == ["unrelated"]
+    assert "1 of 3 intervals" in outcome.notes[0]
