@@ -1,7 +1,6 @@
 """The progress bar, and the forecast of how long a run will take."""
 
 import collections
-import statistics
 import time
 from collections.abc import Iterator
 
@@ -12,9 +11,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from sbival.core.facts import SamplerFacts
 from sbival.core.types import FinishedFits
 
-_WORTH_SAYING = 60
-_LONG_RUN = 600
-_MOST_KEPT = 1000
+_WORTH_SAYING = 60  # Without a terminal, a forecast of fewer seconds would only clutter the log.
+_LONG_RUN = 600  # A forecast of this many seconds comes with advice on how to shorten the run.
+_MOST_KEPT = 1000  # The forecast is made early, so later timings would only take memory.
+_LONGEST_COUNTED = 5  # In medians. The first tasks wait for the compiler, which must not count.
 
 
 class Timings:
@@ -36,8 +36,7 @@ class Timings:
         """A fit's seconds. They grow linearly with the steps of warm-up and sampling."""
         measured, seconds = list(self._seconds.items())[-1]
         warm_up, kept = sampler.num_warmup or 0, sampler.draws_per_chain or 1
-        # The first tasks wait for the compiler, which must not count.
-        typical = statistics.fmean(min(own, 5 * statistics.median(seconds)) for own in seconds)
+        typical = np.minimum(seconds, _LONGEST_COUNTED * np.median(seconds)).mean()
         return typical * (warm_up + kept * thinning) / (warm_up + kept * measured)
 
 
@@ -97,10 +96,6 @@ class Bar:
         if self._may_speak:
             self._progress.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
-    def count(self, index: np.ndarray, fits: FinishedFits) -> None:
-        """Count these simulations of some fits from a checkpoint."""
-        self._advance(index.tolist(), fits, "")
-
     def timed(self, stream: Iterator[FinishedFits]) -> Iterator[FinishedFits]:
         """Pass on new fits, and count them. The rate leaves out the first, which compile."""
         for fits in stream:
@@ -111,16 +106,17 @@ class Bar:
             else:
                 self._timed += len(fits.indices)
                 rate = f"{self._timed / max(now - self._first, 1e-3):,.1f} fits/s"
-            self._advance(fits.indices.tolist(), fits, rate)
+            self.count(fits.indices, fits, rate)
 
-    def _advance(self, indices: list[int], fits: FinishedFits, rate: str) -> None:
+    def count(self, indices: np.ndarray, fits: FinishedFits, rate: str = "") -> None:
+        """Count these simulations of the fits as done."""
         self.done += len(indices)
         if self._shown:
             self._failed += sum(index in fits.failures for index in indices)
             self._progress.update(
                 self._task,
                 description="Fitting",
-                advance=len(indices),
+                completed=self.done,
                 rate=rate,
                 failed=self._failed,
             )
