@@ -16,7 +16,7 @@ from sbival.core.leaves import with_numpy_leaves
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.observed.predictive import Replicate
+from sbival.diagnostics.observed.typicality import Replicate
 from sbival.explain.observed.answer import judge_observed
 from sbival.results.observed import ObservedReport
 from sbival.results.report import Report

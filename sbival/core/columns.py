@@ -4,11 +4,11 @@ import collections
 import itertools
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from sbival.core.types import PyTree
 
@@ -51,10 +51,10 @@ def column_names(
 
     The `labels` of an axis stand for its positions, if they tell all of them apart.
     """
-    given = [*labels, *[()] * len(shape)]
+    padded = [*labels, *[()] * len(shape)]
     axes: list[Sequence] = [
-        own if len({*own}) == len(own) == n else range(n)
-        for n, own in zip(shape, given, strict=False)
+        names if len({*names}) == len(names) == n else range(n)
+        for n, names in zip(shape, padded, strict=False)
     ]
     return [element_name(name, index) for index in itertools.product(*axes)]
 
@@ -125,3 +125,18 @@ def size_in_bytes(tree: PyTree) -> int:
 def power_of_two_below(limit: float, most: int) -> int:
     """The largest power of two within both bounds, and at least 1."""
     return 1 << int(math.log2(max(1, min(limit, most))))
+
+
+def block_size(tree: PyTree, most_bytes: int = 4 * 2**20, most_rows: int = 64) -> int:
+    """How many rows to handle at once. A power of two, so that few shapes are compiled."""
+    row_bytes = size_in_bytes(take_rows(tree, slice(1)))
+    return power_of_two_below(most_bytes / max(1, row_bytes), most_rows)
+
+
+def equal_blocks(
+    tree: PyTree, size: int
+) -> Iterator[tuple[PyTree, Int[np.ndarray, " size"], Bool[np.ndarray, " size"]]]:
+    """Each block, its row numbers, and which rows are real. Padding repeats the last row."""
+    total = len(jax.tree.leaves(tree)[0])
+    for rows in np.arange(0, total, size)[:, None] + np.arange(size):
+        yield take_rows(tree, rows.clip(max=total - 1)), rows, rows < total

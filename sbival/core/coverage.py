@@ -93,7 +93,7 @@ class MeanLogDensity(NamedTuple):
     @classmethod
     @np.errstate(invalid="ignore")
     def of(cls, values: Float[np.ndarray, " N"]) -> "MeanLogDensity":
-        """From each simulation's value. The error is infinite if nothing can be said of it."""
+        """Average each simulation's value. With one, or a non-finite one, the error is infinite."""
         known = len(values) > 1 and np.isfinite(values).all()
         error = values.std(ddof=1, dtype=float) / len(values) ** 0.5 if known else math.inf
         return cls(float(values.mean(dtype=float)), float(error))

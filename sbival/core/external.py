@@ -52,6 +52,11 @@ def external(function: Callable[..., Any], *, batched: bool = False) -> External
     return External(function, batched)
 
 
+def marked_like(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """The wrapper of a user's function, marked as external if that function is."""
+    return External(wrapper) if isinstance(function, External) else wrapper
+
+
 @contextlib.contextmanager
 def pointing_to_external(what: str) -> Iterator[None]:
     """Turn JAX's complaints about untraceable code into advice."""
@@ -62,8 +67,8 @@ def pointing_to_external(what: str) -> Iterator[None]:
         by_jax = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
         # NumPy and PyTorch refuse a traced key with errors of their own, which quote it.
         quoted = any(sign in str(error) for sign in ("Tracer", "Traced<", "key<", "PRNGKey"))
-        slip = isinstance(error, AttributeError) or "unsupported operand" in str(error)
-        if (slip or not quoted) and not any(isinstance(cause, by_jax) for cause in causes):
+        is_bug = isinstance(error, AttributeError) or "unsupported operand" in str(error)
+        if (is_bug or not quoted) and not any(isinstance(cause, by_jax) for cause in causes):
             raise
         raise TypeError(
             f"JAX could not trace {what}: {str(error).splitlines()[0]}\nIf it uses NumPy, SciPy, "

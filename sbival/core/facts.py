@@ -56,7 +56,7 @@ class RunFacts:
         undrawn: The simulator's parameters of which the sampler returns no draws.
         overdue: The simulations whose fit never returned.
         thinning_needed: What the chains need, if the pilot found that to exceed `max_thinning`.
-        truth_checksum: That of the truths in the order in which sbival simulated them. It no
+        truth_checksum: The truths' checksum, in the order in which sbival simulated them. It no
             longer matches once a user has sorted or selected the rows.
     """
 

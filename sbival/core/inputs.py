@@ -14,7 +14,7 @@ from jaxtyping import PRNGKeyArray, UInt32
 from sbival.core.types import PyTree, Seed
 
 
-def warn(message: str) -> None:
+def warn(message: str | Warning) -> None:
     """Issue a warning that points at the line in the user's code, however deep the call."""
     frame, depth = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("sbival."):

@@ -19,24 +19,20 @@ def with_numpy_leaves(run: Run) -> Run:
     trees = {name: _converted(getattr(run, name), name) for name in TREES}
     failures = {int(index): _as_failure(why, index) for index, why in run.failures.items()}
     rejected = _as_array(run.rejected, "rejected")
-    return dataclasses.replace(
-        run,
-        **trees,
-        failures=failures,
-        rejected=rejected if rejected.size else rejected.astype(int),
-    )
+    rejected = rejected if rejected.size else rejected.astype(int)
+    return dataclasses.replace(run, **trees, failures=failures, rejected=rejected)
 
 
-def _as_failure(given: Any, index: int) -> Failure:
-    if isinstance(given, tuple | list) and len(given) == 2:
-        return Failure(*given)
-    if not isinstance(given, Failure):
-        raise TypeError(f"failures[{index}] is {given!r}, but must be (stage, message).")
-    return given
+def _as_failure(why: Any, index: int) -> Failure:
+    if isinstance(why, tuple | list) and len(why) == 2:
+        return Failure(*why)
+    if not isinstance(why, Failure):
+        raise TypeError(f"failures[{index}] is {why!r}, but must be (stage, message).")
+    return why
 
 
 def _is_list_of_numbers(node: Any) -> bool:
-    """Nested to any depth. A list of arrays is a container, since a model's parameters may be."""
+    """Whether it is numbers in nested lists. A list of arrays is not: it may hold parameters."""
     if not isinstance(node, list) or not node:
         return False
     first = node[0]
@@ -58,16 +54,16 @@ def _converted(node: PyTree, name: str) -> PyTree:
 
 
 def _as_array(leaf: Any, name: str) -> np.ndarray:
-    came = f"The run's {name} is a {type(leaf).__name__}"
+    what = f"The run's {name} is a {type(leaf).__name__}"
     if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
-        raise ValueError(f"{came} with masked entries. Fill them, as with NaN.")
+        raise ValueError(f"{what} with masked entries. Fill them, as with NaN.")
     try:
         array = np.asarray(leaf)
     except (TypeError, ValueError, RuntimeError) as error:  # Keys, ragged lists, tensors on a GPU.
-        raise TypeError(f"{came} that NumPy cannot read as an array: {error}") from error
+        raise TypeError(f"{what} that NumPy cannot read as an array: {error}") from error
     if array.dtype.hasobject or array.dtype.names or isinstance(leaf, str | bytes):
         raise TypeError(
-            f"{came}, with dtype {array.dtype}. It must be an array of numbers, or a dict, tuple "
+            f"{what}, with dtype {array.dtype}. It must be an array of numbers, or a dict, tuple "
             "or list of such arrays."
         )
     return array

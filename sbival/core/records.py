@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
 
 Kind = Literal["parameter", "user", "density", "joint"]
+Name = TypeVar("Name")  # Of a summary: a `Coordinate` in the diagnostics, and its label afterwards.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -106,3 +107,23 @@ class Tolerance:
     bias: float
     spread: float
     coverage: float | None = None
+
+
+class OddSummary(NamedTuple, Generic[Name]):
+    """A summary of one observed data set, and the range that 99% of the simulated ones lie in."""
+
+    name: Name
+    data_set: int
+    observed: float
+    low: float
+    high: float
+
+
+class Cloud(NamedTuple, Generic[Name]):
+    """Simulated and observed data sets in one or two summaries, and how unusual each is."""
+
+    names: tuple[Name, ...]
+    simulated: Float[np.ndarray, "n C"]
+    observed: Float[np.ndarray, "M C"]
+    simulated_scores: Float[np.ndarray, " n"]
+    observed_scores: Float[np.ndarray, " M"]

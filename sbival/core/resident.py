@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, Shaped
 from sbival.core.columns import power_of_two_below, size_in_bytes
 
 Draws = dict[str, Shaped[Array, "_ S ..."]]
-_SHARE_OF_MEMORY = 1 / 8
+_SHARE_OF_MEMORY = 1 / 8  # Of the device's. The rest is left for the fits and the tests.
 
 
 def room_on(device: Any) -> float:
@@ -31,7 +31,7 @@ def _gathered(slots: Draws, places: Int[Array, " B"]) -> Draws:
 
 
 class ResidentDraws:
-    """Holds nothing until `reserve` is called. Simulation i then has slot i modulo their number."""
+    """A ring of slots: simulation i has slot i modulo their number. `reserve` makes them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -44,7 +44,7 @@ class ResidentDraws:
             self._held = np.full(power_of_two_below(fitting, 2 * count - 1), -1)
 
     def add(self, simulations: Int[np.ndarray, " B"], draws: Draws) -> None:
-        """Keep the draws of one batch, in which idle lanes have the index -1."""
+        """Keep the draws of one batch. Rows that hold no simulation have the index -1."""
         with self._lock:
             if (size := len(self._held)) < len(simulations):
                 return

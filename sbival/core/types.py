@@ -89,7 +89,7 @@ class Failure:
 
     @property
     def depends_on_data_alone(self) -> bool:
-        """Whether the truth had no say in it, so that the other ranks stay uniform without it."""
+        """Whether only the data caused it, so that leaving it out keeps the ranks uniform."""
         return self.kind == "absurd_data"
 
 

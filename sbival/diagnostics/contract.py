@@ -103,7 +103,7 @@ class Evidence:
 
 
 def unchained(kept: tuple[Any, Any] | None) -> list[Any]:
-    """The items of a chain of pairs (last, earlier), which grows without copying, oldest first."""
+    """Turn nested pairs (last, earlier) into a list, oldest first. Adding a pair copies nothing."""
     items = []
     while kept:
         last, kept = kept

@@ -91,23 +91,23 @@ class Criteria:
     @functools.cached_property
     def stated_tolerance(self) -> Tolerance | None:
         """The tolerance, with one number standing for both the bias and the spread."""
-        given = self.tolerance
-        if given is None:
+        stated = self.tolerance
+        if stated is None:
             return None
-        parts = given if isinstance(given, Mapping) else {"bias": given, "spread": given}
+        parts = stated if isinstance(stated, Mapping) else {"bias": stated, "spread": stated}
         valid = set(parts) <= {"bias", "spread", "coverage"} and all(
             isinstance(part, numbers.Real) and 0 <= float(part) < math.inf
             for part in parts.values()
         )
         if not parts or not valid or max(parts.get("spread", 0), parts.get("coverage", 0)) >= 1:
             raise ValueError(
-                f"tolerance is {given!r}. Give a number from 0 to below 1, or a dict such as "
+                f"tolerance is {stated!r}. Give a number from 0 to below 1, or a dict such as "
                 "{'bias': 0.1, 'spread': 0.2}: 0.1 posterior sd, and 20% too narrow or wide. "
                 "{'coverage': 0.05} accepts a 90% region that holds the truth 85% of the time."
             )
         absent = math.inf if set(parts) == {"coverage"} else 0
-        given_parts = {name: float(size) for name, size in parts.items()}
-        return Tolerance(**{"bias": absent, "spread": absent} | given_parts)
+        sizes = {name: float(size) for name, size in parts.items()}
+        return Tolerance(**{"bias": absent, "spread": absent} | sizes)
 
     @property
     def judges_only_coverage(self) -> bool:
@@ -125,10 +125,10 @@ class Criteria:
         return None if self.stated_tolerance is None else self.stated_tolerance.coverage
 
 
-def _patterns(option: str, given: Any) -> tuple[str, ...] | None:
-    if given is None:
+def _patterns(option: str, value: Any) -> tuple[str, ...] | None:
+    if value is None:
         return None
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"{option} is {given!r}, but must be names, such as ['mu', 'theta[0]'].")
+        raise TypeError(f"{option} is {value!r}, but must be names, such as ['mu', 'theta[0]'].")
     return names

@@ -11,7 +11,6 @@ from scipy import special
 from sbival.core.columns import named_leaves, take_rows
 from sbival.core.coverage import MeanLogDensity, share_held
 from sbival.core.formatting import listed
-from sbival.diagnostics.candidates.fits import ranked_simulations
 from sbival.results.comparison import Ranking, Standing
 from sbival.results.report import Report
 
@@ -28,7 +27,7 @@ _RESAMPLES = 200
 
 def rank(reports: Mapping[str, Report]) -> Ranking:
     """Reports on the same simulations are compared on those that all of them could use."""
-    usable = {name: ranked_simulations(own) for name, own in reports.items() if own.ranks}
+    usable = {name: own.ranked for name, own in reports.items() if own.ranks}
     notes = []
     if empty := [name for name in reports if name not in usable]:
         notes.append(f"Not ranked, for lack of a usable fit: {listed(empty)}.")
@@ -140,7 +139,7 @@ def _by_density(
 
 def _shared_quantities(reports: Mapping[str, Report]) -> list[str]:
     """Those that every report has ranked in all its usable simulations."""
-    counts = [len(ranked_simulations(own)) for own in reports.values()]
+    counts = [len(own.ranked) for own in reports.values()]
     whole = [
         [name for name, ranks in own.ranks.items() if len(ranks) == count]
         for own, count in zip(reports.values(), counts, strict=True)

@@ -32,4 +32,4 @@ def look_like_probabilities(scores: Real[np.ndarray, "N *C"]) -> bool:
 def warn_if_probabilities(scores: Real[Array | np.ndarray, "N *C"]) -> None:
     """Warn if these logits look like probabilities. Under `jit` their values are unknown."""
     if not inputs.is_traced(scores) and look_like_probabilities(np.asarray(scores)):
-        inputs.warn(ProbabilitiesAsLogitsWarning(PROBABILITIES_WARNING))  # type: ignore[arg-type]
+        inputs.warn(ProbabilitiesAsLogitsWarning(PROBABILITIES_WARNING))

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from sbival.core.findings import Finding
 from sbival.core.formatting import p_statement, p_text, verdict_line
+from sbival.core.records import Cloud, OddSummary
 from sbival.core.types import Verdict
 from sbival.documents.model import BULKY, Document, Figure, Section, Table
 from sbival.results.base import Judged
@@ -20,26 +21,6 @@ _QUESTIONS = {
 }
 _ANSWERS = {"pass": "Yes, as far as was seen", "fail": "No", "inconclusive": "In doubt"}
 _MOST_ROWS = 10
-
-
-class OddSummary(NamedTuple):
-    """A summary of one observed data set, and the range that 99% of the simulated ones lie in."""
-
-    name: str
-    data_set: int
-    observed: float
-    low: float
-    high: float
-
-
-class Cloud(NamedTuple):
-    """Simulated and observed data sets in one or two summaries, and how unusual each is."""
-
-    names: tuple[str, ...]
-    simulated: Float[np.ndarray, "n C"]
-    observed: Float[np.ndarray, "M C"]
-    simulated_scores: Float[np.ndarray, " n"]
-    observed_scores: Float[np.ndarray, " M"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,8 +40,8 @@ class Typicality:
     p_value: float
     p_values: Float[np.ndarray, " M"]
     text: str
-    summaries: tuple[OddSummary, ...]
-    cloud: Cloud | None = dataclasses.field(repr=False, metadata=BULKY)
+    summaries: tuple[OddSummary[str], ...]
+    cloud: Cloud[str] | None = dataclasses.field(repr=False, metadata=BULKY)
 
 
 class LocalRanks(NamedTuple):

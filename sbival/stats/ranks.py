@@ -57,14 +57,14 @@ def in_common_precision(
     if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in (draws, truth)):
         return draws, truth
     coarse = min((jnp.finfo(x.dtype) for x in (draws, truth)), key=lambda info: info.nmant)
-    # A cast there and back would be simpler, but XLA may optimise it away.
-    draws, truth = (
-        x
-        if x.dtype == coarse.dtype
-        else lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, coarse.nmant)
-        for x in (draws, truth)
-    )
-    return draws, truth
+
+    def rounded(x: Array) -> Array:
+        # A cast there and back would be simpler, but XLA may optimise it away.
+        if x.dtype == coarse.dtype:
+            return x
+        return lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, coarse.nmant)
+
+    return rounded(draws), rounded(truth)
 
 
 @jax.jit

@@ -11,11 +11,12 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-_PADDING = ("NOP", "EXTENDED_ARG", "NOT_TAKEN")
-_LABELS_OF_A_CLASS = ("__doc__", "__firstlineno__", "__qualname__")
+_PADDING = ("NOP", "EXTENDED_ARG", "NOT_TAKEN")  # Instructions that do nothing of their own.
+_LABELS_OF_A_CLASS = ("__doc__", "__firstlineno__", "__qualname__")  # These change no behaviour.
 
 
 def _own_instructions(code: types.CodeType) -> list[dis.Instruction]:
+    """The code's instructions, without padding and without the loading of a class's labels."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
     return [
         step
@@ -26,19 +27,19 @@ def _own_instructions(code: types.CodeType) -> list[dis.Instruction]:
 
 @functools.lru_cache(maxsize=1024)
 def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
-    """Those of this code, and of the functions that are defined in it."""
-    inner = (instructions(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    """The instructions of this code, and of the functions that are defined in it."""
+    inner = (instructions(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return tuple(itertools.chain(_own_instructions(code), *inner))
 
 
 def names_in(code: types.CodeType) -> set[str]:
-    """The globals, attributes and modules that it mentions."""
-    inner = (names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    """The globals, attributes and modules that the code mentions."""
+    inner = (names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return set(code.co_names).union(*inner)
 
 
 def constants_in(code: types.CodeType) -> list[Any]:
-    """The values that are written out in it."""
+    """The literal values that the code loads."""
     loads = ("LOAD_CONST", "RETURN_CONST", "LOAD_SMALL_INT")
     return [step.argval for step in instructions(code) if step.opname in loads]
 
@@ -52,13 +53,13 @@ def imports_in(code: types.CodeType) -> Iterator[tuple[str, tuple[str, ...], int
 
 
 def outline(code: types.CodeType) -> list[str]:
-    """The names and numbers in it. Unlike its `operations`, they outlast a change of Python."""
+    """The code's names and numbers, which unlike `operations` are the same in every Python."""
     numbers = {repr(value) for value in constants_in(code) if type(value) in (int, float)}
     return sorted(numbers | {name for name in names_in(code) if not name.startswith("__")})
 
 
 def operations(code: types.CodeType) -> list[Any]:
-    """All that decides what it does under this version of Python, as plain values."""
+    """Everything that decides what the code does in this version of Python, as plain values."""
     steps = _own_instructions(code)
     place = functools.partial(bisect.bisect_left, [step.offset for step in steps])
 
@@ -74,12 +75,12 @@ def operations(code: types.CodeType) -> list[Any]:
     return [
         code.co_varnames[: code.co_argcount + code.co_kwonlyargcount],
         [(step.opname, argument(step)) for step in steps],
-        [[place(offset) for offset in (own.start, own.end, own.target)] for own in handlers],
+        [[place(offset) for offset in (h.start, h.end, h.target)] for h in handlers],
     ]
 
 
 def _constant(value: Any) -> Any:
     if isinstance(value, types.CodeType):
         return operations(value)
-    # A set of strings has another order in each process.
+    # A set is sorted, since strings in it come in another order in each process.
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)

@@ -32,7 +32,7 @@ _MOST_SETTINGS = 1000
 _PLAIN = (type(None), int, float, complex, str, bytes, enum.Enum, range, np.generic, np.dtype)
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
-_UNCALLED = ("__repr__", "__str__", "__eq__", "__hash__")
+_UNCALLED = ("__repr__", "__str__", "__eq__", "__hash__")  # These methods take no part in a fit.
 Children = Iterable[tuple[Any, Any]]
 Imports = Callable[[types.FunctionType], Children]
 
@@ -63,7 +63,7 @@ def is_users_own(thing: Any) -> bool:
 
 
 def is_users_function(value: Any) -> bool:
-    """A library's wrapper of the user's function is not, although it takes that function's name."""
+    """Whether the user wrote this function. A library's wrapper of one does not count."""
     if not isinstance(value, types.FunctionType):
         return False
     file = value.__code__.co_filename
@@ -71,7 +71,7 @@ def is_users_function(value: Any) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether its `repr` says all of it."""
+    """Whether the value's `repr` describes it completely."""
     return isinstance(value, _PLAIN) or (type(value) is tuple and all(map(is_plain, value)))
 
 
@@ -93,23 +93,18 @@ def reachable(roots: Mapping[str, Any], imports: Imports = lambda _: ()) -> Iter
         is_record = isinstance(value, _NAMESPACES) or is_users_own(type(value))
         for name, child in _children(value, imports):
             is_private = owner is Owner.OPTION and str(name).startswith("_")
-            waiting.append(
-                Reached(
-                    f"{reached.path}.{name}",
-                    child,
-                    Owner.LIBRARY if is_private else owner,
-                    name if is_record and not isinstance(value, _CONTAINERS) else None,
-                )
-            )
+            child_owner = Owner.LIBRARY if is_private else owner
+            attribute = name if is_record and not isinstance(value, _CONTAINERS) else None
+            waiting.append(Reached(f"{reached.path}.{name}", child, child_owner, attribute))
 
 
 def closed_over(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each float and array that these functions or objects can reach, with its path."""
-    return ((own.path, own.value) for own in reachable(roots) if holds_numbers(own.value))
+    return ((item.path, item.value) for item in reachable(roots) if holds_numbers(item.value))
 
 
 def is_tensor(value: Any) -> bool:
-    """Whether it is one of PyTorch's, which is not imported for that."""
+    """Whether the value is a PyTorch tensor. PyTorch is not imported to find out."""
     torch = sys.modules.get("torch")
     return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter)
 
@@ -126,7 +121,7 @@ def holds_numbers(value: Any) -> bool:
 
 
 def _owner_inside(value: Any, outside: Owner) -> Owner:
-    """Who holds the children of a value."""
+    """Who holds the things inside a value, given that `outside` holds the value itself."""
     if isinstance(value, _CONTAINERS):
         return outside if len(value) <= _MOST_SETTINGS else Owner.LIBRARY
     function = value.func if isinstance(value, functools.partial) else value
@@ -173,7 +168,7 @@ def _children(value: Any, imports: Imports) -> Iterator[tuple[Any, Any]]:
 
 
 def _members(home: Any) -> Iterator[tuple[Any, Any]]:
-    """Those of a class or a module, without its docstring, its file and the like."""
+    """The members of a class or a module, without its docstring, its file and the like."""
     yield from enumerate(home.__bases__ if isinstance(home, type) else ())
     for name, member in list(vars(home).items()):
         if not name.startswith("__") or (is_users_function(member) and name not in _UNCALLED):
@@ -192,7 +187,7 @@ def _variables(function: types.FunctionType, imports: Imports) -> Iterator[tuple
     names = sorted(name for name in names_in(function.__code__) if not name.startswith("__"))
 
     def mentioned(variables: Children, within: tuple) -> Iterator[tuple[Any, Any]]:
-        """Of one of the user's modules, only what the function names is taken."""
+        """The variables, with each user's module replaced by the members that the code names."""
         for name, value in variables:
             if not inspect.ismodule(value) or not is_users_own(value):
                 yield name, value

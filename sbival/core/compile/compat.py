@@ -53,7 +53,7 @@ def compiled_quickly(traced: Any, threefry: Callable[..., Any]) -> Any:
 
 
 def can_compile_quickly() -> bool:
-    """Whether this JAX has the options for that. Without them, programs are only slower."""
+    """Whether this JAX has the options that `compiled_quickly` needs. They affect only speed."""
     with _PROBING:  # A second thread would read the cache's entry while the first writes it.
         return _probe()
 

@@ -98,6 +98,6 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For small matrices. After one product, BLAS's threads spin on the cores that XLA needs."""
+    """Use one BLAS thread for small matrices, since idle ones spin on the cores that XLA needs."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         yield

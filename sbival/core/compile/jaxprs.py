@@ -19,7 +19,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, np.dtype
 
 
 def _is_liftable(value: Any) -> bool:
-    """Whether this constant can be an argument. A key, a reference or a too wide type cannot."""
+    """Whether a constant can become an argument. Keys, references and too wide dtypes cannot."""
     dtype = getattr(value, "dtype", None)
     if isinstance(value, jax.Ref) or not isinstance(dtype, np.dtype):
         return False
@@ -27,7 +27,7 @@ def _is_liftable(value: Any) -> bool:
 
 
 def _inlined(equation: JaxprEqn) -> ClosedJaxpr | None:
-    """The body of a `jit` call, if it closes over arrays."""
+    """The body of a `jit` call that closes over arrays, which is inlined to reach them."""
     body = equation.params["jaxpr"] if equation.primitive.name == "jit" else None
     return body if body is not None and lifted_constants(body) else None
 
@@ -35,26 +35,26 @@ def _inlined(equation: JaxprEqn) -> ClosedJaxpr | None:
 def lifted_constants(closed: ClosedJaxpr) -> list[Any]:
     """The arrays that the function closes over, and then those of the jitted functions it calls."""
     calls = [e.params["jaxpr"] for e in closed.jaxpr.eqns if e.primitive.name == "jit"]
-    own = list(filter(_is_liftable, closed.consts))
-    return own + [constant for body in calls for constant in lifted_constants(body)]
+    direct = list(filter(_is_liftable, closed.consts))
+    return direct + [constant for body in calls for constant in lifted_constants(body)]
 
 
 def evaluate(closed: ClosedJaxpr, constants: Iterator[Any], args: Sequence[Any]) -> list[Any]:
     """Apply the function, with `constants` in place of its `lifted_constants`."""
     jaxpr = closed.jaxpr
-    own = [next(constants) if _is_liftable(value) else value for value in closed.consts]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*own, *args], strict=True))
+    consts = [next(constants) if _is_liftable(value) else value for value in closed.consts]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
     def read(atoms: Sequence[Any]) -> list[Any]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for equation in jaxpr.eqns:
-        primitive, given = equation.primitive, read(equation.invars)
+        primitive, operands = equation.primitive, read(equation.invars)
         if (body := _inlined(equation)) is not None:
-            results = evaluate(body, constants, given)
+            results = evaluate(body, constants, operands)
         else:
             with equation.ctx.manager:
-                results = primitive.bind(*given, **primitive.get_bind_params(equation.params))
+                results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
             results = results if primitive.multiple_results else [results]
         values.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)

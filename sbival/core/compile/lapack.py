@@ -51,7 +51,7 @@ def _rewritten(equation: JaxprEqn) -> JaxprEqn:
 
 def _as_loop(equation: JaxprEqn) -> JaxprEqn:
     operands: Any = [variable.aval for variable in equation.invars]
-    batch, size = operands[0].shape[:-2], max(n for each in operands for n in each.shape[-2:])
+    batch, size = operands[0].shape[:-2], max(n for aval in operands for n in aval.shape[-2:])
     count = math.prod(batch)
     at_once = max(1, _UNSPLIT_OPERATIONS // (_OPERATIONS_PER_CUBE * max(1, size) ** 3))
     if count <= at_once:
@@ -59,12 +59,12 @@ def _as_loop(equation: JaxprEqn) -> JaxprEqn:
 
     def looped(*arrays: jax.Array) -> Any:
         results = jax.lax.map(
-            lambda own: equation.primitive.bind(*own, **equation.params),
+            lambda matrices: equation.primitive.bind(*matrices, **equation.params),
             [array.reshape(count, *array.shape[len(batch) :]) for array in arrays],
             batch_size=at_once,
         )
         return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
 
-    shapes = (jax.ShapeDtypeStruct(each.shape, each.dtype) for each in operands)
+    shapes = (jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in operands)
     (call,) = jax.make_jaxpr(jax.jit(looped))(*shapes).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)

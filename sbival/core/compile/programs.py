@@ -30,18 +30,17 @@ TRACING = threading.RLock()
 # A new value of this context makes it trace them again.
 _trace_context = jax.make_user_context(default_value=None)
 _trace_numbers = itertools.count(1)
-_TRACES_KEPT = 64
-"""Traces under old values are never used again, but JAX would keep them."""
+_TRACES_KEPT = 64  # After this many traces JAX's cache is emptied, since none is reused.
 
 
 @functools.lru_cache(maxsize=32)
 def _slot_for(key: tuple) -> list[Any]:
-    """A list that is empty at first, and then holds the executable of programs with this key."""
+    """A list that is empty at first, and then holds the executable for this key."""
     return []
 
 
 class Digest(NamedTuple):
-    """Two hashes of a program. Equal `exact` proves it the same, unequal `unordered` different."""
+    """Two hashes. Programs are the same if `exact` is equal, and differ if `unordered` does."""
 
     exact: str
     unordered: str
@@ -55,7 +54,7 @@ class Program:
         with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
             if number % _TRACES_KEPT == 0:
                 compat.forget_traces()
-            traced = jax.jit(lambda *given: function(*given)).trace(*args)
+            traced = jax.jit(lambda *values: function(*values)).trace(*args)
         self._closed, self.jaxpr = traced.jaxpr, traced.jaxpr.jaxpr
         self.shapes: PyTree = traced.out_info
         self._inputs = [

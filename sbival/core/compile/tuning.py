@@ -1,12 +1,12 @@
 """The process-wide JAX settings that make fits fast. Nothing here runs on import."""
 
 import os
-import warnings
 
 import jax
 import platformdirs
 
 from sbival.core.compile.compat import backends_are_initialized
+from sbival.core.inputs import warn
 from sbival.core.types import Path
 
 _CACHE_BYTES = 10**9
@@ -36,10 +36,9 @@ def tune_jax(*, cache: Path | bool = False) -> None:
     if not has_slow_loops():
         return
     if backends_are_initialized():
-        warnings.warn(
+        warn(
             "sbival.tune_jax() came after JAX had started, when its flag has no effect. Call it "
-            "before making any JAX array or key; in a notebook, restart the kernel first.",
-            stacklevel=2,
+            "before making any JAX array or key; in a notebook, restart the kernel first."
         )
         return
     flags = os.environ.get("XLA_FLAGS", "")
@@ -60,5 +59,5 @@ def _keep_compilations(cache: Path | bool) -> None:
 
 
 def has_slow_loops() -> bool:
-    """Whether this JAX needs the flag and lacks it."""
+    """Whether this JAX needs the XLA flag for fast loops, and the flag is not set."""
     return jax.__version_info__ < (0, 12, 1) and _LOOP_OPTION not in os.environ.get("XLA_FLAGS", "")

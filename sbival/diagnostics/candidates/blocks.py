@@ -14,14 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from sbival.core.columns import (
-    as_columns,
-    finite_rows,
-    non_finite_leaves,
-    power_of_two_below,
-    size_in_bytes,
-    take_rows,
-)
+from sbival.core import columns
+from sbival.core.columns import as_columns, finite_rows, take_rows
 from sbival.core.resident import ResidentDraws
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, Failure, PyTree, Run, Stage
 from sbival.diagnostics.candidates.embedding import Embed, embedder
@@ -37,9 +31,7 @@ from sbival.stats.blocks import keeping_precision
 
 FIRST_BLOCK = 32
 """A run that is cut at this times a power of two has the same blocks as the whole run."""
-_LARGEST_BLOCK = 64
-_BLOCK_BYTES = 4 * 2**20
-_ROUNDING_STEPS = 8
+_ROUNDING_STEPS = 8  # Values that are this few floats apart may differ only by rounding.
 
 
 class Layout(NamedTuple):
@@ -132,12 +124,11 @@ def select_rows(
     seed: list[int],
 ) -> Iterator[Selection]:
     """Divide the rows into blocks, in this order. The run's first row is simulation `start`."""
-    per_row = size_in_bytes(take_rows((run.draws, run.data), slice(1)))
-    size = power_of_two_below(_BLOCK_BYTES / max(1, per_row), _LARGEST_BLOCK)
-    first = 0
+    size, first = columns.block_size((run.draws, run.data)), 0
     while first < len(usable):
-        # The joint quantities adapt between blocks, so the first blocks are left part empty.
-        length = power_of_two_below(max(FIRST_BLOCK, (start + first) / 2), size)
+        # The joint quantities are refitted only between blocks. So the first blocks take fewer rows
+        # than they could, which lets the early refits happen on time.
+        length = columns.power_of_two_below(max(FIRST_BLOCK, (start + first) / 2), size)
         good = np.zeros(size, bool)
         good[: min(length, len(usable) - first)] = usable[order[first : first + length]]
         if good.any():
@@ -174,9 +165,9 @@ def make_block(
         draws, truth, data = take_rows((draws, truth, data), _padded(usable))
 
     arguments = None
-    if given is not None:  # An equal generator hides the truth at the same position.
-        many, one = take_rows((given.run.draws, given.run.truth), rows[_padded(usable)])
-        arguments = pool_candidates(many, one, given.rounding, copy.deepcopy(random)).candidates
+    if given is not None:  # A copy of the generator puts the truth at the same position.
+        drawn, true = take_rows((given.run.draws, given.run.truth), rows[_padded(usable)])
+        arguments = pool_candidates(drawn, true, given.rounding, copy.deepcopy(random))[0]
     candidates, position, at_edge = pool_candidates(draws, truth, rounding, random)
     arguments = candidates if arguments is None else arguments
     evaluate = layout.evaluate if layout else Evaluator(quantities, arguments, data)
@@ -191,37 +182,49 @@ def make_block(
     params = as_columns(candidates, 2, layout.dtype)
     others = as_columns(values, 2, layout.dtype) if values else params[..., :0]
     true = params[np.arange(len(rows)), position]
-    block, undefined, impossible_draws = _completed(
+    block, incidents = _completed(
         Block(params, true, others, position, data, usable, simulations, layout, random, run, rows)
     )
     tied = {name: int(joined[block.usable].sum()) for name, joined in at_edge.items()}
-    return block, Incidents(failures | undefined, impossible_draws, tied)
+    return block, incidents._replace(failures=failures | incidents.failures, at_edge=tied)
 
 
 def block_on_device(
     run: Run, selection: Selection, layout: Layout, resident: ResidentDraws
 ) -> tuple[Block, Incidents] | None:
-    """What `make_block` gives for traced quantities, or None if the block needs the host."""
+    """What `make_block` gives for traced quantities, from draws that are still on the device.
+
+    It is None if those draws are absent, or need the rounding or the checks that only the host has.
+    """
     rows, usable, simulations, _ = selection
     truth, data = take_rows((run.truth, run.data), rows)
-    random = copy.deepcopy(selection.random)
+    random, plans = copy.deepcopy(selection.random), layout.rounding.values()
     position = random_positions(len(rows), run.num_draws, random)
-    pool = pool_on_device(resident, simulations, truth, position, layout.rounding, layout.dtype)
-    if pool is None or not finite_rows(data, len(rows)).all():
+    true_leaves, structure = jax.tree.flatten(truth)
+    with keeping_precision(np.zeros(0, layout.dtype)):
+        if (held := resident.take(simulations)) is None or set(layout.rounding) - set(held):
+            return None
+        drawn_leaves = [held[name] for name in layout.rounding]
+        for drawn, true, plan in zip(drawn_leaves, true_leaves, plans, strict=True):
+            needs_no_cast = drawn.dtype == true.dtype == plan.dtype and plan.dtype.itemsize >= 4
+            if plan.grids or not needs_no_cast or not true.size:
+                return None
+        leaves, params, *for_the_host = _pool(drawn_leaves, true_leaves, position, layout.dtype)
+    true, extremes = jax.device_get(for_the_host)
+    for (lowest, highest), plan in zip(extremes, plans, strict=True):
+        if plan.precision is not None and (
+            not np.isfinite([lowest, highest]).all()
+            or any(piles_at_edges(lowest, highest, plan.precision))
+        ):
+            return None
+    if not finite_rows(data, len(rows)).all():
         return None
-    values = layout.evaluate(pool.candidates, data, usable)
-    nothing = np.zeros((*pool.params.shape[:2], 0), layout.dtype)
-    columns = pool.params, pool.truth, as_columns(values, 2, layout.dtype) if values else nothing
-    block, undefined, impossible_draws = _completed(
-        Block(*columns, position, data, usable, simulations, layout, random, run, rows)
+    values = layout.evaluate(jax.tree.unflatten(structure, leaves), data, usable)
+    nothing = np.zeros((*params.shape[:2], 0), layout.dtype)
+    others = as_columns(values, 2, layout.dtype) if values else nothing
+    return _completed(
+        Block(params, true, others, position, data, usable, simulations, layout, random, run, rows)
     )
-    return block, Incidents(undefined, impossible_draws, {})
-
-
-def _completed(block: Block) -> tuple[Block, dict[int, Failure], int]:
-    if (embed := block.layout.embed) is not None:
-        block = block._replace(embedding=embed(block.data, block.simulations, block.usable))
-    return _resolve_nan(block)
 
 
 def _non_finite(
@@ -242,8 +245,8 @@ def _non_finite(
     ]
     for stage, what, tree in stages:
         for row in np.flatnonzero(usable & ~finite_rows(tree, len(usable))):
-            names = non_finite_leaves(tree, int(row), "data" if what == "data" else "theta")
-            failure = Failure(stage, f"NaN or infinity in the {what}: {names}")
+            names = columns.non_finite_leaves(tree, int(row), "data" if what == "data" else "theta")
+            failure = Failure(stage, f"NaN or infinity in the {what}: {names}", "not_finite")
             failures.setdefault(int(simulations[row]), failure)
     return failures
 
@@ -257,60 +260,45 @@ def _layout(
 ) -> Layout:
     leaves = jax.tree.leaves((candidates, values))
     dtype = np.result_type(np.float32, *(leaf.dtype for leaf in leaves))
-    precisions = [own.precision for own in rounding.values()]
+    precisions = [plan.precision for plan in rounding.values()]
     precisions += [leaf.dtype for leaf in jax.tree.leaves(values)]
-    resolution = np.repeat(
-        np.array(list(map(_resolution, precisions)), dtype), [leaf[0, 0].size for leaf in leaves]
-    )
-    return Layout(
-        name_columns(candidates, quantities, values), dtype, resolution, rounding, evaluate
-    )
+    by_leaf = np.array(list(map(_resolution, precisions)), dtype)
+    resolution = np.repeat(by_leaf, [leaf[0, 0].size for leaf in leaves])
+    named = name_columns(candidates, quantities, values)
+    return Layout(named, dtype, resolution, rounding, evaluate)
 
 
 def _resolution(dtype: np.dtype | None) -> float:
-    """Half floats get float32's resolution, since eight of their steps could hold a posterior."""
+    """A relative rounding error. Half floats get float32's, as theirs could span a posterior."""
     if dtype is None or not jnp.issubdtype(dtype, jnp.floating):
         return 0.0
     return _ROUNDING_STEPS * min(float(jnp.finfo(dtype).eps), float(np.finfo(np.float32).eps))
 
 
-def _resolve_nan(block: Block) -> tuple[Block, dict[int, Failure], int]:
-    """Give a draw whose log density is NaN the worst density; any other NaN fails its simulation.
+def _completed(block: Block) -> tuple[Block, Incidents]:
+    """Add the user's embedding, and deal with quantities that are NaN.
 
-    Leaving the support is the sampler's fault, and must count against it. Returns the block, the
-    failures and the number of such draws.
+    A draw whose log density is NaN has left the support. That is the sampler's fault and must count
+    against it, so the draw gets the worst density. Any other NaN fails its simulation.
     """
+    if (embed := block.layout.embed) is not None:
+        block = block._replace(embedding=embed(block.data, block.simulations, block.usable))
     undefined = np.isnan(block.quantities) & block.usable[:, None, None]
     if not undefined.any():
-        return block, {}, 0
-    columns = block.layout.columns[block.params.shape[2] :]
-    impossible = undefined & np.array([column.kind == "density" for column in columns])
-    # Rounding may take the truth out of the support too, and it must then fare as the draws do.
-    if not any(own.rounded for own in block.layout.rounding.values()):
+        return block, Incidents({}, 0, {})
+    others = block.layout.columns[block.params.shape[2] :]
+    impossible = undefined & np.array([column.kind == "density" for column in others])
+    # Rounding may take the truth out of the support too, and it must then be treated like a draw.
+    if not any(plan.rounded for plan in block.layout.rounding.values()):
         impossible[np.arange(len(block.usable)), block.position] = False
-    worst = np.array(
-        [np.inf if c.built_in == "hpd" else -np.inf for c in columns], block.layout.dtype
-    )
-    unranked = (undefined & ~impossible).any(1)
-    failures = {
-        int(block.simulations[row]): Failure(
-            "quantity", f"the quantity {columns[unranked[row].argmax()].name} is NaN"
-        )
-        for row in np.flatnonzero(unranked.any(1))
-    }
-    resolved = block._replace(
-        quantities=np.where(impossible, worst, block.quantities),
-        usable=block.usable & ~unranked.any(1),
-    )
-    return resolved, failures, int(impossible.any(2).sum())
-
-
-class ResidentPool(NamedTuple):
-    """The candidates as leaves [B, K, ...] and as columns, and on the host the truth's columns."""
-
-    candidates: PyTree
-    params: Float[Array, "B K D"]
-    truth: Float[np.ndarray, "B D"]
+    worst = [np.inf if column.built_in == "hpd" else -np.inf for column in others]
+    unranked, failures = (undefined & ~impossible).any(1), {}
+    for row in np.flatnonzero(unranked.any(1)):
+        message = f"the quantity {others[unranked[row].argmax()].name} is NaN"
+        failures[int(block.simulations[row])] = Failure("quantity", message)
+    quantities = np.where(impossible, np.array(worst, block.layout.dtype), block.quantities)
+    block = block._replace(quantities=quantities, usable=block.usable & ~unranked.any(1))
+    return block, Incidents(failures, int(impossible.any(2).sum()), {})
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
@@ -320,40 +308,11 @@ def _pool(
     position: Int[Array, " B"],
     dtype: np.dtype,
 ) -> tuple:
-    """As `hide_truth` does it. Also gives each leaf's extremes over the simulations."""
+    """`hide_truth` on the device. Gives the leaves, the columns, the truth and the extremes."""
     rows, leaves = jnp.arange(len(position)), []
     for drawn, true in zip(draws, truth, strict=True):
         pooled = jnp.concatenate([drawn, true[:, None]], axis=1)
         leaves.append(pooled.at[:, -1].set(pooled[rows, position]).at[rows, position].set(true))
-    columns = [leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves]
-    params = jnp.concatenate(columns, axis=2, dtype=dtype)
-    return leaves, params, params[rows, position], [(x.min(0), x.max(0)) for x in columns]
-
-
-def pool_on_device(
-    resident: ResidentDraws,
-    simulations: Int[np.ndarray, " B"],
-    truth: PyTree,
-    position: Int[np.ndarray, " B"],
-    rounding: Rounding,
-    dtype: np.dtype,
-) -> ResidentPool | None:
-    """What `pool_candidates` would give, or None if these draws are absent or need the host."""
-    true, structure = jax.tree.flatten(truth)
-    with keeping_precision(np.zeros(0, dtype)):
-        if (held := resident.take(simulations)) is None or set(rounding) - set(held):
-            return None
-        drawn = [held[name] for name in rounding]
-        for many, one, plan in zip(drawn, true, rounding.values(), strict=True):
-            is_whole = many.dtype == one.dtype == plan.dtype and plan.dtype.itemsize >= 4
-            if plan.grids or not is_whole or not one.size:
-                return None
-        leaves, params, *small = _pool(drawn, true, position, dtype)
-    columns, extremes = jax.device_get(small)
-    for (lowest, highest), plan in zip(extremes, rounding.values(), strict=True):
-        if plan.precision is not None and (
-            not np.isfinite([lowest, highest]).all()
-            or any(piles_at_edges(lowest, highest, plan.precision))
-        ):
-            return None
-    return ResidentPool(jax.tree.unflatten(structure, leaves), params, columns)
+    flat = [leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves]
+    params = jnp.concatenate(flat, axis=2, dtype=dtype)
+    return leaves, params, params[rows, position], [(x.min(0), x.max(0)) for x in flat]

@@ -15,13 +15,13 @@ Pattern = Literal["shared", "antithetic", "stratified", "grid"]
 
 HARMFUL_TIME = 3.0
 """Draws with a longer autocorrelation time are named in any diagnosis, and cannot pass."""
-_CHANCE = 1e-7
-"""The chance that independent draws are taken for a pattern, in one column."""
+_CHANCE = 1e-7  # How often independent draws may be taken for a pattern, in one column.
 _STANDARD_ERRORS = -special.ndtri(_CHANCE)
-_FEWEST_FITS = 8
+_FEWEST_FITS = 8  # With fewer fits, or fewer draws in each, a pattern cannot be told from chance.
 _FEWEST_DRAWS = 4
-_NUMBERS_SEARCHED = 2**17
-_MOST_TIES = 0.01
+_NUMBERS_SEARCHED = 2**17  # Columns are skipped to stay near this size, which limits the time.
+_FITS_SEARCHED = 64  # This limits the time too.
+_MOST_TIES = 0.01  # A column with a larger share of ties is discrete, and its gaps show nothing.
 
 
 class Dependence(NamedTuple):
@@ -36,23 +36,23 @@ def find_dependence(draws: Draws, measured_time: float) -> Dependence:
     num_fits, num_draws, _ = draws.shape
     if num_fits < _FEWEST_FITS or num_draws < _FEWEST_DRAWS or not draws.size:
         return Dependence(None, measured_time)
-    draws = draws[:64]
-    some = draws[..., :: -(-draws.size // _NUMBERS_SEARCHED)]
-    balance = _gap_balance(some)
-    if _steps_agree(some):
-        # All fits then show one sequence, which is too short to show a slight autocorrelation.
+    draws = draws[:_FITS_SEARCHED]
+    searched = draws[..., :: -(-draws.size // _NUMBERS_SEARCHED)]
+    balance = _gap_balance(searched)
+    if _steps_agree(searched):
+        # All fits then repeat one sequence, which is too short to measure a slight autocorrelation.
         if _evenly_spaced(balance[:1]):
             return Dependence("grid")
-        return Dependence("shared", measured_time if lag_one_time(some[:1]).max() > 1 else 1.0)
+        return Dependence("shared", measured_time if lag_one_time(searched[:1]).max() > 1 else 1.0)
     # A short Sobol sequence is nearly symmetric too, so even spacing is looked for first.
     if _evenly_spaced(balance):
         return Dependence("stratified")
-    if _mirrored(balance) or _paired(some):
+    if _mirrored(balance) or _paired(searched):
         return Dependence("antithetic")
-    # An ensemble's interleaved walkers are even in blocks too, but have a measured time.
-    if measured_time == 1 and _even_in_blocks(some):
+    # An ensemble's interleaved walkers have steady block means too, but their time is above 1.
+    if measured_time == 1 and _even_in_blocks(searched):
         return Dependence("stratified")
-    if _sorted(some):
+    if _sorted(searched):
         return Dependence()
     return Dependence(None, max(measured_time, float(lag_one_time(draws).max())))
 
@@ -65,7 +65,7 @@ def _sorted(draws: Draws) -> bool:
 
 
 def _paired(draws: Draws) -> bool:
-    """Whether the second half, or every other draw, falls just where the rest rises."""
+    """Whether one half of the draws always falls where the other rises, as antithetic pairs do."""
     half = draws.shape[1] // 2
     for first, second in (
         (draws[:, :half], draws[:, -half:]),
@@ -78,7 +78,10 @@ def _paired(draws: Draws) -> bool:
 
 
 def _steps_agree(draws: Draws) -> bool:
-    """Whether the fits go up and down at the same draws. Sorted draws only go up, and do not."""
+    """Whether all fits rise and fall at the same draws, as if they shared their random numbers.
+
+    Each fit's mean step is removed first, so that sorted draws, which always rise, do not count.
+    """
     steps = np.sign(np.diff(draws, axis=1))
     steps -= steps.mean(1, keepdims=True)
     agreement = (steps.sum(0) ** 2).sum(0) / (steps**2).sum((0, 1)).clip(1e-9)
@@ -94,7 +97,7 @@ def _gap_balance(draws: Draws) -> Float[np.ndarray, "fit inner continuous"]:
 
 
 def _evenly_spaced(balance: Float[np.ndarray, "fit inner continuous"]) -> bool:
-    """Whether draws keep away from their neighbours, as stratified ones do."""
+    """Whether the gaps are as even as in stratified draws. At random, balance^2 has mean 1/3."""
     error = 0.36 / np.sqrt(balance.shape[0] * balance.shape[1])
     return bool(((balance**2).mean((0, 1)) < 1 / 3 - max(0.07, _STANDARD_ERRORS * error)).any())
 
@@ -108,7 +111,7 @@ def _mirrored(balance: Float[np.ndarray, "fit inner continuous"]) -> bool:
 
 
 def _even_in_blocks(draws: Draws) -> bool:
-    """Whether means over stretches of draws settle as fast as those of a Sobol sequence."""
+    """Whether means of 32 draws vary far less than independent draws allow, as in Sobol points."""
     num_fits, num_draws, _ = draws.shape
     if num_draws < 64 or num_fits < 32:
         return False
@@ -126,7 +129,7 @@ def _even_in_blocks(draws: Draws) -> bool:
 
 
 def lag_one_time(draws: Draws) -> Float[np.ndarray, " column"]:
-    """The autocorrelation time of an AR(1) chain with these neighbours; 1 if due to chance."""
+    """The autocorrelation time that the lag-1 correlation implies for AR(1); 1 if it is chance."""
     num_fits, num_draws, size = draws.shape
     if num_draws < _FEWEST_DRAWS:
         return np.ones(size)

@@ -10,17 +10,17 @@ from jaxtyping import Bool, Float, Int
 
 from sbival.core import inputs
 from sbival.core.columns import as_columns
-from sbival.core.external import External
+from sbival.core.external import marked_like
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.quantities import Evaluator, NamedQuantity
 
 Embed = Callable[[PyTree, Int[np.ndarray, " B"], Bool[np.ndarray, " B"]], Float[np.ndarray, "B E"]]
 """embed(data, simulations, usable) gives a block's summaries. Observed data set k has index ~k."""
-MOST_SUMMARIES = 1024
+MOST_SUMMARIES = 1024  # Each summary is tested on its own, so their number is limited.
 
 
 def embedder(embedding: Any, data: PyTree, size: int) -> Embed:
-    """For blocks of `size` data sets with these shapes. A function is traced here."""
+    """Make the `Embed` for blocks of `size` data sets of these shapes, tracing any function."""
     if not callable(embedding):
         table = as_columns(np.asarray(embedding), 1, np.float64)
         return lambda _, simulations, usable: _checked(table[simulations], simulations, usable)
@@ -29,11 +29,7 @@ def embedder(embedding: Any, data: PyTree, size: int) -> Embed:
 
     if (torch := sys.modules.get("torch")) and isinstance(embedding, torch.nn.Module):
         return lambda data, *rows: _checked(_through_module(embedding, data), *rows)
-
-    def of_data(_: PyTree, own: PyTree) -> Any:
-        return embedding(own)
-
-    function = External(of_data) if isinstance(embedding, External) else of_data
+    function = marked_like(embedding, lambda _, data: embedding(data))
     quantity = NamedQuantity("embedding", function, "user", signature="embedding(data)")
     unused = np.zeros((size, 1), np.float32)
     evaluate = Evaluator([quantity], unused, data)
@@ -46,7 +42,7 @@ def embedder(embedding: Any, data: PyTree, size: int) -> Embed:
 
 
 def _through_module(module: Any, data: PyTree) -> Float[np.ndarray, "B E"]:
-    """A torch network takes a batch. In training mode, it would also learn from it."""
+    """Apply a torch network to a batch, in evaluation mode so that the batch cannot change it."""
     torch, modes = sys.modules["torch"], {part: part.training for part in module.modules()}
     like = next(module.parameters(), torch.zeros(()))
     try:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,11 +14,8 @@ from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates.dependence import lag_one_time
 from sbival.stats import chains
 
-if TYPE_CHECKING:
-    from sbival.results.report import Report
-
-_FEWEST_KEPT = 9
-HIGH_R_HAT = 1.1
+_FEWEST_KEPT = 9  # Thinning leaves at least this many draws, so that the truth has ten ranks.
+HIGH_R_HAT = 1.1  # The customary limit, above which chains are taken not to have mixed.
 
 
 def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
@@ -26,13 +23,6 @@ def usable_rows(run: Run) -> Bool[np.ndarray, " N"]:
     usable = np.ones(run.num_simulations, bool)
     usable[run.failed] = usable[run.rejected] = False
     return usable
-
-
-def ranked_simulations(report: "Report") -> Int[np.ndarray, " usable"]:
-    """The indices of the simulations that the report has ranks for."""
-    usable = usable_rows(report.run)
-    usable[report.failed] = usable[report.set_aside] = False
-    return np.flatnonzero(usable)
 
 
 def short_fits(run: Run, num_draws: int) -> Int[np.ndarray, " short"]:
@@ -76,7 +66,8 @@ def _measure(run: Run, rows: Int[np.ndarray, " usable"]) -> tuple[float, chains.
         time = chains.autocorrelation_time(measured, chains.discrete_columns(run.draws, rows))
     if time <= by_chance:
         return 1.0, layout
-    # The quantiles' indicators forget sooner than the values do, and the tests of shape see values.
+    # That time is measured on indicators of quantiles, which lose their correlation sooner than the
+    # values do. The tests of shape read the values, so their lag-1 time counts too.
     steps = measured.transpose(0, 2, 3, 1)
     return max(time, float(lag_one_time(steps.reshape(-1, *steps.shape[2:])).max())), layout
 
@@ -119,7 +110,7 @@ class ChainTreatment(NamedTuple):
 
 
 def treat_chains(run: Run, rows: Int[np.ndarray, " usable"]) -> ChainTreatment:
-    """Decide from the first of these rows."""
+    """Measure the autocorrelation in the first of these rows, and choose the thinning."""
     time, layout = _measure(run, rows)
     thinning, note, num_given = Thinning(1, layout), None, run.num_draws
     given_time = 1.0 if time > max(1, num_given - 1) else time
@@ -155,7 +146,7 @@ def summarise_fits(
 ) -> dict[str, float]:
     """Totals of the per-fit diagnostics that the sampler or the runner recorded."""
     summary: dict[str, float] = {}
-    # Fits that were stopped for it count too.
+    # Unusable fits count here too, since a fit may have been stopped for leaving the support.
     if len(shares := np.ravel(info.get(OUTSIDE_PRIOR, ()))) and not np.isnan(shares).all():
         summary[OUTSIDE_PRIOR] = float(np.nanmean(shares))
         summary["most_outside_prior"] = float(np.nanmax(shares))

@@ -11,10 +11,9 @@ Sample = Float[np.ndarray, "n C"]
 ByColumn = Float[np.ndarray, " C"]
 
 NARROW_FLOATS = (jnp.float32, jnp.float16, jnp.bfloat16)
-_MOST_DIGITS = 12
-_FEWEST_DIGITS = 3
-"""Constants that agree in fewer digits are different, and not two spellings of one."""
-_FEWEST_ON_STEPS = 4
+_MOST_DIGITS = 12  # Rounding to more decimal digits is too fine to matter, and is not looked for.
+_FEWEST_DIGITS = 3  # Constants that agree in fewer digits are different numbers, not roundings.
+_FEWEST_ON_STEPS = 4  # Fewer distinct values could lie at even steps by chance.
 
 
 class Grid(NamedTuple):
@@ -30,16 +29,14 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        size: int,
-        *,
-        base: float = 10,
-        digits: float = np.inf,
-        step: ByColumn | float = 0.0,
-        origin: ByColumn | float = 0.0,
+        cls, size: int, *, base: float = 10, digits: float = np.inf, step: ByColumn | float = 0.0
     ) -> "Grid":
-        """Make a grid for `size` columns."""
-        return cls(*(np.full(size, part, float) for part in (base, digits, step, origin)))
+        """Make a grid for `size` columns, whose steps start at 0."""
+        return cls(*(np.full(size, part, float) for part in (base, digits, step, 0)))
+
+    def where(self, chosen: Bool[np.ndarray, " C"], otherwise: "Grid") -> "Grid":
+        """This grid in the chosen columns, and the other one in the rest."""
+        return Grid(*np.where(chosen, self, otherwise))
 
     def columns(self, chosen: np.ndarray | list[int]) -> "Grid":
         """The grid of these columns alone."""
@@ -72,6 +69,7 @@ def fits_float32(values: Sample) -> Bool[np.ndarray, " C"]:
 
 
 def _storage_error(values: Sample, origin: ByColumn | float = 0.0) -> Sample:
+    """How far each value may lie off its grid only because it is stored as a float."""
     relative = np.where(fits_float32(values), 2.0**-24, 2.0**-50)
     # Points that were computed from an origin carry the errors of that sum.
     return relative * np.where(origin != 0, 8 * np.abs(values).max(0), np.abs(values))
@@ -80,12 +78,13 @@ def _storage_error(values: Sample, origin: ByColumn | float = 0.0) -> Sample:
 def coarsest_grid(values: Sample) -> Grid:
     """The grid with the longest steps that holds each column; of equals, the last one tried."""
     best, longest = Grid.of(values.shape[1]), np.zeros(values.shape[1])
-    # A largest value of just 10 does not show that only tens follow.
+    # Steps are compared just below the largest value, since at exactly 10 a digit is worth ten
+    # times as much as in all the values below it.
     typical = np.abs(values).max(0) * (1 - 1e-6)
     for grid in _grids_holding(values):
         step = grid.step_at(typical) * (np.ptp(values, axis=0) > 0)
         better = (step > 0.999 * longest) & ~grid.misses(values).any(0)
-        best = Grid(*(np.where(better, new, old) for new, old in zip(grid, best, strict=True)))
+        best = grid.where(better, best)
         longest = np.where(better, step, longest)
     return best
 
@@ -93,9 +92,9 @@ def coarsest_grid(values: Sample) -> Grid:
 def with_constants(
     grid: Grid, values: Sample, finer: Float[np.ndarray, "m C"]
 ) -> tuple[Grid, Bool[np.ndarray, " C"]]:
-    """The grid, with the digits of each constant column that all `finer` values round to.
+    """Extend the grid to constant columns that are a rounding of the `finer` values.
 
-    A constant shows no steps by itself. It also gives which columns those are.
+    A constant shows no steps, so its digits are found by comparison. Also returns those columns.
     """
     found = np.zeros(values.shape[1], bool)
     is_open = (np.ptp(values, axis=0) == 0) & (finer != values[0]).any(0)
@@ -104,7 +103,7 @@ def with_constants(
         tried = Grid.of(len(found), digits=digits, step=(values[0] == 0) * 10.0 ** -(digits + 1))
         agree = np.isclose(tried.nearest(finer), tried.nearest(values[0]), 1e-14, 0).all(0)
         new = is_open & ~found & agree & ~tried.misses(values[:1])[0]
-        grid = Grid(*(np.where(new, own, old) for own, old in zip(tried, grid, strict=True)))
+        grid = tried.where(new, grid)
         found |= new
     return grid, found
 
@@ -131,7 +130,7 @@ def _grids_holding(values: Sample) -> Iterator[Grid]:
             return
         decimal = np.where(missed, decimal, grid.step_at(values))
         if not missed.any(0).all():
-            # Whole numbers up to 20 may have one digit by chance, and then none lies below 1.
+            # Keep the finest step seen: 1, 5 and 20 have one digit, but 0.1 need not occur.
             finest = np.where(values != 0, grid.step_at(values), np.inf).min(0)
             yield grid._replace(step=np.where(finest < np.inf, finest, 0))
     yield _decimal_steps(values, np.where((decimal > 0) & fixed_point, decimal, np.inf).min(0))
@@ -148,12 +147,12 @@ def _decimal_steps(values: Sample, last_place: ByColumn) -> Grid:
 
 @np.errstate(all="ignore")
 def _even_steps(values: Sample) -> Grid:
-    """The least gap as the step, as on the grid of a grid approximation."""
+    """The grid whose step is the least gap between values, as in a grid approximation."""
     gaps = np.diff(np.sort(values, axis=0), axis=0)
     apart = gaps > 64 * _storage_error(values).max(0)
     span = np.ptp(values, axis=0)
     step = span / np.rint(span / np.where(apart, gaps, np.inf).min(0, initial=np.inf))
     enough = apart.sum(0) >= _FEWEST_ON_STEPS - 1
-    # One step below the least value, unless that is 0, which would claim to be exact.
+    # The origin is a point of the grid. 0 is avoided, as `_storage_error` takes it to be exact.
     origin = np.where(values.min(0) == 0, step, values.min(0))
-    return Grid.of(len(span), step=np.where(enough, step, 0), origin=np.where(enough, origin, 0))
+    return Grid.of(len(span), step=step)._replace(origin=origin).where(enough, Grid.of(len(span)))

@@ -1,7 +1,7 @@
 """Which quantities are ranked, and evaluating those that the user wrote."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from sbival.core import inputs
 from sbival.core.columns import column_names, named_leaves, stack_rows, take_rows
 from sbival.core.compile.programs import Program
-from sbival.core.external import External, pointing_to_external
+from sbival.core.external import External, marked_like, pointing_to_external
 from sbival.core.records import Kind
 from sbival.core.types import PyTree, Quantity
 from sbival.diagnostics.criteria import Criteria
@@ -69,8 +69,8 @@ def chosen_quantities(
     if log_likelihood is not None:
         quantities.append(NamedQuantity("log_likelihood", log_likelihood, "density", scalar=True))
     if criteria.pointwise:
-        given = criteria.pointwise
-        terms = given if callable(given) else getattr(log_likelihood, "pointwise", None)
+        option = criteria.pointwise
+        terms = option if callable(option) else getattr(log_likelihood, "pointwise", None)
         if terms is None:
             raise ValueError(
                 "pointwise=True needs a NumPyro model. Pass pointwise=f, where f(params, data) "
@@ -78,12 +78,8 @@ def chosen_quantities(
             )
         quantities.append(NamedQuantity("pointwise", terms, "density"))
     if (density := criteria.log_density) is not None:
-
-        def surprise(params: PyTree, data: PyTree) -> Any:
-            return -density(params, data)
-
-        wrapped = External(surprise) if isinstance(density, External) else surprise
-        quantities.append(NamedQuantity("hpd", wrapped, "density", scalar=True))
+        surprise = marked_like(density, lambda params, data: -density(params, data))
+        quantities.append(NamedQuantity("hpd", surprise, "density", scalar=True))
     elif holds_density:
         quantities.append(NamedQuantity("hpd", None, "density", scalar=True))
     elif criteria.accepted_overconfidence is not None:
@@ -105,25 +101,22 @@ class Evaluator:
                 self._program = Program(self._traced, candidates, data)
 
     def _traced(self, candidates: PyTree, data: PyTree) -> list[PyTree]:
-        def one_candidate(params: PyTree, data: PyTree) -> list[PyTree]:
-            values: list[PyTree] = []
-            for quantity in self._quantities:
-                if not quantity.is_traced:
-                    values.append(None)
-                    continue
-                with pointing_to_external(f"the quantity {quantity.name!r}"):
-                    value = _call(quantity, params, data)
-                values.append(jax.tree.map(jnp.asarray, value))
-            return values
+        def value_of(quantity: NamedQuantity, params: PyTree, data: PyTree) -> PyTree:
+            with pointing_to_external(f"the quantity {quantity.name!r}"):
+                value = _call(quantity, params, data)
+            return jax.tree.map(jnp.asarray, value)
 
-        # One simulation at a time, so that a large likelihood needs K copies and not B K.
+        def one_candidate(params: PyTree, data: PyTree) -> list[PyTree]:
+            return [value_of(q, params, data) if q.is_traced else None for q in self._quantities]
+
+        # Simulations take turns, so that a large likelihood is in memory K times and not B * K.
         one_simulation = jax.vmap(one_candidate, (0, None))
         return jax.lax.map(lambda row: one_simulation(*row), (candidates, data))
 
     def __call__(
         self, candidates: PyTree, data: PyTree, usable: np.ndarray, held: np.ndarray | None = None
     ) -> list[PyTree]:
-        """For each quantity, leaves [B, K, ...]. `held` are those of one without a function."""
+        """Each quantity's leaves [B, K, ...]. `held` has the density that the run stores."""
         values: list[PyTree] = [None] * len(self._quantities)
         if self._program is not None:
             with keeping_precision((candidates, data)):
@@ -165,9 +158,9 @@ def _on_host(
     quantity: NamedQuantity, candidates: PyTree, data: PyTree, usable: np.ndarray
 ) -> PyTree:
     def one_simulation(row: int) -> PyTree:
-        params, own_data = take_rows((candidates, data), row)
+        params, data_set = take_rows((candidates, data), row)
         count = len(jax.tree.leaves(params)[0])
-        return stack_rows([_call(quantity, take_rows(params, k), own_data) for k in range(count)])
+        return stack_rows([_call(quantity, take_rows(params, k), data_set) for k in range(count)])
 
     results = {row: one_simulation(int(row)) for row in np.flatnonzero(usable)}
     filler = next(iter(results.values()))

@@ -13,22 +13,16 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from sbival.core.columns import column_names, finite_rows, named_leaves, take_rows
 from sbival.core.types import PyTree
-from sbival.diagnostics.candidates.grids import (
-    Grid,
-    Sample,
-    coarsest_grid,
-    fits_float32,
-    with_constants,
-)
+from sbival.diagnostics.candidates import grids
+from sbival.diagnostics.candidates.grids import Grid, Sample
 
-_SAMPLED_FITS = 32
-_SAMPLED_DRAWS = 16
-_ENOUGH_MISSES = 12
-_FEWEST_FITS = 5
-_EDGE_STEPS = 8
-_ERROR_STEPS = 64
-"""So many steps of a float's last digit may add up in a sum of parameters."""
-_UNDERFLOW_MARGIN = 2**10
+_SAMPLED_FITS = 32  # The grid is read off this many fits, which keeps the search quick.
+_SAMPLED_DRAWS = 16  # Of each of those fits, for the same reason.
+_ENOUGH_MISSES = 12  # So many values off the grid on one side alone have a chance of 2^-12.
+_FEWEST_FITS = 5  # In a shorter run all must be off the grid, and at least this many.
+_EDGE_STEPS = 8  # Values within this many floats of a range's end count as lying at that end.
+_ERROR_STEPS = 64  # Summing parameters can leave an error of this many steps of the last digit.
+_UNDERFLOW_MARGIN = 2**10  # So do values within this many times the smallest normal float.
 
 
 class LeafRounding(NamedTuple):
@@ -85,7 +79,7 @@ def _is_half(dtype: np.dtype) -> bool:
 def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Round to `dtype`. Half floats are then held in float32, since few functions take them."""
     if values.dtype != dtype and _is_float(dtype) and _is_float(values.dtype):
-        largest = min(float(jnp.finfo(each).max) for each in (dtype, values.dtype))
+        largest = min(float(jnp.finfo(kind).max) for kind in (dtype, values.dtype))
         values = np.clip(values, -largest, largest)
     values = values.astype(dtype, copy=False)
     return values.astype(np.float32) if _is_half(dtype) else values
@@ -94,29 +88,28 @@ def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _leaf_rounding(
     name: str, drawn: Shaped[np.ndarray, "n S ..."], true: Shaped[np.ndarray, "n ..."], scale: float
 ) -> LeafRounding:
-    """`scale` is the size of the largest parameter in any leaf."""
+    """Decide how to round one leaf. `scale` is the size of the largest parameter in any leaf."""
     dtype, names = _common_dtype(drawn.dtype, true.dtype), column_names(name, true.shape[1:])
     plan = LeafRounding(dtype, [], dtype if _is_float(dtype) else None, len(names), {}, [])
     if plan.precision is None or not true.size:
         return plan
     by_fit = (len(true), -1, len(names))
-    given = [side.astype(float).reshape(by_fit) for side in (drawn, true)]
+    uncast = [side.astype(float).reshape(by_fit) for side in (drawn, true)]
     draws, truth = (_cast(side, dtype).astype(float).reshape(by_fit) for side in (drawn, true))
     rounded: dict[int, np.dtype | Grid] = {}
     if _is_float(drawn.dtype) and _is_float(true.dtype) and drawn.dtype.name != true.dtype.name:
         rounded = dict.fromkeys(range(len(names)), dtype)
     if dtype == np.float64 and any(map(_came_from_float32, (draws, truth))):
         plan = plan._replace(precision=np.dtype(np.float32))
-    step = _dtype_grid(dtype, len(names)).step_at(truth[:, 0])
+    step = Grid.of(len(names), base=2, digits=jnp.finfo(dtype).nmant + 1).step_at(truth[:, 0])
     pooled = np.concatenate([draws, truth], axis=1)
     is_zero = _is_rounding_error(_stacked(pooled), scale * _resolution_of(plan.precision))
     is_printed = np.ones(len(names), bool)
     for coarse, fine in ((draws, truth), (truth, draws)):
-        grid, is_spelled = with_constants(
-            coarsest_grid(_stacked(coarse)), *map(_stacked, (coarse, fine))
-        )
+        grid = grids.coarsest_grid(_stacked(coarse))
+        grid, is_constant = grids.with_constants(grid, _stacked(coarse), _stacked(fine))
         is_printed &= (grid.base == 10) & (grid.step_at(truth[0, 0]) > 0)
-        if len(chosen := np.flatnonzero((_needs(grid, coarse, fine) | is_spelled) & ~is_zero)):
+        if len(chosen := np.flatnonzero((_needs(grid, coarse, fine) | is_constant) & ~is_zero)):
             plan.grids.append((chosen, grid := grid.columns(chosen)))
             rounded |= {q: grid.columns([k]) for k, q in enumerate(chosen.tolist())}
             step[:, chosen] = np.maximum(step[:, chosen], grid.step_at(truth[:, 0, chosen]))
@@ -124,14 +117,16 @@ def _leaf_rounding(
         plan.grids.append((np.flatnonzero(is_zero), Grid.of(is_zero.sum(), step=scale)))
     for chosen, grid in plan.grids:
         pooled[..., chosen] = grid.nearest(pooled[..., chosen])
-    # The rounding hides a posterior only if the column is continuous. If both sides were rounded,
-    # half floats show that by values one step apart, and printed ones by truths that never recur.
-    continuous = ~_is_discrete(given[0][:, 0]) | ~_is_discrete(given[1][:, 0])
+    # Ties show a lost posterior only in a column that was continuous before rounding. If both sides
+    # were rounded already, there are two signs of that: half floats that lie one step apart, and
+    # printed decimals whose truths never repeat.
+    continuous = ~_is_discrete(uncast[0][:, 0]) | ~_is_discrete(uncast[1][:, 0])
     gaps = np.diff(np.sort(pooled, axis=1), axis=1)
     adjacent = _is_half(dtype) & (gaps == step[:, None]).any((0, 1))
     is_printed &= (_distinct(truth[:, 0]) == len(truth)) & (truth % 1 != 0).any((0, 1))
-    hides = adjacent | (continuous & (np.isin(range(len(names)), list(rounded)) | is_printed))
-    lost = hides & _mostly_tie(pooled) & ~is_zero & _varies(given, (drawn.dtype, true.dtype))
+    may_hide = adjacent | (continuous & (np.isin(range(len(names)), list(rounded)) | is_printed))
+    varies = _varies(uncast[0], drawn.dtype) | _varies(uncast[1], true.dtype)
+    lost = may_hide & _mostly_tie(pooled) & ~is_zero & varies
     return plan._replace(
         rounded={names[column]: rounded[column] for column in sorted(rounded)},
         too_coarse=[names[column] for column in np.flatnonzero(lost)],
@@ -143,11 +138,7 @@ def _stacked(values: Float[np.ndarray, "n S C"]) -> Float[np.ndarray, "n*S C"]:
 
 
 def _came_from_float32(values: Float[np.ndarray, "n S C"]) -> bool:
-    return bool(fits_float32(_stacked(values)).all() and (values != np.rint(values)).any())
-
-
-def _dtype_grid(dtype: np.dtype, size: int) -> Grid:
-    return Grid.of(size, base=2, digits=jnp.finfo(dtype).nmant + 1)
+    return bool(grids.fits_float32(_stacked(values)).all() and (values != np.rint(values)).any())
 
 
 def _distinct(values: Sample) -> np.ndarray:
@@ -165,11 +156,12 @@ def _needs(
 ) -> Bool[np.ndarray, " C"]:
     """The columns in which the coarse side was rounded to this grid, and the fine side was not."""
     first, total = fine[:, 0], len(fine)
-    # Without rounding a truth and a draw are alike, so each miss on one side alone is a coin toss.
+    # If nothing was rounded, either side is as likely to miss the grid. So many misses on the fine
+    # side, and none on the coarse one, are evidence of rounding.
     evident = grid.misses(first).sum(0) >= max(_FEWEST_FITS, min(_ENOUGH_MISSES, total))
     # A sampler that skips whole numbers, such as the odd ones, is wrong and not rounded.
     skips = (first == np.rint(first)).all(0) & (grid.digits == np.inf)
-    # Discrete values are rounded only to join two spellings of one, such as 1/3 and 0.333.
+    # Discrete values are rounded only if that makes one value equal itself, like 1/3 and 0.333.
     both = np.concatenate([_stacked(coarse), _stacked(fine)])
     rounded = grid.nearest(both)
     gaps = np.diff(np.sort(rounded, axis=0), axis=0)
@@ -188,7 +180,7 @@ def _resolution_of(dtype: np.dtype | None) -> float:
 def _is_rounding_error(values: Sample, limit: float) -> Bool[np.ndarray, " C"]:
     """The columns that are zero but for rounding, like the sum of a vector that sums to zero.
 
-    Such errors have both signs, and few digits, so they recur. A tiny parameter does not.
+    Such errors have both signs and few digits, so their values repeat. A tiny parameter's don't.
     """
     is_tiny = (values.min(0) < 0) & (values.max(0) > 0) & (np.abs(values).max(0) < limit)
     return is_tiny & (_distinct(values) < len(values) / 2) if is_tiny.any() else is_tiny
@@ -200,28 +192,18 @@ def _mostly_tie(pooled: Float[np.ndarray, "n K C"]) -> Bool[np.ndarray, " C"]:
     return np.mean([pooled == np.roll(pooled, lag, 1) for lag in lags], (0, 1, 2)) > 0.5
 
 
-def _varies(sides: list[np.ndarray], dtypes: tuple[np.dtype, ...]) -> Bool[np.ndarray, " C"]:
-    """Whether the truth or the draws differ by more than the errors of a computed constant."""
-    return np.logical_or(
-        *(
-            np.ptp(side, axis=(0, 1)) > _resolution_of(dtype) * np.abs(side).max((0, 1))
-            for side, dtype in zip(sides, dtypes, strict=True)
-        )
-    )
-
-
-class Pool(NamedTuple):
-    """Leaves [B, K, ...], the truth's place, and for each leaf the rows joined at an edge."""
-
-    candidates: PyTree
-    position: Int[np.ndarray, " B"]
-    at_edge: dict[str, Bool[np.ndarray, " B"]]
+def _varies(values: Float[np.ndarray, "n S C"], dtype: np.dtype) -> Bool[np.ndarray, " C"]:
+    """Whether the values differ by more than the errors of computing a constant in `dtype`."""
+    return np.ptp(values, axis=(0, 1)) > _resolution_of(dtype) * np.abs(values).max((0, 1))
 
 
 def pool_candidates(
     draws: PyTree, truth: PyTree, rounding: Rounding, random: np.random.Generator
-) -> Pool:
-    """Each simulation's draws, with the truth at a random position, all rounded alike."""
+) -> tuple[PyTree, Int[np.ndarray, " B"], dict[str, Bool[np.ndarray, " B"]]]:
+    """Each simulation's draws, with the truth at a random position, all rounded alike.
+
+    Returns leaves [B, K, ...], the positions, and for each leaf the rows with a tie at an edge.
+    """
     leaves, structure = jax.tree.flatten(draws)
     position = random_positions(len(leaves[0]), leaves[0].shape[1], random)
     candidates, at_edge = [], {}
@@ -231,7 +213,7 @@ def pool_candidates(
         pooled = hide_truth(drawn, true, position, plan.dtype)
         at_edge[name] = _round_pooled(pooled, plan, random)
         candidates.append(pooled)
-    return Pool(jax.tree.unflatten(structure, candidates), position, at_edge)
+    return jax.tree.unflatten(structure, candidates), position, at_edge
 
 
 def random_positions(
@@ -264,7 +246,7 @@ def _round_pooled(
     columns = pooled.reshape(*pooled.shape[:2], -1)
     for chosen, grid in plan.grids:
         values = columns[..., chosen].astype(float)
-        # The finer side may be rounded too, and then often lies halfway.
+        # A value that was rounded before often lies halfway, so a random nudge picks its direction.
         columns[..., chosen] = grid.nearest(values, random.uniform(-1e-4, 1e-4, values.shape))
     if plan.precision is None or not columns.size:
         return np.zeros(len(pooled), bool)

@@ -3,27 +3,17 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import numpy as np
 
-from sbival.core.columns import (
-    column_names,
-    join_rows,
-    named_leaves,
-    power_of_two_below,
-    size_in_bytes,
-    take_rows,
-)
-from sbival.core.external import External
+from sbival.core import columns
+from sbival.core.external import marked_like
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree, Run
 from sbival.diagnostics.candidates.quantities import Evaluator, NamedQuantity
 from sbival.diagnostics.criteria import Criteria
-
-_BLOCK_BYTES = 4 * 2**20
-_LARGEST_BLOCK = 64
 
 
 def matches(pattern: str, name: str) -> bool:
@@ -52,15 +42,12 @@ def judged_quantities(
     if criteria.accepted_overconfidence is not None:
         wanted.add("hpd")
 
-    def is_unasked(own: NamedQuantity) -> bool:
-        comes_along = own.function is None or (own.name, own.kind) == ("log_likelihood", "density")
-        return comes_along and own.name not in wanted
+    def is_left_out(quantity: NamedQuantity) -> bool:
+        is_likelihood = (quantity.name, quantity.kind) == ("log_likelihood", "density")
+        is_unasked = (is_likelihood or quantity.function is None) and quantity.name not in wanted
+        return _any_match(criteria.excluded_names, quantity.name) or (dropped and is_unasked)
 
-    return [
-        own
-        for own in quantities
-        if not _any_match(criteria.excluded_names, own.name) and not (dropped and is_unasked(own))
-    ]
+    return [quantity for quantity in quantities if not is_left_out(quantity)]
 
 
 def select(run: Run, criteria: Criteria, quantities: Sequence[str]) -> tuple[Run, bool]:
@@ -70,16 +57,16 @@ def select(run: Run, criteria: Criteria, quantities: Sequence[str]) -> tuple[Run
     that are named by them.
     """
     labels, dropped = run.facts.coordinates, criteria.transform is not None
-    if criteria.transform is not None:
+    if (transform := criteria.transform) is not None:
         labels = {}
-        truth = _transformed(jax.tree.map(lambda leaf: leaf[:, None], run.truth), criteria)
+        truth = _transformed(jax.tree.map(lambda leaf: leaf[:, None], run.truth), transform)
         truth = jax.tree.map(lambda leaf: leaf[:, 0], truth)
-        run = dataclasses.replace(run, truth=truth, draws=_transformed(run.draws, criteria))
+        run = dataclasses.replace(run, truth=truth, draws=_transformed(run.draws, transform))
     if criteria.only_names is None and not criteria.excluded_names and not labels:
         return run, dropped
-    truth, draws = named_leaves(run.truth), named_leaves(run.draws)
+    truth, draws = columns.named_leaves(run.truth), columns.named_leaves(run.draws)
     scalars = {
-        name: column_names(name, leaf.shape[1:], labels.get(name, ()))
+        name: columns.column_names(name, leaf.shape[1:], labels.get(name, ()))
         for name, leaf in truth.items()
     }
     _require_matches(criteria, scalars, quantities)
@@ -131,21 +118,12 @@ def _require_matches(
                 )
 
 
-def _transformed(params: PyTree, criteria: Criteria) -> PyTree:
+def _transformed(params: PyTree, transform: Callable[[PyTree], PyTree]) -> PyTree:
     """Apply the transform to leaves [N, S, ...], in blocks of one shape."""
-    transform = criteria.transform
-    assert transform is not None
-
-    def of_params(params: PyTree, _: None) -> PyTree:
-        return transform(params)
-
-    function = External(of_params) if isinstance(transform, External) else of_params
-    total, row = len(jax.tree.leaves(params)[0]), size_in_bytes(take_rows(params, slice(1)))
-    size = power_of_two_below(_BLOCK_BYTES / max(1, row), _LARGEST_BLOCK)
+    function = marked_like(transform, lambda params, _: transform(params))
     quantity = NamedQuantity("transform", function, "user", signature="transform(params)")
-    evaluate, parts = Evaluator([quantity], take_rows(params, np.zeros(size, int)), None), []
-    for first in range(0, total, size):
-        rows = first + np.arange(size)
-        (values,) = evaluate(take_rows(params, rows.clip(max=total - 1)), None, rows < total)
-        parts.append(take_rows(values, slice(total - first)))
-    return join_rows(parts)
+    evaluate, parts = None, []
+    for block, _, real in columns.equal_blocks(params, columns.block_size(params)):
+        evaluate = evaluate or Evaluator([quantity], block, None)
+        parts.append(columns.take_rows(evaluate(block, None, real)[0], slice(real.sum())))
+    return columns.join_rows(parts)

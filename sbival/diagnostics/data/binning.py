@@ -6,13 +6,15 @@ No coordinate knows which candidate is the truth, so right ranks are uniform wit
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 from scipy import sparse
 
 from sbival.diagnostics.data.features import Scaling
 from sbival.diagnostics.data.summaries import Coordinate, Summaries, groups_of
 
 QUANTILES = np.array([2, 5, 10, 17, 25, 33, 42, 50, 58, 67, 75, 83, 90, 95, 98]) / 100
+"""The bins' edges. They lie closer in the tails, so that a fault in a few extreme data sets
+shows."""
 NUM_BINS = len(QUANTILES) + 1
 _GROUP_WEIGHTS = {
     "value": 0.3,
@@ -25,12 +27,12 @@ _GROUP_WEIGHTS = {
     "residual": 0.15,
 }
 """How the local tests' part of the level is divided among the kinds of coordinate."""
-UNNAMED = ("mixture", "residual")
-_MOST_MULTIPLIED = 12
-_MOST_ADDED = 4
-_NUM_ANCHORS = 12
-_NUM_COMPONENTS = 6
-_MOST_EMBEDDED = 128
+UNNAMED = ("mixture", "residual")  # These are fitted, so a finding cannot describe them to a user.
+_MOST_MULTIPLIED = 12  # The number of pairs grows as a square, so only this many are multiplied.
+_MOST_ADDED = 4  # The same limit for sums, differences and distances.
+_NUM_ANCHORS = 12  # Distances from this many simulations find faults in a small patch of the data.
+_NUM_COMPONENTS = 6  # Principal components stand in where there are too many columns to add.
+_MOST_EMBEDDED = 128  # They are fitted to this many columns at most, which limits the time.
 
 
 class Binning(NamedTuple):
@@ -78,7 +80,7 @@ def fit_binning(given: Summaries) -> tuple[Binning, Float[np.ndarray, "N P"]] | 
     leading = _leading(groups)
     anchors = scaled[: _NUM_ANCHORS * (len(leading) > 1), leading[:_MOST_ADDED]]
     predictors, predicted = _regression_parts(scaled, groups)
-    # The penalty keeps some of each summary when the pool has many parameters.
+    # Without the penalty, many parameters could fit the summaries exactly and leave no residual.
     gram = predictors.T @ predictors + 1e-2 * predictors.shape[1] * np.eye(predictors.shape[1])
     regression = np.linalg.solve(gram, predictors.T @ predicted).astype(np.float32)
     mixtures = _mixtures(scaled, groups, leading)
@@ -105,12 +107,15 @@ def _scaled(values: Float[np.ndarray, "N C"], scaling: Scaling) -> Float[np.ndar
 def _leading(groups: np.ndarray) -> np.ndarray:
     """The first kind of column of which there are few enough to combine, or else the first few."""
     kinds = [np.flatnonzero(groups == kind) for kind in ("embedding", "value", "centre")]
-    few = (own for own in kinds if 2 <= len(own) <= _MOST_MULTIPLIED)
+    few = (columns for columns in kinds if 2 <= len(columns) <= _MOST_MULTIPLIED)
     return next(few, np.concatenate(kinds)[:_MOST_MULTIPLIED])
 
 
 def _regression_parts(scaled: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What the pool says, and the data's summaries. What remains of those is unused information."""
+    """The predictors, the candidates' centres and spreads, and the summaries to predict.
+
+    A residual of that regression is information in the data that the posterior does not reflect.
+    """
     groups = groups[: scaled.shape[1]]
     centre, spread = scaled[:, groups == "centre"], scaled[:, groups == "spread"]
     curves = [centre**2, centre**3] if centre.shape[1] <= _MOST_ADDED else []
@@ -119,14 +124,15 @@ def _regression_parts(scaled: np.ndarray, groups: np.ndarray) -> tuple[np.ndarra
 
 
 def _mixtures(scaled: np.ndarray, groups: np.ndarray, leading: np.ndarray) -> np.ndarray:
+    """Weights for the sums and differences of leading columns, and for principal components."""
     identity = np.eye(scaled.shape[1], dtype=np.float32)
     few = leading[:_MOST_ADDED]
     first, second = (identity[:, few[side]] for side in np.triu_indices(len(few), 1))
     found = [first + second, first - second]
     for kind in ("embedding", "value"):
-        if len(own := np.flatnonzero(groups == kind)[:_MOST_EMBEDDED]) > _MOST_ADDED:
-            axes = np.linalg.eigh(np.cov(scaled[:, own].T))[1][:, -_NUM_COMPONENTS:]
-            found.append(identity[:, own] @ axes.astype(np.float32))
+        if len(chosen := np.flatnonzero(groups == kind)[:_MOST_EMBEDDED]) > _MOST_ADDED:
+            axes = np.linalg.eigh(np.cov(scaled[:, chosen].T))[1][:, -_NUM_COMPONENTS:]
+            found.append(identity[:, chosen] @ axes.astype(np.float32))
     return np.concatenate(found, axis=1)
 
 
@@ -150,7 +156,7 @@ def coordinate_values(
 
 
 def _edges(values: Float[np.ndarray, "N P"]) -> Float[np.ndarray, "P edges"]:
-    """Quantiles. One that is the greatest value moves down, so that it divides something."""
+    """Quantiles as edges. One at the maximum is lowered, so that some values lie above it."""
     ordered = np.sort(values.T)
     below_top = (ordered < ordered[:, -1:]).sum(1, keepdims=True) - 1
     places = np.minimum((QUANTILES * (len(values) - 1)).astype(int), below_top.clip(0))
@@ -163,6 +169,11 @@ def bins_of(binning: Binning, values: Float[np.ndarray, "N P"]) -> UInt8[np.ndar
     for edge in np.ascontiguousarray(binning.edges.T):
         bins += (values > edge).view(np.uint8)
     return bins
+
+
+def bins_within(intervals: list[tuple[int, int]]) -> Bool[np.ndarray, "intervals bins"]:
+    """For each pair (start, stop), which bins lie from `start` to just before `stop`."""
+    return np.array([np.isin(range(NUM_BINS), range(*ends)) for ends in intervals])
 
 
 def sum_by_bin(

@@ -10,8 +10,8 @@ from jaxtyping import Float
 from sbival.core.columns import real_parts
 from sbival.core.types import PyTree
 
-MOST_FEATURES = 16
-_LONGEST_LEAF = 2**14
+MOST_FEATURES = 16  # Each further feature costs the test on the data a degree of freedom.
+_LONGEST_LEAF = 2**14  # A longer leaf is summed in stretches, which limits the time and memory.
 
 
 class DataColumns(NamedTuple):
@@ -24,7 +24,7 @@ class DataColumns(NamedTuple):
 def data_columns(data: PyTree) -> DataColumns:
     """The data side by side, with each leaf's mean and log sd among them.
 
-    The two summaries weigh as much as an eighth of their leaf, so that it cannot drown them.
+    Each of those two has the variance of an eighth of its leaf, so that it counts in a large one.
     """
     columns, weights = [], []
     for leaf in (part for whole in jax.tree.leaves(data) for part in real_parts(whole)):
@@ -49,13 +49,12 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, values: Float[np.ndarray, "N C"]) -> "Scaling":
-        """The quartiles' range in sd of a Gaussian; for mostly equal values, the mean deviation."""
+        """The median, and the quartile range as a Gaussian's sd or, if 0, the mean deviation."""
         ordered = np.sort(values.astype(np.float64), axis=0)
         low, centre, high = ordered[[len(values) * quarter // 4 for quarter in (1, 2, 3)]]
         scale = np.where(high > low, (high - low) / 1.349, np.abs(ordered - centre).mean(0))
-        return cls(
-            centre, np.where(scale > np.finfo(np.result_type(values, np.float32)).tiny, scale, 1)
-        )
+        has_scale = scale > np.finfo(np.result_type(values, np.float32)).tiny
+        return cls(centre, np.where(has_scale, scale, 1))
 
     def squash(self, values: Float[np.ndarray, "... C"]) -> Float[np.ndarray, "... C"]:
         """Standardised: nearly linear within two scales of the centre, logarithmic beyond."""

@@ -22,14 +22,14 @@ Group = Literal[
     "value", "statistic", "embedding", "centre", "spread", "product", "mixture", "residual"
 ]
 
-_MOST_VALUES = 128
-_MOST_STATISTICS = 384
-_MOST_CHANNELS = 12
-_MOST_SERIES = 4
-_SHORTEST_SERIES = 12
-_MOST_NUMBERS = 2**16
+_MOST_VALUES = 128  # A larger leaf is described by the means of tiles, and not entry by entry.
+_MOST_STATISTICS = 384  # Each statistic costs time and a part of the level, so the rest are cut.
+_MOST_CHANNELS = 12  # An axis up to this long may list variables, which are correlated in pairs.
+_MOST_SERIES = 4  # Only this many channels get the costlier statistics of series and images.
+_SHORTEST_SERIES = 12  # A shorter vector says too little about its autocorrelation or spectrum.
+_MOST_NUMBERS = 2**16  # Of a larger array only a part is sorted or transformed, to save time.
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-_TINY = 1e-30
+_TINY = 1e-30  # This avoids 0 / 0 for constant data.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -126,7 +126,7 @@ def _values(leaves: dict[str, np.ndarray]) -> Batches:
 def _channels(leaves: dict[str, np.ndarray]) -> Iterator[tuple[list[str], np.ndarray]]:
     """Arrays [B, channel, ...] of the leaves, and of their slices along a short first or last axis.
 
-    Those of one shape go together, so that a covariate meets its response in another leaf.
+    Arrays of one shape are stacked, so that a covariate is correlated with another leaf's response.
     """
     by_shape: dict[tuple, dict[str, np.ndarray]] = collections.defaultdict(dict)
     for name, whole in leaves.items():
@@ -136,20 +136,20 @@ def _channels(leaves: dict[str, np.ndarray]) -> Iterator[tuple[list[str], np.nda
             for axis, form in ((-1, "{}[...,{}]"), (1, "{}[{}]")):
                 if leaf.shape[axis] <= min(_MOST_CHANNELS, 2 * leaf[0].size / leaf.shape[axis]):
                     sliced = True
-                    for k, own in enumerate(np.moveaxis(leaf, axis, 0)):
-                        by_shape[own.shape[1:]][form.format(name, k)] = own
+                    for k, channel in enumerate(np.moveaxis(leaf, axis, 0)):
+                        by_shape[channel.shape[1:]][form.format(name, k)] = channel
         if math.prod(shape) > 2:
-            own = leaf.reshape(len(leaf), -1) if sliced else leaf
-            by_shape[(*own.shape[1:], sliced) if sliced else shape][name] = own
+            channel = leaf.reshape(len(leaf), -1) if sliced else leaf
+            by_shape[(*channel.shape[1:], sliced) if sliced else shape][name] = channel
     for channels in by_shape.values():
         names = list(channels)
         for first in range(0, len(names), _MOST_CHANNELS):
-            some = names[first : first + _MOST_CHANNELS]
-            yield some, np.stack([channels[name] for name in some], axis=1)
+            batch = names[first : first + _MOST_CHANNELS]
+            yield batch, np.stack([channels[name] for name in batch], axis=1)
 
 
 def _statistics(leaves: dict[str, np.ndarray]) -> Batches:
-    """Moments of all channels first, since too many statistics are cut off at the end."""
+    """The statistics of all channels. Moments come first, as the last ones may be cut off."""
     standardised = []
     for names, values in _channels(leaves):
         flat = values.reshape(*values.shape[:2], -1)
@@ -235,7 +235,7 @@ def _between_channels(names: list[str], z: Float[np.ndarray, "B C n"]) -> Batche
 
 def _of_series(z: Float[np.ndarray, "B C rows n"]) -> dict:
     length, squares = z.shape[3], z * z - 1
-    # A flat vector may be two halves that belong together.
+    # Half the length is a lag too, since a vector may be two paired arrays laid end to end.
     lags = sorted({*(lag for lag in _LAGS if lag <= length / 4), length // 2})
     found = {
         f"lag-{lag} autocorrelation": _mean_product(z[..., lag:], z[..., :-lag]) for lag in lags

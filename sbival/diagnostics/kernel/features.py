@@ -13,16 +13,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special, stats
 
-_MOST_PRODUCTS = 1250
-"""In a family. That is every pair of 50 parameters; of more, a random part is taken."""
-_MOST_TRIPLES = 120
-"""Products of three are seldom the only sign of a fault, so they get a tenth of the time."""
-_MOST_CURVED = 32
-"""The summaries whose squares also predict the parameters, as a scale parameter needs."""
+_MOST_PRODUCTS = 1250  # In one family. It covers all pairs of 50 parameters; more are sampled.
+_MOST_TRIPLES = 120  # Products of three are seldom the only sign of a fault, so fewer are tried.
+_MOST_CURVED = 32  # So many summaries also enter the regression squared, to predict scales.
 _NUM_COMPONENTS = 3
-"""Of the broadest directions, and of the thinnest."""
-_NUMBERS_AT_ONCE = 2**21
-_LEAST_VARIANCE = 1e-6
+"""This many of the broadest principal components are tested, and of the thinnest."""
+_NUMBERS_AT_ONCE = 2**21  # This limits the memory of a batch of products.
+_LEAST_VARIANCE = 1e-6  # A floor for divisors, so that a constant does not give 0 / 0.
 
 
 class Factors(NamedTuple):
@@ -43,12 +40,12 @@ class Family(NamedTuple):
         picks = self._picks(random)
         step = max(1, _NUMBERS_AT_ONCE // math.prod(self.parts[0].values.shape[1:]))
         for start in range(0, len(picks), step):
-            some = picks[start : start + step]
+            batch = picks[start : start + step]
             names = [
                 " * ".join(part.names[k] for part, k in zip(self.parts, pick, strict=True))
-                for pick in some
+                for pick in batch
             ]
-            factors = [part.values[k] for part, k in zip(self.parts, some.T, strict=True)]
+            factors = [part.values[k] for part, k in zip(self.parts, batch.T, strict=True)]
             yield Factors(names, np.asarray(math.prod(factors)))
 
     def _picks(self, random: np.random.Generator) -> np.ndarray:
@@ -67,7 +64,7 @@ class Family(NamedTuple):
 
 
 def normal_scores(values: Float[np.ndarray, "F N K"]) -> Float[np.ndarray, "F N K"]:
-    """Each function's ranks among all states, on a normal scale. They tame heavy-tailed priors."""
+    """Each function's ranks among all states as normal scores, so heavy tails do no harm."""
     count = math.prod(values.shape[1:])
     ranks = stats.rankdata(values.reshape(len(values), count), axis=1)
     return special.ndtri((ranks - 0.5) / count).reshape(values.shape)
@@ -109,7 +106,7 @@ def joint_families(params: Factors, data: Factors) -> list[Family]:
 
 
 def _standardised(raw: Factors) -> Factors:
-    """The centred normal scores of those that vary."""
+    """The centred normal scores of the factors that vary."""
     kept = np.flatnonzero(np.ptp(raw.values, axis=(1, 2)) > 0)
     scores = normal_scores(raw.values[kept]).astype(np.float32)
     scores -= scores.mean((1, 2), keepdims=True)

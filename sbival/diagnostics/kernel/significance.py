@@ -53,13 +53,8 @@ def kernel_p_values(
         random: Breaks ties.
     """
     names = scalar_names(reference)
-    states = np.concatenate(
-        [
-            as_columns(reference, 1, float).T[..., None],
-            as_columns(chain, 2, float).transpose(2, 0, 1),
-        ],
-        axis=2,
-    )
+    first, later = as_columns(reference, 1, float).T, as_columns(chain, 2, float).transpose(2, 0, 1)
+    states = np.concatenate([first[..., None], later], axis=2)
     # The tests see only the order of the values, in which NaN comes last.
     states[np.isnan(states)] = np.inf
     resolution = _ROUNDING_STEPS * np.finfo(np.result_type(*jax.tree.leaves(reference))).eps
@@ -75,13 +70,12 @@ def kernel_p_values(
     else:
         marginal = np.array([_same_law(values, method) for values in states])
         params, test = params[..., :2], _equal_means
-    own = Factors([names[q] for q in places], params)
-    joint = list(_worst_features(joint_families(own, data), test, random))
+    factors = Factors([names[q] for q in places], params)
+    joint = list(_worst_features(joint_families(factors, data), test, random))
 
     weights = np.array([weight for _, _, weight in joint])
-    shares = np.r_[
-        np.full(len(names), (1 - _JOINT_SHARE) / len(names)), _JOINT_SHARE * weights / weights.sum()
-    ]
+    marginal_shares = np.full(len(names), (1 - _JOINT_SHARE) / len(names))
+    shares = np.r_[marginal_shares, _JOINT_SHARE * weights / weights.sum()]
     p_values = np.r_[marginal, [p_value for _, p_value, _ in joint]]
     names += [name for name, _, _ in joint]
     adjusted = holm(p_values, shares / shares.sum())
@@ -93,11 +87,9 @@ def _worst_features(
 ) -> Iterator[tuple[str, float, float]]:
     """Each family's worst feature, its p-value with Bonferroni's factor, and its weight."""
     for family in families:
-        tested = [
-            pair
-            for some in family.products(random)
-            for pair in zip(test(some.values), some.names, strict=True)
-        ]
+        tested: list[tuple[float, str]] = []
+        for batch in family.products(random):
+            tested += zip(test(batch.values), batch.names, strict=True)
         if tested:
             p_value, name = min(tested)
             yield name, len(tested) * p_value, family.weight
@@ -124,7 +116,7 @@ def _tie_rounded(values: Float[np.ndarray, "N K"], resolution: float, *, by_chai
 def _shuffled(
     states: Float[np.ndarray, "Q N K"], random: np.random.Generator
 ) -> tuple[Float[np.ndarray, "Q N some"], Int[np.ndarray, " N"]]:
-    """The truth, which came first, among a random few of its chain's states; and where it is."""
+    """Shuffle the truth, the first state, among a few others of its chain. Also say where it is."""
     total, count = states.shape[1:]
     others = random.permuted(np.tile(np.arange(1, count), (total, 1)), axis=1)
     picked = random.permuted(np.pad(others[:, : _MOST_STATES - 1], ((0, 0), (1, 0))), axis=1)

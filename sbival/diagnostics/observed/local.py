@@ -22,13 +22,13 @@ from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.stats.feature_ranks import PAIR_FEATURES
 
 FEWEST_FITS = math.ceil(neighbours.FEWEST / neighbours.LARGEST_SHARE)
-_CHOICE_SHARE = 0.1
-"""The part of the level that is set aside, as the errors may help to choose the neighbours."""
-_SIZE_RATIO = 3
-_LONELY = 0.005
-_CLOSEST = 30
-_MOST_UNFITTED = 0.1
-_MOST_FINDINGS = 3
+"""Fewer fill no neighbourhood."""
+_CHOICE_SHARE = 0.1  # This part of the level pays for using the errors to choose the neighbours.
+_SIZE_RATIO = 3  # Each neighbourhood that is tested is this many times smaller than the last.
+_LONELY = 0.005  # Data more isolated than all but this share of simulations have no neighbours.
+_CLOSEST = 30  # So many nearest simulations are checked for failed fits, or describe lonely data.
+_MOST_UNFITTED = 0.1  # If a larger share of those has no usable fit, a pass would mislead.
+_MOST_FINDINGS = 3  # More would mostly repeat the same fault.
 _MOSTLY_LEFT = 0.5
 """If this part of the neighbours' error may be left at the data, a pass would mislead."""
 
@@ -108,10 +108,9 @@ def judge_neighbourhoods(
         tested, size = _test_sizes(tables, near, carry, settled, level)
         if (unfitted := 1 - np.isin(closest, fitted).mean()) > _MOST_UNFITTED:
             tested = tested._replace(doubt=Doubt("unfitted", unfitted))
-        distance = float(np.median(distances[fitted[near[:size]]]))
-        results.append(
-            tested._replace(simulations=table.simulations[near[:size]], distance=distance)
-        )
+        judged = near[:size]
+        distance = float(np.median(distances[fitted[judged]]))
+        results.append(tested._replace(simulations=table.simulations[judged], distance=distance))
     return results
 
 
@@ -122,19 +121,16 @@ def _tables(outcome: Outcome) -> list[RankTable]:
     first, scores = ranked[0], outcome.details(ScoreTable)
     ranks = np.hstack([table.ranks for table in ranked])
     tables = [RankTable(columns, ranks, first.num_ranks, first.simulations, first.moments)]
-    if scores is not None:
-        features = scores.features
-        if len(places := np.flatnonzero(np.isin(features.kinds[features.local], PAIR_FEATURES))):
-            columns = [
-                Column(
-                    f"{features.kinds[k]} of {' and '.join(features.names(k))}",
-                    "correlation" if features.kinds[k] == "product" else "shape",
-                    "joint",
-                    pair=features.names(k),
-                )
-                for k in features.local[places]
-            ]
-            tables.append(RankTable(columns, scores.ranks[:, places].astype(int), scores.num_ranks))
+    if scores is None:
+        return tables
+    features, columns = scores.features, []
+    places = np.flatnonzero(np.isin(features.kinds[features.local], PAIR_FEATURES))
+    for feature in features.local[places]:
+        kind, pair = features.kinds[feature], features.names(feature)
+        family = "correlation" if kind == "product" else "shape"
+        columns.append(Column(f"{kind} of {' and '.join(pair)}", family, "joint", pair))
+    if columns:
+        tables.append(RankTable(columns, scores.ranks[:, places].astype(int), scores.num_ranks))
     return tables
 
 
@@ -150,21 +146,18 @@ def _test_sizes(
     shares = 1 / np.arange(1, steps + 1)
     shares *= (1 - _CHOICE_SHARE) / shares.sum()
     # Failed fits and too few simulations are judged here, among the nearest, and not over the run.
-    breaches = [own for own in settled.breaches if own.kind not in ("missing_fits", "no_power")]
+    breaches = [b for b in settled.breaches if b.kind not in ("missing_fits", "no_power")]
     criteria = dataclasses.replace(settled.outcome.criteria, level=level)
     decision, results = decide(breaches, rejected=False, stands=lambda _: True), []
     doubt: Doubt | Decision | None = decision if decision.causes else None
     for step, share in enumerate(shares):
         rows = near[: len(near) // _SIZE_RATIO**step]
-        some = [RankTable(own.columns, own.ranks[rows], own.num_ranks) for own in tables]
-        combined = combine(evidence := [rank_evidence(own, None) for own in some], share)
+        nearby = [RankTable(table.columns, table.ranks[rows], table.num_ranks) for table in tables]
+        combined = combine(evidence := [rank_evidence(table, None) for table in nearby], share)
         if combined.p_value <= level:
+            part = len(rows) / len(tables[0].ranks)
             stands = functools.partial(
-                rejection_stands,
-                evidence=evidence,
-                combined=combined,
-                criteria=criteria,
-                part=len(rows) / len(tables[0].ranks),
+                rejection_stands, evidence=evidence, combined=combined, criteria=criteria, part=part
             )
             if not (decision := decide(breaches, rejected=True, stands=stands)).is_wrong:
                 doubt, combined = decision, combined._replace(p_value=1.0)
@@ -172,21 +165,27 @@ def _test_sizes(
             combined, left = _at_the_data(combined, tables, rows, carry, level)
             if left > _MOSTLY_LEFT and not doubt:
                 doubt = Doubt("fault_nearby")
-        results.append((combined, some))
-    p_value = min(combined.p_value for combined, _ in results)
+        results.append((combined, nearby))
+    clearest = min(results, key=lambda result: result[0].p_value)
+    p_value = clearest[0].p_value
     # A pass is described by the largest neighbourhood, and a failure by the clearest.
-    combined, some = next(own for own in results if p_value > level or own[0].p_value == p_value)
-    places = [(t, q) for t, table in enumerate(some) for q in range(len(table.columns))]
+    combined, nearby = results[0] if p_value > level else clearest
+    worst = _worst_columns(nearby, combined, level)
+    return Tested(p_value, doubt if p_value > level else None, worst=worst), len(nearby[0].ranks)
+
+
+def _worst_columns(
+    tables: list[RankTable], combined: Combined, level: float
+) -> tuple[RankTable, ...]:
+    """A table for each of the worst rejected columns, or else for the worst parameter."""
+    places = [(t, q) for t, table in enumerate(tables) for q in range(len(table.columns))]
     places.sort(key=lambda at: combined.unadjusted[at[0]][at[1]])
     rejected = [(t, q) for t, q in places if combined.adjusted[t][q] <= level]
-    # A wrong parameter also moves what is computed from it.
-    plain = [(t, q) for t, q in rejected or places if some[t].columns[q].kind == "parameter"]
-    worst = (plain or rejected)[: _MOST_FINDINGS if rejected else 1]
-    tables = [
-        RankTable([some[t].columns[q]], some[t].ranks[:, [q]], some[t].num_ranks) for t, q in worst
-    ]
-    return Tested(p_value, doubt if p_value > level else None, worst=tuple(tables)), len(
-        some[0].ranks
+    # Parameters are preferred, since a wrong one also upsets the quantities computed from it.
+    params = [(t, q) for t, q in rejected or places if tables[t].columns[q].kind == "parameter"]
+    return tuple(
+        RankTable([tables[t].columns[q]], tables[t].ranks[:, [q]], tables[t].num_ranks)
+        for t, q in (params or rejected)[: _MOST_FINDINGS if rejected else 1]
     )
 
 
@@ -201,12 +200,12 @@ def _at_the_data(
 
     Also returns the largest part of a rejected error that is left at the data.
     """
-    adjusted, left = [own.copy() for own in combined.adjusted], 0.0
+    adjusted, left = [p.copy() for p in combined.adjusted], 0.0
     for table, p_values in zip(tables, adjusted, strict=True):
         suspects = np.flatnonzero(p_values < 1)
-        both = neighbours.scores_by_rank(table.num_ranks)[:, table.ranks[:, suspects]]
+        scores = neighbours.scores_by_rank(table.num_ranks)[:, table.ranks[:, suspects]]
         # A column is followed in its bias or in its spread, whichever the neighbours show more.
-        found = carry(np.where(np.greater(*abs(both[:, rows].mean(1))), *both), rows)
+        found = carry(np.where(np.greater(*abs(scores[:, rows].mean(1))), *scores), rows)
         left = found.shares[p_values[suspects] <= level].max(initial=left)
         p_values[suspects] = np.maximum(p_values[suspects], found.p_values)
     p_value = float(np.nanmin(np.concatenate(adjusted)))

@@ -14,27 +14,27 @@ from jaxtyping import Float, Int
 from scipy import special, stats
 
 from sbival.diagnostics.contract import RankTable
-from sbival.diagnostics.data.binning import NUM_BINS, QUANTILES, sum_by_bin
+from sbival.diagnostics.data.binning import NUM_BINS, QUANTILES, bins_within, sum_by_bin
 from sbival.diagnostics.observed.space import Space, scale
 from sbival.stats.nulls.scores import normal_scores
 
-FEWEST = 15
-LARGEST_SHARE = 0.25
-_MOST_PREDICTED = 32
+FEWEST = 15  # The smallest neighbourhood, since fewer ranks could hardly reject.
+LARGEST_SHARE = 0.25  # A neighbourhood with more of the simulations would no longer be local.
+_MOST_PREDICTED = 32  # This and the next two limit the columns that are used, to save time.
 _MOST_SCORED = 64
 _MOST_COMBINED = 6
-_TELLING_WEIGHT = 4.0
-_MOST_TELLING = 3
-_FEWEST_IN_INTERVAL = 5
+_TELLING_WEIGHT = 4.0  # A coordinate that the errors vary along counts this many times over.
+_MOST_TELLING = 3  # Each further one has a quarter of the weight, so more would hardly count.
+_FEWEST_IN_INTERVAL = 5  # A mean of fewer scores is too far from normal for a z-value.
 _ENDS = [(0, k) for k in range(1, NUM_BINS)] + [(k, k + 4) for k in range(2, 11, 2)] + [(4, 12)]
-_INTERVALS = np.array([(a <= np.arange(NUM_BINS)) & (np.arange(NUM_BINS) < b) for a, b in _ENDS])
-_ROWS_PER_AXIS = 4
-"""With fewer, a regression would leave too little to estimate its own noise."""
+"""The intervals that are searched, as (first bin, stop): all lower tails, and some in the
+middle."""
+_INTERVALS = bins_within(_ENDS)
+_ROWS_PER_AXIS = 4  # With fewer rows per axis, a regression could not estimate its noise.
 _NO_SLOPE = 0.1
 """A slope with a larger p-value is taken for noise, so that an even error is not doubted."""
-_NUM_FOLDS = 8
-_FOOT_SHARE = 0.1
-"""The simulations at the foot of a slope. More would reach up into the fault that makes it."""
+_NUM_FOLDS = 8  # Each fold is placed by the others, so that no error chooses its own place.
+_FOOT_SHARE = 0.1  # The share of simulations at a slope's low end. More would reach the fault.
 _TINY = 1e-9
 
 
@@ -62,7 +62,7 @@ class Layout(NamedTuple):
 def lay_out(
     space: Space, rows: Int[np.ndarray, " n"], tables: list[RankTable], chance: float
 ) -> Layout:
-    """`rows` are the space's for the tables' simulations, and then for the observed data sets."""
+    """Place the space's `rows`: the tables' simulations, and then the observed data sets."""
     scaled, count = space.scaled[rows].clip(-8, 8), len(tables[0].ranks)
     located = scaled[:, space.groups == space.locating]
     assert tables[0].moments is not None
@@ -83,7 +83,10 @@ def lay_out(
 def _predicted(
     summaries: Float[np.ndarray, "n P"], means: Float[np.ndarray, "N D"]
 ) -> Float[np.ndarray, "n D"]:
-    """A ridge regression, shrunk by how well it predicts. The means do not single out the truth."""
+    """Predict the posterior means by ridge regression, scaled down where it predicts poorly.
+
+    The means pool the truth with the draws, so choosing neighbours by them keeps ranks uniform.
+    """
     count, targets = len(means), scale(means.astype(float)).clip(-8, 8)
     targets -= targets.mean(0)
     design = summaries - summaries[:count].mean(0)
@@ -151,7 +154,7 @@ def nearest(layout: Layout, data_set: int) -> Int[np.ndarray, " near"]:
         candidates = np.hstack([coordinates[rows], squares[rows, None]])
         if not (telling := _telling(candidates, layout.scores[rows], layout.chance)):
             return rows
-        telling, size = [own for own in telling if own < coordinates.shape[1]], size // 2
+        telling, size = [k for k in telling if k < coordinates.shape[1]], size // 2
 
 
 class Carried(NamedTuple):
@@ -192,7 +195,7 @@ def steepest(
 def _places(
     axes: Float[np.ndarray, "N A"], scores: Float[np.ndarray, "N H"]
 ) -> Float[np.ndarray, "N H"]:
-    """Each one's place on the slope of the others, or to choose places would choose errors."""
+    """Each row's fitted score from the other rows, so that its own error does not place it."""
     centred, leverage = scores - scores.mean(0), (axes**2).sum(1, keepdims=True)
     fitted = axes @ (axes.T @ centred)
     return fitted - leverage * (centred - fitted) / (1 - leverage).clip(0.1)
@@ -226,28 +229,28 @@ def carried(
     scores: Float[np.ndarray, "N H"],
     rows: Int[np.ndarray, " near"],
 ) -> Carried:
-    """`scores` have mean 0 where the posterior is right, and `rows` are the neighbourhood's.
+    """Extrapolate the mean error in `scores` from the neighbours `rows` to the data.
 
-    The regression gives the neighbours a mean of their own, so that a fault which is only near
-    the data is no slope. The slope is shrunk by its share of noise, as by James and Stein.
+    The regression gives the neighbours their own intercept, so that a fault among them alone is not
+    read as a slope. The slope is shrunk by its share of noise, as in James and Stein's estimator.
     """
     count, size = axes.shape
     inside = np.isin(np.arange(count), rows)
     means, centre = scores[rows].mean(0), axes[rows].mean(0)
-    rest = scores - np.where(inside[:, None], means, scores[~inside].mean(0))
+    residuals = scores - np.where(inside[:, None], means, scores[~inside].mean(0))
     gram = (1 + _TINY) * np.eye(size) - np.outer(centre, centre) * len(rows) / (1 - inside.mean())
-    products, gap = axes.T @ rest, observed - centre
+    products, gap = axes.T @ residuals, observed - centre
     slopes, free = np.linalg.solve(gram, products), count - size - 2
     explained = (products * slopes).sum(0)
-    noise = (((rest**2).sum(0) - explained) / free).clip(_TINY)
+    noise = (((residuals**2).sum(0) - explained) / free).clip(_TINY)
     ratio = explained / max(size, 1) / noise
-    real = 1 - 1 / ratio.clip(1)
-    there = np.sign(means) * (means + real * (gap @ slopes))
-    variance = noise * (1 / len(rows) + real * (gap @ np.linalg.solve(gram, gap)))
-    # An error that is there even at the foot of its slope is there everywhere.
+    shrinkage = 1 - 1 / ratio.clip(1)
+    at_data = np.sign(means) * (means + shrinkage * (gap @ slopes))
+    variance = noise * (1 / len(rows) + shrinkage * (gap @ np.linalg.solve(gram, gap)))
+    # An error that remains where the slope predicts the least of it is present everywhere.
     signed = np.sign(means) * scores
     lowest = _places(axes, signed).argsort(0)[: math.ceil(_FOOT_SHARE * count)]
     foot = np.take_along_axis(signed, lowest, 0).sum(0) / np.sqrt(noise * len(lowest))
-    p_values = (2 * special.ndtr(-np.maximum(there / np.sqrt(variance), foot))).clip(max=1)
+    p_values = (2 * special.ndtr(-np.maximum(at_data / np.sqrt(variance), foot))).clip(max=1)
     slopes_clearly = special.fdtrc(size, free, ratio) <= _NO_SLOPE
-    return Carried(np.where(slopes_clearly, p_values, 0), there / abs(means).clip(_TINY))
+    return Carried(np.where(slopes_clearly, p_values, 0), at_data / abs(means).clip(_TINY))

@@ -9,21 +9,21 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from sbival.core.columns import join_rows, power_of_two_below, size_in_bytes, take_rows
+from sbival.core.columns import block_size, equal_blocks, join_rows
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.embedding import embedder
 from sbival.diagnostics.data.features import Scaling
 from sbival.diagnostics.data.summaries import Coordinate, groups_of, summarise
 
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 2**20  # This and the next limit the memory that summarising takes.
 _LARGEST_BLOCK = 256
 _HEAVY_TAIL = 6.0
 """The range of the middle 98% over that of the middle half. For a Gaussian it is 3.4."""
-_FURTHEST = 1e4
-_SAME = 1e-5
-_NEIGHBOURS = 5
-_MOST_REFERENCES = 2000
-_ROWS_AT_ONCE = 1024
+_FURTHEST = 1e4  # Scaled values are clipped here, so that their squares stay finite.
+_SAME = 1e-5  # A smaller relative difference may come from storing a number as text or float32.
+_NEIGHBOURS = 5  # The distance to a few neighbours is less noisy than that to the nearest one.
+_MOST_REFERENCES = 2000  # Neighbours are sought among this many points, which limits the time.
+_ROWS_AT_ONCE = 1024  # This limits the memory of the table of distances.
 
 
 class Space(NamedTuple):
@@ -62,25 +62,21 @@ class Space(NamedTuple):
 def make_space(simulated: PyTree, observed: PyTree, embedding: Any) -> Space:
     """The leaves of both have a row for each data set. `embedding` is a function, or None."""
     count, pooled = len(jax.tree.leaves(simulated)[0]), join_rows([simulated, observed])
-    total = count + len(jax.tree.leaves(observed)[0])
-    size = power_of_two_below(_BLOCK_BYTES * total / size_in_bytes(pooled), _LARGEST_BLOCK)
-    embed, parts = None, []
-    for start in range(0, total, size):
-        rows = start + np.arange(size)
-        real, data = rows < total, take_rows(pooled, rows.clip(max=total - 1))
+    size, embed, parts = block_size(pooled, _BLOCK_BYTES, _LARGEST_BLOCK), None, []
+    for data, rows, real in equal_blocks(pooled, size):
         if embedding is not None:
             embed = embed or embedder(embedding, data, size)
         indices = np.where(rows < count, rows, ~(rows - count))
-        own = summarise(data, embed(data, indices, real) if embed else None)
-        parts.append(own.values[real])
-    values, groups = np.concatenate(parts), groups_of(own.coordinates)
+        block = summarise(data, embed(data, indices, real) if embed else None)
+        parts.append(block.values[real])
+    values, groups = np.concatenate(parts), groups_of(block.coordinates)
     kept = np.flatnonzero(_varies(values, groups, count))
     values = values[:, kept]
-    return Space([own.coordinates[k] for k in kept], groups[kept], values, scale(values), count)
+    return Space([block.coordinates[k] for k in kept], groups[kept], values, scale(values), count)
 
 
 def _varies(values: Float[np.ndarray, "n P"], groups: np.ndarray, count: int) -> np.ndarray:
-    """A fixed covariate differs only by the rounding of a file, and so does a centred mean."""
+    """The columns that vary by more than rounding, unlike a fixed covariate or a centred mean."""
     span, size = np.ptp(values, axis=0), np.abs(values).max(0)
     fixed = (np.ptp(values[:count], axis=0) == 0) & (span <= _SAME * size)
     unit = min(1.0, float(np.median(size[groups == "value"])))
@@ -89,7 +85,7 @@ def _varies(values: Float[np.ndarray, "n P"], groups: np.ndarray, count: int) ->
 
 @np.errstate(over="ignore")
 def scale(values: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
-    """In robust sd. A column with heavy tails is logarithmic there, or it would drown the rest."""
+    """Standardise robustly. Heavy tails get a log scale, or they would dominate the distances."""
     scaling = Scaling.of(values)
     low, first, third, high = np.quantile(values, [0.01, 0.25, 0.75, 0.99], axis=0)
     linear = ((values - scaling.centre) / scaling.scale).clip(-_FURTHEST, _FURTHEST)
@@ -97,7 +93,7 @@ def scale(values: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
 
 
 def whitened(points: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
-    """Uncorrelated. The floor on the variances grows with P / n, as their errors do."""
+    """Decorrelate the points. Variances get a floor that grows with P / n, as their errors do."""
     centred = points - np.median(points, 0)
     tame = centred.clip(-8, 8)
     variances, axes = np.linalg.eigh(tame.T @ tame / len(tame))
@@ -117,9 +113,9 @@ def isolation(
     shuffled, result = points[order], np.empty(len(points))
     references, count = shuffled[: min(among, _MOST_REFERENCES)], min(_NEIGHBOURS, among - 1)
     for start in range(0, len(points), _ROWS_AT_ONCE):
-        some = shuffled[start : start + _ROWS_AT_ONCE]
-        squares = (some**2).sum(1)[:, None] + (references**2).sum(1) - 2 * some @ references.T
+        batch = shuffled[start : start + _ROWS_AT_ONCE]
+        squares = (batch**2).sum(1)[:, None] + (references**2).sum(1) - 2 * batch @ references.T
         np.fill_diagonal(squares[:, start:], np.inf)
         nearest = np.partition(squares, count - 1)[:, :count]
-        result[order[start : start + len(some)]] = np.sqrt(nearest.mean(1).clip(0).round(9))
+        result[order[start : start + len(batch)]] = np.sqrt(nearest.mean(1).clip(0).round(9))
     return result

@@ -1,52 +1,45 @@
-"""Ranking observed data sets among simulated ones by how unusual they are.
+"""Ranking observed data sets by how unusual they are, among prior or posterior predictive ones.
 
 The score is fitted to both together, so the rank is exactly uniform (full conformal prediction).
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse, special, stats
 
+from sbival.core.columns import finite_rows, take_rows
+from sbival.core.records import Cloud, OddSummary
+from sbival.core.types import PyTree
 from sbival.diagnostics.data.summaries import Coordinate
-from sbival.diagnostics.observed.space import Space, isolation, whitened
+from sbival.diagnostics.observed.space import Space, isolation, make_space, whitened
 
 _WEIGHTS = {
     "value": (0.45, 0.1, 0.15, 0.06),
     "statistic": (0.0, 0.04, 0.04, 0.16),
     "embedding": (0.3, 0.15, 0.3, 0.15),
 }
-"""Of the distance from the centre, that after whitening, the isolation, and single summaries."""
+"""The weights of: distance from the centre, whitened distance, isolation and single summaries."""
 _GROUP_WEIGHTS = np.array([0.35, 0.15, 0.4, 0.1])
-"""Of the worst data set, their mean score, their mean's distance, and its worst summary."""
-_SUBSETS = (1999, 9999)
-_FEWEST_IN_TAIL = 10
-_MOST_NAMED = 3
-_MOST_SHOWN = 2000
+"""For several data sets, the weights of: the worst one's score, their mean score, the distance of
+their mean from the centre, and that mean's most extreme summary."""
+_SUBSETS = (1999, 9999)  # Subsets in the permutation test: for large problems, and for small.
+_FEWEST_IN_TAIL = 10  # The exponential tail is fitted to at least this many values.
+_MOST_NAMED = 3  # More summaries would not help a reader.
+_MOST_SHOWN = 2000  # More points would only slow the plot down.
 _SIMULATED_PER_OBSERVED = 1000
-"""So few observed data sets in a pool do not hide each other, even if they are all alike."""
-
-
-class Outlier(NamedTuple):
-    """A summary of one observed data set, and the range that 99% of the simulated ones lie in."""
-
-    coordinate: Coordinate
-    data_set: int
-    observed: float
-    low: float
-    high: float
-
-
-class Scatter(NamedTuple):
-    """Simulated and observed data sets in one or two summaries, and how unusual each is."""
-
-    coordinates: tuple[Coordinate, ...]
-    simulated: Float[np.ndarray, "n C"]
-    observed: Float[np.ndarray, "M C"]
-    simulated_scores: Float[np.ndarray, " n"]
-    observed_scores: Float[np.ndarray, " M"]
+"""Observed data sets are scored in pools with this many simulated ones for each, so that they
+cannot make each other look usual."""
+Replicate = Callable[[int, int], PyTree]
+"""replicate(data_set, count) simulates from that one's draws; the leaves are [count, ...]."""
+_FIRST_REPLICATES = 499  # Enough to show that most data sets are unremarkable.
+_MOST_REPLICATES = 20_000  # This limits the cost at a very small level.
+_WORTH_MORE = 0.02  # Only a p-value this low is refined with more replicates.
+_FEWEST_REPLICATES = 20  # A rank among fewer finite replicates says too little.
 
 
 class Ranked(NamedTuple):
@@ -63,14 +56,14 @@ class Ranked(NamedTuple):
     p_value: float
     p_values: Float[np.ndarray, " M"]
     beyond: np.ndarray
-    summaries: tuple[Outlier, ...]
-    cloud: Scatter | None
+    summaries: tuple[OddSummary[Coordinate], ...]
+    cloud: Cloud[Coordinate] | None
 
 
 def rank_observed(
     space: Space, random: np.random.Generator, *, independent: bool = False
 ) -> Ranked:
-    """Ties are broken at random, so that discrete data keep the level exactly too.
+    """Rank the observed data sets. Random ties keep the level exact for discrete data too.
 
     Several data sets that share their parameters are a cluster, and no sample from the simulator.
     Unless they are known to be `independent`, each is therefore ranked without the others, and
@@ -103,7 +96,7 @@ def rank_observed(
 def surprise(scores: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
     """Minus the log of the share of each column that is at least as large.
 
-    The top few follow a fitted exponential tail, so that far beyond all others outranks just so.
+    The top few are read off a fitted exponential tail, so a value scores more when further out.
     """
     total = len(scores)
     top = min(max(_FEWEST_IN_TAIL, total // 20), total // 2)
@@ -124,14 +117,14 @@ def _scores(
 ) -> Float[np.ndarray, " n"]:
     """A soft maximum of each kind of surprise, less the log of its weight."""
     columns, weights = [], []
-    for group, own in _WEIGHTS.items():
+    for group, shares in _WEIGHTS.items():
         if (view := space.view(group)).size:
             white = whitened(view)
             radii = (np.linalg.norm(points, axis=1) for points in (view, white))
             apart = isolation(view if group == "statistic" else white, random)
             columns.append(surprise(np.stack([*radii, apart], axis=1)))
             columns.append(singles[:, space.groups == group])
-            weights += [*own[:3], *[own[3] / view.shape[1] / 2] * view.shape[1]]
+            weights += [*shares[:3], *[shares[3] / view.shape[1] / 2] * view.shape[1]]
     return special.logsumexp(np.hstack(columns), axis=1, b=np.array(weights) / sum(weights))
 
 
@@ -170,8 +163,8 @@ def _group_p_value(
 
 def _odd_summaries(
     space: Space, singles: Float[np.ndarray, " P"], data_set: int
-) -> tuple[Outlier, ...]:
-    """Those that stand out even among so many. Of several that say the same, the first is kept."""
+) -> tuple[OddSummary, ...]:
+    """The summaries that are extreme even allowing for their number, without near duplicates."""
     count, found, kept = space.num_simulated, [], list[int]()
     order = np.argsort(-singles)
     order = order[singles[order] > math.log(20 * len(singles))]
@@ -185,9 +178,8 @@ def _odd_summaries(
             continue
         if not any(_alike(*space.scaled[:count, [column, other]].T) for other in kept):
             kept.append(column)
-            found.append(
-                Outlier(space.coordinates[column], data_set, *map(float, (value, low, high)))
-            )
+            numbers = map(float, (value, low, high))
+            found.append(OddSummary(space.coordinates[column], data_set, *numbers))
     return tuple(found[:_MOST_NAMED])
 
 
@@ -196,7 +188,7 @@ def _alike(first: Float[np.ndarray, " n"], second: Float[np.ndarray, " n"]) -> b
     return bool(covariance[0, 1] ** 2 > 0.9 * covariance[0, 0] * covariance[1, 1])
 
 
-def _cloud(space: Space, scores: Float[np.ndarray, " n"], odd: tuple[Outlier, ...]) -> Scatter:
+def _cloud(space: Space, scores: Float[np.ndarray, " n"], odd: tuple[OddSummary, ...]) -> Cloud:
     """Data of one or two numbers are shown as they are, and others by what is furthest off."""
     count = space.num_simulated
     plain = np.flatnonzero(space.groups == "value")
@@ -204,8 +196,41 @@ def _cloud(space: Space, scores: Float[np.ndarray, " n"], odd: tuple[Outlier, ..
         furthest = np.argsort(-np.abs(space.scaled[count + scores[count:].argmax()]))
         if len(embedded := furthest[space.groups[furthest] == "embedding"]):
             furthest = embedded
-        named = [space.coordinates.index(outlier.coordinate) for outlier in odd]
+        named = [space.coordinates.index(summary.name) for summary in odd]
         plain = np.array(list(dict.fromkeys([*named, *furthest[:2]]))[:2])
     shown = slice(0, count, -(-count // _MOST_SHOWN))
     values, coordinates = space.values[:, plain], tuple(space.coordinates[k] for k in plain)
-    return Scatter(coordinates, values[shown], values[count:], scores[shown], scores[count:])
+    return Cloud(coordinates, values[shown], values[count:], scores[shown], scores[count:])
+
+
+class Predicted(NamedTuple):
+    """One data set's rank among the `usable` of `total` replicates; None if those are too few."""
+
+    ranked: Ranked | None
+    usable: int
+    total: int
+
+
+def rank_among_replicates(
+    observed: PyTree,
+    replicate: Replicate,
+    embedding: Any,
+    level: float,
+    random: np.random.Generator,
+) -> list[Predicted]:
+    """Rank each data set among replicates from its own draws, making more for a low p-value."""
+
+    def predicted(data_set: int, total: int) -> Predicted:
+        data = replicate(data_set, total)
+        finite = np.flatnonzero(finite_rows(data, len(jax.tree.leaves(data)[0])))
+        if len(finite) < _FEWEST_REPLICATES:
+            return Predicted(None, len(finite), total)
+        space = make_space(take_rows(data, finite), take_rows(observed, [data_set]), embedding)
+        return Predicted(rank_observed(space, random), len(finite), total)
+
+    enough, results = min(_MOST_REPLICATES, math.ceil(2 / level)), []
+    for data_set in range(len(jax.tree.leaves(observed)[0])):
+        first = predicted(data_set, _FIRST_REPLICATES)
+        is_low = first.ranked is not None and first.ranked.p_value <= _WORTH_MORE
+        results.append(predicted(data_set, enough) if is_low and enough > first.total else first)
+    return results

@@ -1,16 +1,22 @@
-"""The premises that the run is whole, and that it is a run of the user's model."""
+"""The premises that the run is whole, is of the user's model, and could have shown a fault."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from sbival.core.types import Run
+from sbival.diagnostics.candidates.quantities import place_of
 from sbival.diagnostics.candidates.selection import matches
+from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway
 from sbival.diagnostics.premises.truths import sparing_the_independent
+from sbival.diagnostics.ranks.effects import looks_like_prior
+from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.diagnostics.verdict.combiner import column_p_values
 
 _MOST_DIVERGENT = 0.5
-"""A few fits diverge in many a sound model. Where most do, a part is likely to be missed."""
+"""Sound models have a few divergent fits. If most diverge, a region is likely missed."""
+_SURELY_ENOUGH = 200  # This many simulations can reject at any usual level, so it is not checked.
 
 
 def fits_have_ended(run: Run) -> Iterator[Breach]:
@@ -49,13 +55,13 @@ def fits_do_not_diverge(facts: Facts) -> Iterator[Breach]:
 
 
 def draws_are_the_chains_own(facts: Facts) -> Iterator[Breach]:
-    """Draws that are known to have been mapped back wrongly cannot pass, however few show it."""
+    """Draws mapped to their support with outdated bounds are wrong, even if no test shows it."""
     if stale := facts.fit_summary.get("stale_bound_fits"):
         yield Breach("stale_bounds", count=int(stale), blocks_pass=True)
 
 
 def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
-    """The simulations follow a distribution's draws, and the fits its density."""
+    """Simulations use a distribution's sampler and fits use its density, so the two must agree."""
     if not (faults := facts.run.facts.simulator_faults):
         return
     leeway, sites = Leeway(spared=frozenset()), facts.run.facts.faulty_sites
@@ -64,3 +70,23 @@ def simulator_follows_its_density(facts: Facts) -> Iterator[Breach]:
         faulty = [q for q, name in enumerate(facts.names) if any(matches(s, name) for s in sites)]
         leeway = sparing_the_independent(facts, np.array(faulty)) if faulty else leeway
     yield Breach("simulator", quoted=tuple(faults), leeway=leeway, blocks_pass=True)
+
+
+def coverage_can_tell(facts: Facts) -> Iterator[Breach]:
+    """A tolerance for the coverage needs a density, and returning the prior meets it."""
+    criteria, table = facts.outcome.criteria, facts.table
+    if criteria.accepted_overconfidence is not None and place_of("hpd", table.columns) is None:
+        yield Breach("no_power", "no_density", blocks_pass=True)
+    elif criteria.judges_only_coverage and looks_like_prior(table):
+        yield Breach("no_power", "like_the_prior", blocks_pass=True)
+
+
+def simulations_are_enough(facts: Facts) -> Iterator[Breach]:
+    """A run is too short if even ranks that were all 0 would not be rejected."""
+    criteria, table = facts.outcome.criteria, facts.table
+    if len(table.ranks) > _SURELY_ENOUGH and criteria.accepted is None:
+        return
+    extreme = RankTable(table.columns[:1], np.zeros_like(table.ranks[:, :1]), table.num_ranks)
+    largest_level = criteria.level * np.concatenate(facts.combined.shares).max()
+    if not column_p_values(rank_evidence(extreme, criteria.accepted))[0] <= largest_level:
+        yield Breach("no_power", blocks_pass=True)

@@ -155,7 +155,7 @@ Premise = Callable[[Facts], Iterator[Breach]]
 
 
 def are_copies(counts: Int[np.ndarray, " values"]) -> bool:
-    """Whether values that occur so often were copied, and do not just pile up at a bound or two."""
+    """Whether these counts of values show copies. One or two repeated values may be bounds."""
     repeated = np.count_nonzero(counts > 1)
     return bool(repeated > 2 or repeated == len(counts) == 2)
 

@@ -8,9 +8,8 @@ from jaxtyping import Bool, Float
 
 from sbival.diagnostics.premises.contract import Breach, Leeway
 
-FEWEST_CHAINS = 100
-_ROUNDING = 1e-5
-"""A kernel may give a constant back with this error."""
+FEWEST_CHAINS = 100  # Fewer chains have too little power for a pass to mean much.
+_ROUNDING = 1e-5  # A kernel may return a constant with this rounding error.
 _FEWEST_MOVED = 0.1
 """A parameter must move in this share of the chains in which an independent draw would differ."""
 
@@ -22,14 +21,15 @@ def breaches_of_chains(
     independent: Float[np.ndarray, "N D"],
     reached: Float[np.ndarray, "N D"],
 ) -> Iterator[Breach]:
-    """`moved` has each parameter's share of chains that moved.
+    """The broken premises. `moved` has, for each parameter, the share of chains that moved.
 
     `independent` has draws of the parameters from the prior, and `reached` a state of each chain.
     """
     total, anything = len(finite), Leeway(spared=frozenset())
     if simulator_faults:
         yield Breach("simulator", quoted=tuple(simulator_faults), leeway=anything, blocks_pass=True)
-    # Even a good chain seldom visits a rare state, so moves are set against independent draws.
+    # A discrete parameter may seldom change even in a good chain, so its moves are compared with
+    # how often independent draws differ.
     differing = (independent[1:] != independent[:-1]).mean(0)
     shares = list(zip(moved.items(), differing, strict=True))
     have_left = (~np.isclose(reached, independent[0], _ROUNDING, _ROUNDING)).mean(0) > 0.5

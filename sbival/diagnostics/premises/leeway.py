@@ -18,10 +18,10 @@ from sbival.diagnostics.verdict.combiner import Combined, column_p_values
 from sbival.stats.nulls.scores import whole_scores
 from sbival.stats.z_values import standard_errors
 
-_MOST_STEPS = 100
-_COLUMNS_AT_ONCE = 16
-_POOLED_TESTS = ("estimate", "local", "features")
-_NOT_ON_COUNTS = ("data", *_POOLED_TESTS)
+_MOST_STEPS = 100  # Ranks are moved in at most this many steps, which limits the time.
+_COLUMNS_AT_ONCE = 16  # Columns are retested in batches, since the first often settles it.
+_POOLED_TESTS = ("estimate", "local", "features")  # These compare the candidates with each other.
+_NOT_ON_COUNTS = ("data", *_POOLED_TESTS)  # These cannot be redone from counts of ranks.
 _UNPOOLED_FAMILIES = ("tarp", "tarp_data")
 """The joint quantities that are computed from each candidate alone."""
 _MEAN_SHARE = 0.2
@@ -30,13 +30,13 @@ _MEAN_SHARE = 0.2
 
 def together(leeways: Sequence[Leeway]) -> Leeway:
     """What several broken premises could do at once."""
-    spared = [own.spared for own in leeways if own.spared is not None]
+    spared = [one.spared for one in leeways if one.spared is not None]
     return Leeway(
-        missing=sum(own.missing for own in leeways),
-        moved=sum(own.moved for own in leeways),
-        worth=min(own.worth for own in leeways),
-        pooled=any(own.pooled for own in leeways),
-        keeps_mean=all(own.keeps_mean or own == Leeway(own.missing) for own in leeways),
+        missing=sum(one.missing for one in leeways),
+        moved=sum(one.moved for one in leeways),
+        worth=min(one.worth for one in leeways),
+        pooled=any(one.pooled for one in leeways),
+        keeps_mean=all(one.keeps_mean or one == Leeway(one.missing) for one in leeways),
         spared=frozenset.intersection(*spared) if spared else None,
     )
 
@@ -48,29 +48,30 @@ def rejection_stands(
     criteria: Criteria,
     part: float = 1.0,
 ) -> bool:
-    """Whether some rejected quantity is still rejected if it gets the kindest ranks.
+    """Whether a rejection remains if the doubtful simulations get the most favourable ranks.
 
     The evidence is that of this `part` of the run's simulations.
     """
     leeway = leeway._replace(moved=part * leeway.moved)
     if leeway._replace(keeps_mean=False, moved=round(leeway.moved)) == Leeway():
         return True
-    for own, adjusted, shares in zip(evidence, combined.adjusted, combined.shares, strict=True):
-        blamable = np.array([_is_blamable(column, leeway) for column in own.columns], bool)
+    for piece, adjusted, shares in zip(evidence, combined.adjusted, combined.shares, strict=True):
+        blamable = np.array([_is_blamable(column, leeway) for column in piece.columns], bool)
         rejected = np.flatnonzero((adjusted <= criteria.level) & blamable)
-        if len(rejected) and own.table is None:
+        if len(rejected) and piece.table is None:
             return True
         # The clearest come first, since one that stands settles it.
         rejected = rejected[np.argsort(adjusted[rejected], kind="stable")]
         for first in range(0, len(rejected), _COLUMNS_AT_ONCE):
             chosen = rejected[first : first + _COLUMNS_AT_ONCE]
-            kindest = _kindest_p_values(own, chosen, leeway, criteria)
+            kindest = _kindest_p_values(piece, chosen, leeway, criteria)
             if (kindest <= criteria.level * shares[chosen]).any():
                 return True
     return False
 
 
 def _is_blamable(column: Column, leeway: Leeway) -> bool:
+    """Whether a rejection of this column can count, despite the broken premises."""
     if leeway.spared is not None:
         return column.name in leeway.spared
     return not leeway.pooled or column.kind != "joint" or column.family in _UNPOOLED_FAMILIES
@@ -96,10 +97,10 @@ def _kindest_p_values(
     for change in (_most_helped, _levelled):
         counts = change(change(table.counts[chosen], -moved), moved + leeway.missing)
         counts = _whole(max(weight, 1 / total) * counts)
-        ranks = np.stack([np.repeat(np.arange(table.num_ranks), own) for own in counts], axis=1)
-        again = rank_evidence(RankTable(columns, ranks, table.num_ranks), criteria.accepted)
-        again = dataclasses.replace(again, p_values={**again.p_values, **on_data})
-        results.append(column_p_values(again))
+        ranks = np.stack([np.repeat(np.arange(table.num_ranks), row) for row in counts], axis=1)
+        retested = rank_evidence(RankTable(columns, ranks, table.num_ranks), criteria.accepted)
+        retested = dataclasses.replace(retested, p_values={**retested.p_values, **on_data})
+        results.append(column_p_values(retested))
     kindest = np.max(results, axis=0)
     if leeway.keeps_mean and criteria.stated_tolerance is None:
         by_mean = _mean_rank_p_values(table.ranks[:, chosen], table.num_ranks, leeway.missing)
@@ -123,7 +124,10 @@ def _mean_rank_p_values(
 
 
 def _unevenness_added(counts: Int[np.ndarray, "Q K"], amount: int) -> Float[np.ndarray, "Q K"]:
-    """The score tests' chi-square plus Anderson and Darling's, with `amount` more of each rank."""
+    """For each rank, how uneven the counts would be with `amount` more of it.
+
+    The measure is the score tests' chi-square plus the change in Anderson and Darling's statistic.
+    """
     num_ranks, total = counts.shape[1], counts.sum(1, keepdims=True) + amount
     below = np.arange(1, num_ranks) / num_ranks
     gaps, weights = counts.cumsum(1)[:, :-1] - total * below, 1 / (below * (1 - below) * num_ranks)
@@ -136,7 +140,7 @@ def _unevenness_added(counts: Int[np.ndarray, "Q K"], amount: int) -> Float[np.n
 
 
 def _most_helped(counts: Int[np.ndarray, "Q K"], change: int) -> Int[np.ndarray, "Q K"]:
-    """Add or remove so many ranks, a few at a time, wherever that helps the tests most."""
+    """Add or remove `change` ranks, a few at a time, wherever that leaves the counts most even."""
     counts, rows, sign = counts.copy(), np.arange(len(counts)), 1 if change > 0 else -1
     step, left = math.ceil(abs(change) / _MOST_STEPS), np.full(len(counts), abs(change))
     while left.any():
@@ -162,7 +166,7 @@ def _whole(counts: Float[np.ndarray, "Q K"]) -> Int[np.ndarray, "Q K"]:
 
 
 def _discounted(p_values: np.ndarray, total: int, doubtful: int, weight: float) -> np.ndarray:
-    """Tests against the data, less what the most telling simulations would cause.
+    """Raise p-values of tests on the data by the most that `doubtful` simulations could explain.
 
     Each simulation counts with this `weight`. The top share s of products of two standard normals
     has a mean of about 1 - log s.

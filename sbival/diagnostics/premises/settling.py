@@ -9,7 +9,7 @@ from jaxtyping import Float
 from sbival.core.types import Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.candidates.dependence import Dependence, Draws, find_dependence
-from sbival.diagnostics.premises import completeness, draws, precision, reach, truths
+from sbival.diagnostics.premises import completeness, draws, truths
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
 from sbival.diagnostics.premises.leeway import rejection_stands, together
 from sbival.diagnostics.verdict import pipeline
@@ -17,19 +17,18 @@ from sbival.diagnostics.verdict.combiner import combine
 from sbival.diagnostics.verdict.pipeline import Outcome, sampled_columns
 from sbival.stats.chains import move_in_small_steps
 
-_FEWEST_STEPS = 32
-"""Of a fit, to tell a chain from draws that are sorted."""
+_FEWEST_STEPS = 32  # With fewer draws in a fit, a chain cannot be told from sorted draws.
 OF_THE_RUN: list[Premise] = [
     completeness.simulator_follows_its_density,
     completeness.fits_are_usable,
     completeness.draws_are_the_chains_own,
-    precision.rounding_is_fine,
+    draws.rounding_is_fine,
 ]
 OF_THE_PARAMETERS: list[Premise] = [
     truths.truths_vary,
     truths.truths_are_random,
     truths.truths_are_distinct,
-    precision.rounding_is_known,
+    draws.rounding_is_known,
     draws.draws_have_no_pattern,
     completeness.fits_do_not_diverge,
     draws.draws_are_uncorrelated,
@@ -37,7 +36,7 @@ OF_THE_PARAMETERS: list[Premise] = [
     draws.weights_are_spread,
 ]
 """These need a parameter that varies."""
-OF_THE_TESTS: list[Premise] = [reach.coverage_can_tell, reach.simulations_are_enough]
+OF_THE_TESTS: list[Premise] = [completeness.coverage_can_tell, completeness.simulations_are_enough]
 """These need something that was ranked. In each list, the likelier causes come first."""
 
 
@@ -66,7 +65,7 @@ class Decision:
 def decide(
     breaches: Sequence[Breach], *, rejected: bool, stands: Callable[[Leeway], bool]
 ) -> Decision:
-    """A rejection fails unless the breaches could explain it, and else only they bar a pass."""
+    """Fail on a rejection that no breach could explain. Pass if nothing rejects or bars a pass."""
     if not rejected:
         causes = tuple(breach for breach in breaches if breach.blocks_pass)
         return Decision("inconclusive" if causes else "pass", causes)
@@ -98,23 +97,21 @@ def settle(
     num_tried = run.num_simulations - len(run.rejected)
     while True:
         settled = _examine(_facts(run, outcome, level_share, num_tried, repaired))
-        wanted = [
-            (breach, breach.repair)
-            for breach in settled.breaches
-            if breach.repair
-            and not settled.has_repaired(breach.kind)
-            and (
-                breach.repairs_always
-                or breach in settled.decision.causes
-                or (thin_always and breach.kind == "autocorrelation")
-            )
-        ]
-        if not wanted or run.draws is None:
+        wanted = (b for b in settled.breaches if _wants_repair(b, settled, thin_always))
+        breach = next(wanted, None)
+        if breach is None or breach.repair is None or run.draws is None:
             return settled
-        breach, repair = wanted[0]
         # The repair may refer to the run as it was, whose draws should not be kept in memory.
-        run, repaired = repair(run), (*repaired, dataclasses.replace(breach, repair=None))
+        run, repaired = breach.repair(run), (*repaired, dataclasses.replace(breach, repair=None))
         outcome = pipeline.check_whole(run, outcome.criteria, outcome.diagnostics)
+
+
+def _wants_repair(breach: Breach, settled: Settled, thin_always: bool) -> bool:
+    """Each kind is repaired once at most, and mostly only if it makes the verdict inconclusive."""
+    if breach.repair is None or settled.has_repaired(breach.kind):
+        return False
+    always = breach.repairs_always or (thin_always and breach.kind == "autocorrelation")
+    return always or breach in settled.decision.causes
 
 
 def _facts(
@@ -140,7 +137,7 @@ def _examine(facts: Facts) -> Settled:
         breaches += [breach for premise in premises for breach in premise(facts)]
         if not table.columns:
             breaches.append(Breach("no_power", "nothing_varies", blocks_pass=True))
-    # A breach that outlasts its repair was the reason for that repair, and so leads the others.
+    # A breach that remains after its repair is the likeliest cause, so it is listed first.
     breaches.sort(key=lambda breach: not facts.has_repaired(breach.kind))
     evidence, combined = facts.outcome.evidence, facts.combined
     decision = decide(

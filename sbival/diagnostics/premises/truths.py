@@ -10,21 +10,15 @@ from scipy import special, stats
 
 from sbival.diagnostics.candidates.dependence import Draws
 from sbival.diagnostics.candidates.grids import Grid
-from sbival.diagnostics.premises.contract import (
-    CHANCE,
-    Breach,
-    Facts,
-    Leeway,
-    are_copies,
-    tied_pairs,
-)
+from sbival.diagnostics.premises import contract
+from sbival.diagnostics.premises.contract import CHANCE, Breach, Facts, Leeway, tied_pairs
 
-_FEWEST_ON_GRID = 3
+_FEWEST_ON_GRID = 3  # Two values have only one step, so they always look evenly spaced.
 _UNEVEN_STEPS = 0.02
 """By this share the steps of a grid may differ, after its points were printed or stored."""
 _GRID_REACH = 15.0
-"""Truths on a grid are as if from a flat prior with edges. That moves the ranks of about so many
-posterior sd's worth of the grid's range, at its ends and where the real prior slopes."""
+"""Truths on a grid act like a flat prior with hard edges. That changes the ranks near the edges and
+where the real prior slopes: in all, over about this many posterior sd of the grid's range."""
 _EDGE_SHARE = 1e-5
 """Values within this share of the range from one of its ends may have been tied by rounding."""
 _UNSEEN_DEPENDENCE = 0.02
@@ -45,7 +39,7 @@ def truths_vary(facts: Facts) -> Iterator[Breach]:
 
 
 def sparing_the_independent(facts: Facts, faulty: Int[np.ndarray, " faulty"]) -> Leeway:
-    """The leeway of truths that are wrong in these columns.
+    """The leeway if the truths in the `faulty` columns are not from the prior.
 
     A parameter whose posterior does not depend on them has uniform ranks all the same.
     """
@@ -79,7 +73,7 @@ def truths_are_random(facts: Facts) -> Iterator[Breach]:
     is_count &= (draws == np.rint(draws)).all((0, 1))
     ordered = np.sort(truths, axis=0)
     gaps = np.diff(ordered, axis=0, prepend=ordered[:1])
-    # Few columns have gaps that are all either 0 or nearly alike, even in their logs.
+    # This quick filter keeps columns with about equal gaps, and positive ones for a log grid.
     crowded = gaps.max(0) * (gaps > 0).sum(0) < 1.1 * (ordered[-1] - ordered[0])
     candidates = np.flatnonzero(~is_count & (crowded | (ordered[0] > 0)))
     shares = {
@@ -147,20 +141,22 @@ def _one_of_each(facts: Facts) -> Int[np.ndarray, " kept"] | None:
     if not len(tying := np.flatnonzero(pairs)) or len(draws) < 2:
         return None
     # The draws of different fits follow the prior, and so show how often its values are equal.
-    some = draws[:, :32, tying].transpose(2, 0, 1)
-    across = tied_pairs(some.reshape(len(tying), -1)) - tied_pairs(some).sum(1)
-    expected = (across + 1) / (math.comb(len(draws), 2) * some.shape[2] ** 2) * math.comb(total, 2)
+    sampled = draws[:, :32, tying].transpose(2, 0, 1)
+    across = tied_pairs(sampled.reshape(len(tying), -1)) - tied_pairs(sampled).sum(1)
+    expected = (
+        (across + 1) / (math.comb(len(draws), 2) * sampled.shape[2] ** 2) * math.comb(total, 2)
+    )
     excess = (pairs[tying] > 3 * expected + 5) & (pairs[tying] > 0.01 * total)
     for q in sorted(tying[excess], key=lambda q: -pairs[q]):
         column, margin = truths[:, q], _EDGE_SHARE * np.ptp(truths[:, q])
         inside = column.clip(column.min() + margin, column.max() - margin)
-        if are_copies(np.unique(inside, return_counts=True)[1]):
+        if contract.are_copies(np.unique(inside, return_counts=True)[1]):
             return np.unique(column, return_index=True)[1]
     return _one_of_each_copy(truths) if len(tying) == truths.shape[1] else None
 
 
 def _one_of_each_copy(truths: Float[np.ndarray, "N D"]) -> Int[np.ndarray, " kept"] | None:
-    """The same for a discrete prior, whose copies show as a factor that all counts have."""
+    """The rows to keep if discrete truths were copied, which gives all counts a common factor."""
     order = np.lexsort(truths.T)
     starts = np.flatnonzero(np.append(True, np.diff(truths[order], axis=0).any(1)))
     counts = np.diff(starts, append=len(truths))

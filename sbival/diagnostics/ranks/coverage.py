@@ -15,6 +15,7 @@ from sbival.diagnostics.criteria import Criteria
 IN_EARLY_LOOKS = False
 TEST = "coverage"
 _TESTED_LEVELS = np.array([0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99])
+"""Only a few levels are tested, since each adds to Bonferroni's factor."""
 
 
 class State(NamedTuple):
@@ -31,7 +32,7 @@ class LogDensities(NamedTuple):
 
 
 def init(criteria: Criteria, first: Block) -> State | None:
-    """It takes part only if there is a density."""
+    """The first state, or None if there is no density to keep."""
     place = place_of("hpd", first.layout.columns[first.params.shape[2] :])
     return None if place is None else State(place)
 

@@ -20,7 +20,7 @@ from sbival.stats.blocks import keeping_precision
 from sbival.stats.joint_ranks import JOINT_NAMES, BlockSummary, summarise_block
 
 IN_EARLY_LOOKS = True
-_MOST_WAITING = 4
+_MOST_WAITING = 4  # So many blocks may be computing at once. More would only hold memory.
 
 
 class _Ranked(NamedTuple):
@@ -33,7 +33,7 @@ class _Ranked(NamedTuple):
 
 
 class _Launched(NamedTuple):
-    """A block whose summary may still be computing. The last three have only its usable rows."""
+    """A block whose summary may still be computing. Fields of length n have only usable rows."""
 
     summary: BlockSummary
     usable: Bool[np.ndarray, " B"]
@@ -65,28 +65,21 @@ def init(criteria: Criteria, first: Block) -> State:
 
 def update(state: State, block: Block) -> State:
     """Start ranking the block. Earlier blocks are waited for only if the settings must adapt."""
-    seen = sum(len(own.truth) for own in state.waiting)
+    seen = sum(len(earlier.truth) for earlier in state.waiting)
     if joint_quantities.is_due(state.adapted, seen) or len(state.waiting) == _MOST_WAITING:
         state = _collect(state)
     params, usable, dtype, adapted = block.params, block.usable, block.layout.dtype, state.adapted
     # The user's summaries stand in for the data, which may be too large for a regression to read.
-    given = block.data if block.embedding is None else block.embedding
-    data = data_columns(given) if size_in_bytes(given) else None
+    inputs = block.data if block.embedding is None else block.embedding
+    data = data_columns(inputs) if size_in_bytes(inputs) else None
     predicted = np.zeros_like(block.truth)
     predicted += joint_quantities.predicted_params(adapted, data)
     tie_breakers = block.random.random((len(usable), len(state.columns)), dtype)
     references = block.random.standard_normal(predicted.shape, dtype)
+    candidates, resolution = (params, block.quantities, block.position), block.layout.resolution
     with keeping_precision(params), lenient():
         summary = summarise_block(
-            params,
-            block.quantities,
-            block.position,
-            tie_breakers,
-            references,
-            predicted,
-            usable,
-            block.layout.resolution,
-            adapted.settings,
+            *candidates, tie_breakers, references, predicted, usable, resolution, adapted.settings
         )
     data = data and data._replace(values=data.values[usable])
     launched = _Launched(summary, usable, block.simulations[usable], block.truth[usable], data)
@@ -99,14 +92,11 @@ def _collect(state: State) -> State:
         summary, adapted, features = jax.device_get(summary), state.adapted, None
         if data and adapted.data_model and joint_quantities.is_final(adapted):
             features = adapted.data_model.features(data.values)
-        moments = Moments(
-            truth, summary.mean[usable], summary.sd[usable], summary.pooled_mean[usable]
-        )
-        residual = summary.residual[usable]
+        mean, sd, residual = summary.mean[usable], summary.sd[usable], summary.residual[usable]
+        moments = Moments(truth, mean, sd, summary.pooled_mean[usable])
+        adapted = joint_quantities.update(adapted, truth, residual, summary.correlation_sum, data)
         state = state._replace(
-            adapted=joint_quantities.update(
-                adapted, truth, residual, summary.correlation_sum, data
-            ),
+            adapted=adapted,
             varies=state.varies | summary.varies[usable].any(0),
             ranked=(_Ranked(simulations, summary.ranks[usable], moments, features), state.ranked),
         )

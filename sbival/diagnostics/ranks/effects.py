@@ -10,9 +10,11 @@ from sbival.diagnostics.candidates.dependence import HARMFUL_TIME
 from sbival.diagnostics.contract import RankTable
 from sbival.stats.nulls.gaussian_fault import LARGEST_BIAS, matching_bias, matching_fault
 from sbival.stats.nulls.scores import normal_scores
+from sbival.stats.z_values import agreed
 
 INTERVALS = (0.5, 0.8, 0.9, 0.95)
-_SATURATED = 0.7
+_SATURATED = 0.7  # With this much more of the ranks at one end, only the bias can be read.
+_BIAS_HIDING_SPREAD = 2  # With a bias of this many sd, the ranks pile up whatever the spread is.
 
 
 class Effects(NamedTuple):
@@ -37,7 +39,7 @@ def measure_effects(counts: Int[np.ndarray, "Q K"]) -> Effects:
     # Ranks that nearly all lie at one end say nothing of the spread.
     ends = counts[:, [0, -1]] / total
     saturated = (np.ptp(ends, axis=1) > _SATURATED) & (ends.min(1) < 0.01)
-    # If all do, the bias is at least one that would leave one simulation out.
+    # If all lie there, the bias has no upper bound. It is sized as if one lay elsewhere.
     reach = scores[-1] - (scores[-1] - scores[-2]) / total
     bias[saturated] = matching_bias(num_ranks, mean[saturated].clip(-reach, reach))
     spread[saturated] = 1
@@ -46,20 +48,18 @@ def measure_effects(counts: Int[np.ndarray, "Q K"]) -> Effects:
     raw = -np.log(variance.clip(1e-9) / null_variance) / log_error
     # A large bias piles the scores up at one end, which must not be read as a wrong spread.
     matched = 2 * np.log(spread) / log_error
-    agreed = np.sign(raw) * np.minimum(np.abs(raw), np.abs(matched)) * (raw * matched > 0)
+    spread_z = agreed(raw, matched) * (np.abs(bias) < _BIAS_HIDING_SPREAD) * (num_ranks > 2)
 
     # A rank stands for a 1/K slice of the posterior, so an interval's ends take part of one.
-    centres = (np.arange(num_ranks) + 0.5) - num_ranks / 2
+    centres = (np.arange(num_ranks)[:, None] + 0.5) - num_ranks / 2
     halves = np.array(INTERVALS) * num_ranks / 2
-    inside = np.minimum(centres[:, None] + 0.5, halves) - np.maximum(
-        centres[:, None] - 0.5, -halves
-    )
+    inside = np.minimum(centres + 0.5, halves) - np.maximum(centres - 0.5, -halves)
     return Effects(
         bias=bias,
         spread=spread,
         bias_is_bound=(ends.max(1) == 1) | (np.abs(bias) >= LARGEST_BIAS),
         bias_z=-mean / np.sqrt(variance.clip(null_variance / 2) / total),
-        spread_z=agreed * (np.abs(bias) < 2) * (num_ranks > 2),
+        spread_z=spread_z,
         coverage=counts @ inside.clip(0) / total,
     )
 

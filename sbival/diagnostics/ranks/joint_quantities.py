@@ -17,7 +17,7 @@ _ERROR_REFITS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 """The numbers of simulations after which the bias and the correlations are fitted again."""
 _PRIOR_REFITS = (32, 64, 128, 256, 512, 1024)
 """The same for the prior's scale and the regression on the data, which cost more."""
-_LAST_REFIT = 1024
+_LAST_REFIT = 1024  # After this many simulations the settings are fixed, so memory stops growing.
 _MOST_PAIRED = 128
 """Correlations are tested among this many random parameters. Mahalanobis sees all of them."""
 
@@ -90,12 +90,8 @@ def _fit_errors(state: Adaptation) -> Adaptation:
     # This is the gradient of a Gaussian's log-likelihood in its correlation matrix.
     inverse = np.linalg.inv(claimed + 0.02 * np.eye(len(claimed)))
     gradient = inverse @ (actual - claimed) @ inverse
-    return state._replace(
-        settings=state.settings._replace(
-            bias=bias.astype(dtype), correlation=gradient.astype(dtype)
-        ),
-        correlation_gap=float(np.abs(gaps).max() - by_chance),
-    )
+    settings = state.settings._replace(bias=bias.astype(dtype), correlation=gradient.astype(dtype))
+    return state._replace(settings=settings, correlation_gap=float(np.abs(gaps).max() - by_chance))
 
 
 def _as_correlation(covariance: Float[np.ndarray, "D D"]) -> Float[np.ndarray, "D D"]:
@@ -118,7 +114,7 @@ def _fit_prior(state: Adaptation) -> Adaptation:
 
 
 def _all_data(state: Adaptation) -> DataColumns:
-    return DataColumns(np.concatenate([own.values for own in state.data]), state.data[0].weights)
+    return DataColumns(np.concatenate([part.values for part in state.data]), state.data[0].weights)
 
 
 def predicted_params(

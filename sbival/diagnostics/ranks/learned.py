@@ -21,10 +21,10 @@ from sbival.diagnostics.data.features import DataModel, Scaling, data_columns
 from sbival.diagnostics.ranks.uniformity import rank_evidence
 
 IN_EARLY_LOOKS = False
-FEWEST_SIMULATIONS = 40
-_MOST_FOR_TRAINING = 5000
-_DATA_FEATURES = 32
-_SCORED_AT_ONCE = 256
+FEWEST_SIMULATIONS = 40  # Half train the network and half test it, and fewer would serve neither.
+_MOST_FOR_TRAINING = 5000  # This limits the time and memory of training.
+_DATA_FEATURES = 32  # The network sees this many principal components of the data.
+_SCORED_AT_ONCE = 256  # This limits the memory of scoring.
 
 
 class State(NamedTuple):
@@ -49,7 +49,7 @@ class Learned(NamedTuple):
 
 
 def init(criteria: Criteria, first: Block) -> State | None:
-    """It takes part only with `learn=True`."""
+    """The first state, or None without `learn=True`."""
     column = built_in_column("learned", first.layout.columns)
     return State(column, criteria.seed_words, first.layout.rounding) if criteria.learn else None
 

@@ -56,7 +56,7 @@ def sensitivity(
 
     power = functools.partial(score_test_power, total, num_ranks, quantity_level)
     biases = bias + LARGEST_BIAS * steps
-    # The accepted bias widens the scores too, so narrowness shows only beyond their joint effect.
+    # An accepted bias raises the squared scores too, so narrowness shows only beyond that.
     narrowest = (1 - spread) / math.hypot(1, bias)
     narrow = narrowest / (1 + (LARGEST_SPREAD - 1) * steps)
     wide = (1 + spread) * (1 + (LARGEST_SPREAD - 1) * steps)

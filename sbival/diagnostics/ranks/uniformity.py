@@ -28,10 +28,10 @@ TEST_WEIGHTS = {
 The score diagnostic adds the last two. Without a tolerance, a parameter has all but the last.
 """
 _RANK_TESTS = ("ecdf", "bias", "spread", "skew", "data", "estimate")
-_TERMS_KEPT = 256
-_FEWEST_FOR_TERMS = 30
-_FEWEST_FOR_REGRESSION = 20
-_ROWS_PER_FEATURE = 5
+_TERMS_KEPT = 256  # This many simulations are enough to estimate how the tests are correlated.
+_FEWEST_FOR_TERMS = 30  # With fewer, that estimate is too noisy to use.
+_FEWEST_FOR_REGRESSION = 20  # With fewer, the scores are too far from normal for an F test.
+_ROWS_PER_FEATURE = 5  # A short run uses fewer features, to leave residual degrees of freedom.
 
 
 @one_blas_thread()
@@ -51,12 +51,12 @@ def rank_evidence(table: RankTable, tolerance: Tolerance | None) -> Evidence:
     if table.num_ranks > 2:
         p_values["spread"] = score_p_value(counts, 2, allowed)
     if table.moments is not None and len(table.ranks) >= _FEWEST_FOR_REGRESSION:
-        given = sum(column.kind != "joint" for column in table.columns)
-        scores = normal_scores(table.num_ranks)[table.ranks[:, :given]]
+        num_given = sum(column.kind != "joint" for column in table.columns)
+        scores = normal_scores(table.num_ranks)[table.ranks[:, :num_given]]
         scores -= scores.mean(0)
         if table.features is not None and table.features.size:
             bias = 0.0 if tolerance is None else tolerance.bias
-            p_values["data"][:given] = _regression_p_value(scores, table.features, bias)
+            p_values["data"][:num_given] = _regression_p_value(scores, table.features, bias)
         if tolerance is None:
             estimates = table.moments.pooled_mean
             size = estimates.shape[1]

@@ -24,21 +24,21 @@ from sbival.stats.nulls.scores import score_p_value
 from sbival.stats.nulls.weighted_sums import unit_scores
 
 IN_EARLY_LOOKS = True
-FEWEST_FOR_LOCAL = 30
-_FEW_PARAMETERS = 8
-_FEWER_CANDIDATES = 64
+FEWEST_FOR_LOCAL = 30  # Fewer simulations would leave most of the bins nearly empty.
+_FEW_PARAMETERS = 8  # With more parameters than this, fewer candidates are ranked among.
+_FEWER_CANDIDATES = 64  # That smaller number. The cost grows with its square.
 _CHUNK = 1024
 """The bins are fitted to this many simulations, and later ones are added so many at a time."""
 _SMALL_DATA = 2**16
 """Data of fewer bytes in a block are summarised a chunk at a time, which is quicker."""
-_MOST_LOCATING = 64
-_MOST_NAMED = 160
+_MOST_LOCATING = 64  # At most this many parameters' means and sds serve as coordinates.
+_MOST_NAMED = 160  # Bins are kept for the findings along this many coordinates, to limit memory.
 _OWN_SHARE = 0.1
 """The part of a parameter's local test that goes to its own centre and spread."""
 
 
 class _Launched(NamedTuple):
-    """A block whose ranks may still be computing. The last three have only its usable rows."""
+    """A block whose ranks may still be computing. The last three fields have only usable rows."""
 
     ranked: FeatureRanks
     usable: Bool[np.ndarray, " B"]
@@ -79,7 +79,7 @@ def init(criteria: Criteria, first: Block) -> State:
     (_, full_ranks, size), tolerance = first.params.shape, criteria.accepted
     random = np.random.default_rng([*criteria.seed_words, 0, 4])
     features = list_features(first.layout.columns, size, random)
-    # A larger pool shows finer shapes, which among many parameters no pool could show.
+    # More candidates resolve finer shapes, but only if there are few parameters.
     num_ranks = min(full_ranks, MOST_CANDIDATES if size <= _FEW_PARAMETERS else _FEWER_CANDIDATES)
     counts = np.zeros((2 if tolerance else 1, len(features.kinds), num_ranks), int)
     return State(features, tolerance, num_ranks, full_ranks, counts)
@@ -94,7 +94,7 @@ def update(state: State, block: Block) -> State:
     noise = block.random.random(usable.sum())
     waiting = (*state.waiting, _Launched(ranked, usable, block.simulations[usable], noise, data))
     state = state._replace(waiting=waiting)
-    return _collect(state) if sum(len(own.noise) for own in waiting) >= _CHUNK else state
+    return _collect(state) if sum(len(part.noise) for part in waiting) >= _CHUNK else state
 
 
 @one_blas_thread()
@@ -103,18 +103,17 @@ def _collect(state: State) -> State:
     if not state.waiting:
         return state
     features = state.features
-    ranked, usable, simulations, noise = join_rows(
-        jax.device_get([own[:4] for own in state.waiting])
-    )
+    finished = jax.device_get([block[:4] for block in state.waiting])
+    ranked, usable, simulations, noise = join_rows(finished)
     ranked = take_rows(ranked, usable)
     bounds = [ranked.ranks] if state.tolerance is None else [ranked.least, ranked.greatest]
     starts = state.num_ranks * np.arange(state.counts[..., 0].size, dtype=np.int32)
     counts = np.bincount((np.concatenate(bounds, axis=1) + starts).ravel(), None, state.counts.size)
-    # Spread over the full range, the neighbours' rank reads like any other quantity's.
+    # The rank in "neighbours" is rescaled to 0..S, so that it can be reported like any other.
     within = ranked.ranks[:, features.kinds == "neighbours"][:, 0] + noise
     shape = (within * state.full_ranks / state.num_ranks).astype(np.int32)
     ranks, *limits = jax.tree.map(lambda r: r[:, features.local].astype(np.uint8), ranked[:3])
-    summaries = _summaries([own.data for own in state.waiting], ranked, features)
+    summaries = _summaries([part.data for part in state.waiting], ranked, features)
     return state._replace(
         counts=state.counts + counts.reshape(state.counts.shape),
         waiting=(),
@@ -135,7 +134,7 @@ def _rank(state: State, block: Block) -> FeatureRanks:
         chosen = priority.argpartition(state.num_ranks - 1)[:, : state.num_ranks]
         flat = chosen + state.full_ranks * rows[:, None]
         with keeping_precision(block.params):
-            arrays = [own.reshape(priority.size, own.shape[2]).take(flat, 0) for own in arrays]
+            arrays = [x.reshape(priority.size, x.shape[2]).take(flat, 0) for x in arrays]
         position = (chosen == position[:, None]).argmax(1).astype(np.int32)
         priority = block.random.random(chosen.shape, np.float32)
     tolerance = state.tolerance and np.array(
@@ -160,19 +159,19 @@ def _summaries(
         np.nan_to_num(np.concatenate([ranked.centre[:, chosen], ranked.sd[:, chosen]], axis=1)),
     )
     if isinstance(data[0], Summaries):
-        own = data[0]._replace(values=np.concatenate([each.values for each in data]))
+        of_data = data[0]._replace(values=np.concatenate([part.values for part in data]))
     elif size_in_bytes(data):
-        own = summarise(*join_rows(data))
+        of_data = summarise(*join_rows(data))
     else:
         return pool
-    values = np.concatenate([own.values, pool.values], axis=1)
-    return Summaries(own.coordinates + pool.coordinates, values)
+    values = np.concatenate([of_data.values, pool.values], axis=1)
+    return Summaries(of_data.coordinates + pool.coordinates, values)
 
 
 def _scores(
     state: State, ranks: np.ndarray, least: np.ndarray | None, greatest: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The least and the greatest normal scores, and then their squares, of `_scored` features."""
+    """The lower and upper bounds of the scores that `_scored` lists. Exact ones have no upper."""
     line, square = (unit_scores(state.num_ranks, power).astype(np.float32) for power in (1, 2))
     squared = _scored(state.features)[0][len(state.features.local) :]
     if least is None or greatest is None:
@@ -193,6 +192,7 @@ def _scored(features: Features) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _binned(state: State, summaries: Summaries, scores: tuple) -> _Binned | None:
+    """Add a chunk to the sums by bin. The first chunk fixes the bins, if it is large enough."""
     if binned := state.binned:
         fitted, values = binned.binning, binning.coordinate_values(binned.binning, summaries.values)
     elif state.kept or len(summaries.values) < FEWEST_FOR_LOCAL:
@@ -225,11 +225,10 @@ def finish(state: State) -> Evidence:
         overall[tested] = shapes.exact_p_values(state.counts[0, tested], features.kinds[tested])
     along_data, along = _local_p_values(state)
     local_owner = features.owner[features.local]
+    along_adjusted = along_data * np.bincount(local_owner)[local_owner]
     tests = {
         "features": _by_owner(overall / weights.clip(1e-300), features.owner, features),
-        "local": _by_owner(
-            along_data * np.bincount(local_owner)[local_owner], local_owner, features
-        ),
+        "local": _by_owner(along_adjusted, local_owner, features),
     }
     if tolerant:
         for p_values in tests.values():
@@ -242,20 +241,13 @@ def finish(state: State) -> Evidence:
         tests["bias"] = np.append(unranked, score_p_value(table.counts, 1))
         tests["spread"] = np.append(unranked, score_p_value(table.counts, 2))
         neighbours = float(min(tests["bias"][-1], tests["spread"][-1]))
-    scores = ScoreTable(
-        features,
-        ranks,
-        state.num_ranks,
-        overall,
-        neighbours,
-        along_data,
-        along,
-        _binned_data(state),
-    )
+    binned, num_ranks = _binned_data(state), state.num_ranks
+    scores = ScoreTable(features, ranks, num_ranks, overall, neighbours, along_data, along, binned)
     return Evidence(features.columns, tests, TEST_WEIGHTS, table, details=scores)
 
 
 def _by_owner(p_values: np.ndarray, owner: np.ndarray, features: Features) -> np.ndarray:
+    """For each column, the least p-value among the features that it answers for."""
     least = np.full(len(features.columns), np.nan)
     np.fmin.at(least, owner, p_values)
     return least.clip(max=1)
@@ -271,13 +263,13 @@ def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[C
     column_of = {column.name: q for q, column in enumerate(features.columns)}
     for row in np.flatnonzero(np.isin(fitted.groups, ("centre", "spread"))):
         weights[row, places == column_of[fitted.coordinates[row].of[0]]] += _OWN_SHARE / 2
-    found = local.strongest_tests(
+    p_values, strongest = local.strongest_tests(
         binned.sums, binned.first_bins, weights / weights.sum(0), powers, state.num_ranks
     )
-    p_values = found.p_values * np.bincount(places)[places]
+    p_values = p_values * np.bincount(places)[places]
     order = np.lexsort([p_values, places])
     best = order[np.diff(places[order], prepend=-1) > 0]
-    along = [(fitted.coordinates[found.coordinate[k]], powers[k]) for k in best]
+    along = [(fitted.coordinates[strongest[k]], powers[k]) for k in best]
     return p_values[best].clip(max=1), along
 
 

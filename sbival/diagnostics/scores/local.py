@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 from scipy import special
 
-from sbival.diagnostics.data.binning import NUM_BINS, sum_by_bin
+from sbival.diagnostics.data.binning import NUM_BINS, bins_within, sum_by_bin
 from sbival.stats.nulls import union, weighted_sums
 
 _INTERVALS = [
@@ -21,14 +21,14 @@ _INTERVALS = [
     *((start, start + 4) for start in (2, 4, 6, 8, 10)),
     (5, 11),
 ]
-_WAVES = np.arange(2, 9)
+_WAVES = np.arange(2, 9)  # The cosines that are tried have this many half periods.
 _CURVE_WEIGHTS = np.array([0.3, 0.1, *np.full(len(_WAVES), 0.15 / len(_WAVES))])
 _WEIGHTS = np.concatenate([_CURVE_WEIGHTS, np.full(len(_INTERVALS), 0.45 / len(_INTERVALS))])
 """The parts of the level of the line, the parabola, the waves and the intervals."""
-_FEWEST_IN_INTERVAL = 4
-_TRIED = 2
-_AT_ONCE = 128
-_REPEATS = 32
+_FEWEST_IN_INTERVAL = 4  # A sum over fewer simulations is not tested, as its tail is too rough.
+_TRIED = 2  # Accurate tails are slow, so only this many tests of each score get one.
+_AT_ONCE = 128  # Scores are tested in batches, which limits the memory.
+_REPEATS = 32  # Simulations of how often the tests reject together. More would take longer.
 
 
 class BinSums(NamedTuple):
@@ -37,13 +37,6 @@ class BinSums(NamedTuple):
     counts: Float[np.ndarray, "P bins"]
     least: Float[np.ndarray, "P bins H"]
     greatest: Float[np.ndarray, "P bins H"] | None
-
-
-class Strongest(NamedTuple):
-    """For each score, the p-value of all its tests together, and the coordinate of the best."""
-
-    p_values: Float[np.ndarray, " H"]
-    coordinate: np.ndarray
 
 
 def add_sums(
@@ -57,8 +50,8 @@ def add_sums(
     parts = [np.ones_like(least[:, :1]), least, *([] if greatest is None else [greatest])]
     new = sum_by_bin(bins, np.concatenate(parts, axis=1))
     most = None if greatest is None else new[..., 1 + size :]
-    own = BinSums(new[..., 0], new[..., 1 : 1 + size], most)
-    return own if sums is None else jax.tree.map(np.add, own, sums)
+    added = BinSums(new[..., 0], new[..., 1 : 1 + size], most)
+    return added if sums is None else jax.tree.map(np.add, added, sums)
 
 
 def _shapes(counts: Float[np.ndarray, "P bins"]) -> Float[np.ndarray, "P shapes bins"]:
@@ -68,11 +61,8 @@ def _shapes(counts: Float[np.ndarray, "P bins"]) -> Float[np.ndarray, "P shapes 
     line = special.ndtri(place)
     curves = np.concatenate([line, line**2, np.cos(np.pi * _WAVES[:, None] * place)], axis=1)
     curves -= curves @ counts[..., None] / total
-    index = np.arange(NUM_BINS)
-    intervals = np.array([(start <= index) & (index < stop) for start, stop in _INTERVALS])
-    shapes = np.concatenate(
-        [curves, np.broadcast_to(intervals, (len(counts), *intervals.shape))], 1
-    )
+    intervals = np.tile(bins_within(_INTERVALS), (len(counts), 1, 1))
+    shapes = np.concatenate([curves, intervals], axis=1)
     variance = shapes**2 @ counts[..., None]
     enough = variance >= _FEWEST_IN_INTERVAL
     return (enough * shapes / np.sqrt(variance.clip(1))).astype(np.float32)
@@ -92,8 +82,8 @@ def strongest_tests(
     weights: Float[np.ndarray, "P H"],
     powers: np.ndarray,
     num_ranks: int,
-) -> Strongest:
-    """Test each score along every coordinate.
+) -> tuple[Float[np.ndarray, " H"], Int[np.ndarray, " H"]]:
+    """Each score's p-value over all its tests, and the coordinate of its strongest test.
 
     `bins` are those of the first simulations, `weights` divide each score's part of the level
     among the coordinates, and `powers` are 1 for normal scores and 2 for their squares.
@@ -101,17 +91,17 @@ def strongest_tests(
     shapes, size = _shapes(sums.counts), len(powers)
     p_values, best = np.ones(size), np.zeros(size, int)
     for power in (1, 2):
-        own = np.flatnonzero(powers == power)
-        for first in range(0, len(own), _AT_ONCE):
-            some = own[first : first + _AT_ONCE]
-            greatest = None if sums.greatest is None else sums.greatest[..., some]
-            z = _z_values(shapes, sums.least[..., some], greatest)
-            p_values[some], best[some] = _least_p_values(
-                z, shapes, sums.counts, weights[:, some], num_ranks, power
+        of_power = np.flatnonzero(powers == power)
+        for first in range(0, len(of_power), _AT_ONCE):
+            batch = of_power[first : first + _AT_ONCE]
+            greatest = None if sums.greatest is None else sums.greatest[..., batch]
+            z = _z_values(shapes, sums.least[..., batch], greatest)
+            p_values[batch], best[batch] = _least_p_values(
+                z, shapes, sums.counts, weights[:, batch], num_ranks, power
             )
-    # The share is found where it matters, and is on the safe side for all larger p-values.
+    # The share is computed at the least p-value. For larger ones it is conservative.
     chances = min(p_values.min(), 1) * weights.mean(1)[:, None] * _WEIGHTS
-    return Strongest((p_values * _used_share(chances, shapes, bins)).clip(max=1), best)
+    return (p_values * _used_share(chances, shapes, bins)).clip(max=1), best
 
 
 def _least_p_values(
@@ -122,7 +112,7 @@ def _least_p_values(
     num_ranks: int,
     power: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted Bonferroni. Only each score's likeliest tests get an accurate tail."""
+    """Each score's weighted Bonferroni p-value and best coordinate, from its likeliest tests."""
     columns, kinds = np.arange(z.shape[2]), np.arange(z.shape[1])[:, None]
     evidence = np.square(z)
     evidence += 2 * np.log(weights, dtype=np.float32)[:, None]
@@ -130,7 +120,7 @@ def _least_p_values(
     z, weights = z[coordinate, kinds, columns], weights[coordinate, columns] * _WEIGHTS[:, None]
     skew = (shapes**3 @ counts[..., None])[coordinate, kinds, 0] * np.sign(z)
     skew = (skew * (weighted_sums.unit_scores(num_ranks, power) ** 3).mean()).clip(1e-3)
-    rough = 6 / skew * (np.cbrt(1 + skew * np.abs(z) / 2) - 1)  # Wilson and Hilferty's.
+    rough = 6 / skew * (np.cbrt(1 + skew * np.abs(z) / 2) - 1)  # Wilson-Hilferty z-value.
     tried = np.argsort(-(rough**2) - 2 * np.log(weights), axis=0)[:_TRIED]
     z, weights, coordinate = (np.take_along_axis(x, tried, 0) for x in (z, weights, coordinate))
     signed = shapes[coordinate, tried] * np.sign(z)[..., None]
@@ -150,7 +140,7 @@ def _used_share(
     shapes: Float[np.ndarray, "P shapes bins"],
     bins: UInt8[np.ndarray, "n P"],
 ) -> float:
-    """Neighbouring intervals, and coordinates that say the same, reject together."""
+    """The share of Bonferroni's bound that is used, as similar tests tend to reject together."""
     counts = sum_by_bin(bins, np.ones((len(bins), 1), np.float32))
     variance = shapes**2 @ counts
     shapes = shapes / np.sqrt(variance.clip(1e-12))

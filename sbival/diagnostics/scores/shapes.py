@@ -23,10 +23,11 @@ _KIND_WEIGHTS = {
     "own bend": 0.09,
 }
 """How a quantity's test is divided among its kinds of feature."""
-_TESTED_BY_RANKS = ("given", "sum", "radius")
+_TESTED_BY_RANKS = ("given", "sum", "radius")  # The rank diagnostic tests these already.
 _UNBOUNDED = ("radial", "own skew", "own bend", "own correlation")
 """Features for which the effect of tolerated errors is not worked out."""
 _CUTS = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98])
+"""Under a tolerance, the ranks' distribution is compared with the uniform at these quantiles."""
 
 
 def feature_weights(features: Features, *, tolerant: bool) -> Float[np.ndarray, " F"]:
@@ -51,9 +52,8 @@ def exact_p_values(counts: Int[np.ndarray, "F K"], kinds: np.ndarray) -> Float[n
     shift, spread_share = 2 * tail, np.where(kinds == "ring", 0.7, 0.1)
     if num_ranks < 3:
         return shift.clip(max=1)
-    return np.minimum(shift / (1 - spread_share), score_p_value(counts, 2) / spread_share).clip(
-        max=1
-    )
+    spread = score_p_value(counts, 2)
+    return np.minimum(shift / (1 - spread_share), spread / spread_share).clip(max=1)
 
 
 def tolerant_p_values(

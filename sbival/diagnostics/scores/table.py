@@ -9,10 +9,10 @@ from sbival.diagnostics.candidates.quantities import Column, built_in_column
 from sbival.diagnostics.data.summaries import Coordinate
 from sbival.stats.feature_ranks import PAIR_FEATURES, POOL_FEATURES
 
-MOST_PAIRED = 128
+MOST_PAIRED = 128  # The cost grows with its square, so a random part of more parameters is paired.
 _MOST_PAIRS = 1225
 """All the pairs of 50 parameters. Beyond that, pairs are picked by the seed."""
-_MOST_QUANTITIES = 32
+_MOST_QUANTITIES = 32  # Further quantities get only the rank tests, which limits the time.
 _LOCAL_PAIRS = {"product": 66, "ring": 10, "bend": 10, "reverse bend": 10}
 """Up to this many pairs, a feature is also tested along the data."""
 _OWNERS = {"sum": "joint_bias", "radius": "mahalanobis", "product": "correlation"}

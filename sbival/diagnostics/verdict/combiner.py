@@ -16,7 +16,7 @@ PARAMETER_SHARE = 0.58
 """The parameters' part of the level. The families of other quantities divide the rest."""
 _FAMILY_WEIGHTS = {("joint", "shape"): 3.0, ("joint", "correlation"): 1.5, ("joint", "tarp"): 0.5}
 """Parts of that rest, where they are not 1. "shape" answers for many features."""
-_REPEATS = 256
+_REPEATS = 256  # Simulations of how often correlated tests reject together.
 
 
 class Combined(NamedTuple):
@@ -43,9 +43,8 @@ def merge(evidence: Sequence[Evidence]) -> list[Evidence]:
     """
     owners: dict[Column, Evidence] = {}
     for piece in sorted(evidence, key=lambda piece: (piece.table is None, sorted(piece.p_values))):
-        owners = (
-            dict.fromkeys(piece.table.columns if piece.table else piece.columns, piece) | owners
-        )
+        ranked = piece.table.columns if piece.table else piece.columns
+        owners = dict.fromkeys(ranked, piece) | owners
     merged = []
     for owner in evidence:
         columns = [column for column in owner.columns if owners.get(column) is owner]
@@ -73,18 +72,18 @@ def _tests_of(columns: list[Column], evidence: Evidence) -> dict[str, np.ndarray
 
 def combine(evidence: Sequence[Evidence], level_share: float) -> Combined:
     """A weighted min-p test of merged evidence, for a look that has this part of the level."""
-    columns = [column for own in evidence for column in own.columns]
-    by_evidence = [column_p_values(own) for own in evidence]
+    columns = [column for piece in evidence for column in piece.columns]
+    by_evidence = [column_p_values(piece) for piece in evidence]
     unadjusted = np.concatenate([np.zeros(0), *by_evidence])
     judged = np.flatnonzero(~np.isnan(unadjusted))
     shares, adjusted = np.zeros(len(columns)), np.full(len(columns), np.nan)
     shares[judged] = _column_shares([columns[q] for q in judged])
-    ends = np.cumsum([len(own.columns) for own in evidence], dtype=int)
+    ends = np.cumsum([len(piece.columns) for piece in evidence], dtype=int)
     bounds = unadjusted[judged] / shares[judged]
     least = min(bounds.min(initial=1), 1)
     by_share = zip(evidence, np.split(shares, ends), strict=False)
-    used = 1 - sum(_unused_share(own, own_shares, least) for own, own_shares in by_share)
-    # Both adjustments are on the safe side of the step-down min-p test, and so is their minimum.
+    used = 1 - sum(_unused_share(piece, parts, least) for piece, parts in by_share)
+    # Both adjustments are at least the exact step-down min-p one, so their minimum is valid too.
     stepped = holm(unadjusted[judged] / level_share, shares[judged])
     adjusted[judged] = np.minimum(stepped, used * bounds / level_share)
     return Combined(
@@ -117,24 +116,24 @@ def _unused_share(evidence: Evidence, shares: Float[np.ndarray, " Q"], level: fl
     if not evidence.terms:
         return 0.0
     by_test = dict(zip(evidence.p_values, shares * _test_shares(evidence), strict=True))
-    own = np.concatenate([by_test[test] for test in evidence.terms])
+    parts = np.concatenate([by_test[test] for test in evidence.terms])
     terms = np.concatenate(list(evidence.terms.values()), axis=1)
     terms = terms - terms.mean(0)
     terms /= np.linalg.norm(terms, axis=0).clip(1e-9)
     used = union.used_share(
-        level * own, lambda chosen: terms[:, chosen].T, lambda noise: noise @ terms, _REPEATS
+        level * parts, lambda chosen: terms[:, chosen].T, lambda noise: noise @ terms, _REPEATS
     )
-    return float(own.sum() * (1 - used))
+    return float(parts.sum() * (1 - used))
 
 
 def _column_shares(columns: list[Column]) -> Float[np.ndarray, " Q"]:
-    """A family's columns divide its part, so that many parameters cannot drown a joint test."""
+    """Each column's part of the level. A family's part is divided among its columns."""
     families = [(column.kind, column.family) for column in columns]
     sizes = collections.Counter(families)
-    others = {own: _FAMILY_WEIGHTS.get(own, 1.0) for own in sizes if own[0] != "parameter"}
-    rest = (1 - PARAMETER_SHARE) / (sum(others.values()) or 1)
-    parts = {own: rest * others[own] if own in others else PARAMETER_SHARE for own in sizes}
-    shares = np.array([parts[own] / sizes[own] for own in families])
+    others = {key: _FAMILY_WEIGHTS.get(key, 1.0) for key in sizes if key[0] != "parameter"}
+    per_weight = (1 - PARAMETER_SHARE) / (sum(others.values()) or 1)
+    parts = {key: per_weight * others[key] if key in others else PARAMETER_SHARE for key in sizes}
+    shares = np.array([parts[key] / sizes[key] for key in families])
     return shares / shares.sum()
 
 

@@ -33,9 +33,9 @@ from sbival.diagnostics.ranks import diagnostic as ranking
 from sbival.diagnostics.scores import diagnostic as scoring
 from sbival.diagnostics.verdict import combiner
 
-_NUMBERS_KEPT = 2**19
-_FEWEST_FITS = 8
-_MOST_FITS = 128
+_NUMBERS_KEPT = 2**19  # The sample of fits has about this many numbers, which limits its memory.
+_FEWEST_FITS = 8  # The search for dependent draws needs this many, however large they are.
+_MOST_FITS = 128  # More would only slow the checks of the premises.
 DIAGNOSTICS: tuple[Diagnostic, ...] = (ranking, scoring, learned, coverage)
 """The diagnostics that run by default. Their order changes no p-value."""
 Details = TypeVar("Details")
@@ -56,8 +56,8 @@ def extend_sample(sample: FitSample, block: Block) -> FitSample:
         return sample
     pools = np.asarray(block.params)[rows].astype(np.float64)
     # The truth was hidden by swapping it with a draw, and this swaps the two back.
-    each, position = np.arange(len(rows)), block.position[rows]
-    pools[each, position], pools[:, -1] = pools[:, -1].copy(), pools[each, position]
+    fit, position = np.arange(len(rows)), block.position[rows]
+    pools[fit, position], pools[:, -1] = pools[:, -1].copy(), pools[fit, position]
     names = tuple(column.name for column in block.layout.columns[:size])
     return FitSample(names, (*sample.fits, *pools))
 
@@ -153,8 +153,8 @@ def update(state: State, given: Run) -> State:
     if not len(rows := order[usable[order]]):
         return state
     run, quantities = _selected(state, given)
-    as_drawn = given.draws if all(own.is_traced for own in quantities) else None
-    # Only the quantities need the parameters as they were given.
+    as_drawn = given.draws if all(quantity.is_traced for quantity in quantities) else None
+    # Only the quantities take the parameters from before selection, so without any, drop those.
     given = given if quantities else run
     before = state.observations or _observe_first(run, given, rows)
     originals = None
@@ -162,39 +162,29 @@ def update(state: State, given: Run) -> State:
         originals = blocks.Given(fits.thin(given, before.chains.thinning), before.given_rounding)
     run, incidents = fits.thin(run, before.chains.thinning), [before.incidents]
     state, log_likelihoods = state._replace(judged=quantities), before.log_likelihoods
-    sample = before.sample
+    sample, embedding = before.sample, state.criteria.embedding
     for chosen in blocks.select_rows(run, start, usable, order, state.criteria.seed_words):
         made = None
         if state.resident and state.layout and run.draws is as_drawn:
             made = blocks.block_on_device(run, chosen, state.layout, state.resident)
-        block, own = made or blocks.make_block(
-            run,
-            chosen,
-            quantities,
-            before.rounding,
-            state.layout,
-            originals,
-            state.criteria.embedding,
+        block, in_block = made or blocks.make_block(
+            run, chosen, quantities, before.rounding, state.layout, originals, embedding
         )
-        incidents.append(own)
+        incidents.append(in_block)
         if block is not None:
             state = _update_diagnostics(state._replace(layout=block.layout), block)
             sample = extend_sample(sample, block)
-            log_likelihoods = (
-                _log_likelihoods(block) if log_likelihoods is None else log_likelihoods
-            )
-    return state._replace(
-        observations=before._replace(
-            incidents=_total(incidents), sample=sample, log_likelihoods=log_likelihoods
-        )
-    )
+            if log_likelihoods is None:
+                log_likelihoods = _log_likelihoods(block)
+    after = before._replace(incidents=_total(incidents), sample=sample)
+    return state._replace(observations=after._replace(log_likelihoods=log_likelihoods))
 
 
 def _selected(state: State, given: Run) -> tuple[Run, list[NamedQuantity]]:
     """The parameters and the quantities that are judged."""
-    run, dropped = selection.select(given, state.criteria, [own.name for own in state.quantities])
+    run, dropped = selection.select(given, state.criteria, [q.name for q in state.quantities])
     held = fits.holds_density(given)
-    known = [own for own in state.quantities if own.function is not None or held]
+    known = [q for q in state.quantities if q.function is not None or held]
     return run, selection.judged_quantities(known, state.criteria, dropped)
 
 
@@ -250,22 +240,22 @@ def _update_diagnostics(state: State, block: Block) -> State:
     if not block.usable.any():
         return state
     running = state.running or [(d, d.init(state.criteria, block)) for d in state.diagnostics]
-    running = [(each, own) for each, own in running if own is not None]
+    running = [(diagnostic, progress) for diagnostic, progress in running if progress is not None]
     # Each gets its own copy of the generator, so that adding a diagnostic changes no other.
     randoms = [block.random, *(copy.deepcopy(block.random) for _ in running[1:])]
     updated = (
-        (each, each.update(own, block._replace(random=random)))
-        for (each, own), random in zip(running, randoms, strict=True)
+        (diagnostic, diagnostic.update(progress, block._replace(random=random)))
+        for (diagnostic, progress), random in zip(running, randoms, strict=True)
     )
     return state._replace(running=tuple(updated))
 
 
 def _total(incidents: list[Incidents]) -> Incidents:
     at_edge: collections.Counter[str] = collections.Counter()
-    for own in incidents:
-        at_edge.update(own.at_edge)
-    failures = {index: why for own in incidents for index, why in own.failures.items()}
-    return Incidents(failures, sum(own.impossible_draws for own in incidents), dict(at_edge))
+    for part in incidents:
+        at_edge.update(part.at_edge)
+    failures = {index: why for part in incidents for index, why in part.failures.items()}
+    return Incidents(failures, sum(part.impossible_draws for part in incidents), dict(at_edge))
 
 
 def trace_quantities(state: State, truth: PyTree, data: PyTree, coordinates: Any) -> None:
@@ -278,21 +268,16 @@ def trace_quantities(state: State, truth: PyTree, data: PyTree, coordinates: Any
     if callable(state.criteria.embedding):
         embedder(state.criteria.embedding, batch(data, 1), 1)
     if not isinstance(state.criteria.transform, External):
-        ones = jax.tree.map(
-            lambda x: np.ones(x.shape, x.dtype), (batch(truth, 1), batch(truth, 1, 1))
-        )
-        _selected(
-            state,
-            Run(truth=ones[0], draws=ones[1], data=None, facts=RunFacts(coordinates=coordinates)),
-        )
+        shapes, facts = (batch(truth, 1), batch(truth, 1, 1)), RunFacts(coordinates=coordinates)
+        true, drawn = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
+        _selected(state, Run(truth=true, draws=drawn, data=None, facts=facts))
 
 
 def precompile(state: State, placeholder: Run) -> None:
     """Compile for runs with the shapes of this one, unless thinning would change those."""
-    functions = [state.criteria.transform, *(own.function for own in state.quantities)]
-    # An embedding may not be finite for the placeholder's data.
-    traced = state.criteria.embedding is None and not any(
-        isinstance(f, External) for f in functions
-    )
-    if traced and (placeholder.num_chains is None or placeholder.thinned):
+    functions = [state.criteria.transform, *(q.function for q in state.quantities)]
+    is_traced = not any(isinstance(function, External) for function in functions)
+    keeps_shapes = placeholder.num_chains is None or placeholder.thinned
+    # An embedding is not tried, since it may not be finite for the placeholder's made-up data.
+    if is_traced and keeps_shapes and state.criteria.embedding is None:
         update(state, placeholder)

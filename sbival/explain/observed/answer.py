@@ -11,14 +11,20 @@ from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.environment import versions
 from sbival.core.findings import Finding
 from sbival.core.formatting import listed
+from sbival.core.records import Cloud, OddSummary
 from sbival.core.types import PyTree, Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.observed.local import FEWEST_FITS, Doubt, Tested, judge_neighbourhoods
-from sbival.diagnostics.observed.predictive import Predicted, Replicate, rank_among_replicates
 from sbival.diagnostics.observed.space import make_space
-from sbival.diagnostics.observed.typicality import Outlier, Ranked, Scatter, rank_observed
+from sbival.diagnostics.observed.typicality import (
+    Predicted,
+    Ranked,
+    Replicate,
+    rank_among_replicates,
+    rank_observed,
+)
 from sbival.diagnostics.premises.settling import Decision, settle
 from sbival.diagnostics.ranks import power
 from sbival.diagnostics.ranks.effects import measure_effects
@@ -27,7 +33,7 @@ from sbival.explain import premises
 from sbival.explain.findings import wording
 from sbival.explain.findings.faults import Fault, spread_kind
 from sbival.explain.notes import thinning_notes
-from sbival.results.observed import Cloud, Local, LocalRanks, ObservedReport, OddSummary, Typicality
+from sbival.results.observed import Local, LocalRanks, ObservedReport, Typicality
 from sbival.stats.z_values import SUGGESTIVE
 
 _TYPICALITY_SHARE = 0.5
@@ -205,21 +211,17 @@ def _subject(data_set: int, total: int) -> str:
     return "these data" if total == 1 else f"data set {data_set}"
 
 
-def _odd_summaries(outliers: tuple[Outlier, ...]) -> tuple[OddSummary, ...]:
-    return tuple(
-        OddSummary(wording.label(outlier.coordinate), *outlier[1:]) for outlier in outliers
-    )
+def _odd_summaries(outliers: tuple[OddSummary, ...]) -> tuple[OddSummary, ...]:
+    return tuple(OddSummary(wording.label(outlier.name), *outlier[1:]) for outlier in outliers)
 
 
-def _cloud(scatter: Scatter | None) -> Cloud | None:
+def _cloud(scatter: Cloud | None) -> Cloud | None:
     return (
-        None
-        if scatter is None
-        else Cloud(tuple(map(wording.label, scatter.coordinates)), *scatter[1:])
+        None if scatter is None else Cloud(tuple(map(wording.label, scatter.names)), *scatter[1:])
     )
 
 
-def _what_is_off(outliers: tuple[Outlier, ...], others: str) -> str:
+def _what_is_off(outliers: tuple[OddSummary, ...], others: str) -> str:
     if not outliers:
         return "No single summary is off, but their combination is."
     sentences = []

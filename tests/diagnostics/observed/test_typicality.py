@@ -91,7 +91,7 @@ def test_data_that_the_simulator_cannot_make_rank_last(simulate, spoil, named):
     random = np.random.default_rng(0)
     found = ranked(simulate(random, 399), spoil(simulate(random, 1)), random)
     assert (found.p_value, found.beyond.tolist()) == (1 / 400, [0])
-    assert named in label(found.summaries[0].coordinate) if named else not found.summaries
+    assert named in label(found.summaries[0].name) if named else not found.summaries
 
 
 def test_an_embedding_shows_what_no_summary_does():
@@ -100,4 +100,4 @@ def test_an_embedding_shows_what_no_summary_does():
     data[1:, 2] -= data[1:].sum(1) % 7
     data[0, 2] += 1 - data[0].sum() % 7
     found = ranked(data[1:], data[:1], random, lambda own: own.sum() % 7)
-    assert found.p_value == 1 / 400 and found.summaries[0].coordinate.group == "embedding"
+    assert found.p_value == 1 / 400 and found.summaries[0].name.group == "embedding"
