@@ -155,7 +155,7 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
         )
     if logits:
         if not inputs.is_traced(scores) and look_like_probabilities(np.asarray(scores)):
-            inputs.warn(ProbabilitiesAsLogitsWarning(_LOOK_LIKE_PROBABILITIES))  # type: ignore[arg-type]
+            inputs.warn(ProbabilitiesAsLogitsWarning(_LOOK_LIKE_PROBABILITIES))
         return scores
     scores = _require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:

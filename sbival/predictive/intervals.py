@@ -53,7 +53,7 @@ def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
     usable = ~crossed | (crossed.mean() <= 0.5)
     low = arrays.require("lower", low, usable, "not lie above upper (are they swapped?)")
     if not inputs.is_traced(crossed) and crossed.any():
-        inputs.warn(CrossedIntervalsWarning(crossing_note(int(crossed.sum()), y.size)))  # type: ignore[arg-type]
+        inputs.warn(CrossedIntervalsWarning(crossing_note(int(crossed.sum()), y.size)))
     return sum_rows(row_terms.interval_terms, (low, high, y.reshape(-1))), y.size
 
 
