@@ -7,14 +7,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from sbival.core.findings import Finding
-
 SUGGESTIVE = 2.6
 """The z-value from which a fault is named as the cause, once a run is known to have failed."""
 CONVINCING = 4.0
 """The z-value that a further fault needs, since the failure already has an explanation."""
-Proposal = tuple[float, Finding]
-"""A z-value and the finding that it supports."""
 
 
 class ZValues(NamedTuple):
