@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike
 
 from sbival.api import runs
 from sbival.core import inputs
+from sbival.core.density import density_of_terms
 from sbival.core.types import PyTree, Quantity, Run, Seed
 from sbival.diagnostics.candidates.fits import declare_chains
 from sbival.diagnostics.criteria import Criteria
@@ -27,6 +28,7 @@ def check(
     *,
     data: PyTree = None,
     log_likelihood: Quantity | None = None,
+    log_prior: Any = None,
     axes: str | None = None,
     num_chains: int | None = None,
     log_weights: Any = None,
@@ -54,6 +56,8 @@ def check(
         data: Each simulation's data, leaves [N, ...]. Without it, a sampler that ignores its data
             cannot be caught.
         log_likelihood: f(params, data) for one draw, returning a scalar.
+        log_prior: f(params) returning a scalar, or a distribution of NumPyro, torch or FlowJAX.
+            Beside the log-likelihood, it lets every draw be tested, which takes far fewer fits.
         axes: The order of the draws' axes if it is not "NSD". sbi and tarp use "SND".
         num_chains: Declares each fit to be this many Markov chains, one after another along the
             draw axis, to be thinned by their effective sample size.
@@ -121,6 +125,8 @@ def check(
     if log_likelihood is not None:
         inputs.function("log_likelihood", log_likelihood, "f(params, data)")
         run = dataclasses.replace(run, log_likelihood=log_likelihood)
+    if log_prior is not None:
+        run = dataclasses.replace(run, density=density_of_terms(log_prior, run.log_likelihood))
     if isinstance(log_density, Mapping):
         run = runs.with_log_density(run, log_density, axes)
     if log_weights is not None:

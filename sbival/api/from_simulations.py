@@ -1,16 +1,19 @@
 """`sbival.from_simulations`: stored pairs of parameters and data, in place of a simulator."""
 
+from typing import Any
+
 import numpy as np
 
 from sbival.core import inputs
 from sbival.core.columns import named_leaves
+from sbival.core.density import density_of_terms
 from sbival.core.formatting import listed
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources.stored import StoredSimulations
 
 
 def from_simulations(
-    theta: PyTree, x: PyTree, *, log_likelihood: Quantity | None = None
+    theta: PyTree, x: PyTree, *, log_likelihood: Quantity | None = None, log_prior: Any = None
 ) -> StoredSimulations:
     """Use simulations that you already have in place of a simulator.
 
@@ -21,6 +24,8 @@ def from_simulations(
         theta: The parameters: a NumPy, JAX or torch array [N, ...], or a dict of such arrays.
         x: The data, likewise.
         log_likelihood: log_likelihood(params, data) -> scalar, if it is known.
+        log_prior: log_prior(params) -> scalar, or a distribution of NumPyro, torch or FlowJAX.
+            Beside `log_likelihood`, it lets every draw be tested.
 
     Returns:
         A simulator for `validate`, `simulate`, `compare` and `replay`. Simulation i is row i, and
@@ -64,4 +69,5 @@ def from_simulations(
             f"x holds the parameters {listed(leaked)}, which would give the truth away. Keep only "
             "the data in it."
         )
-    return StoredSimulations(truth, data, log_likelihood)
+    density = None if log_prior is None else density_of_terms(log_prior, log_likelihood)
+    return StoredSimulations(truth, data, log_likelihood, density)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
+from sbival.core.density import Density
 from sbival.core.types import PyTree, Quantity
 
 Rule = Callable[[PyTree], Any]
@@ -41,6 +42,7 @@ class SimulatorDetails:
             their own distribution's support. Those simulations are not fitted.
         complete_draws: complete_draws(draws, data) adds the parameters that follow from those
             which the sampler returned. Both dicts have leaves [S, ...].
+        density: density() gives the posterior's density, or None if that is not known.
         has_data: False for a model that observes nothing, whose posterior is its prior.
         faults: Sentences on what is wrong with the simulation itself. No run of it can pass.
         faulty_sites: The sites that have those faults, and those that they depend on.
@@ -57,6 +59,7 @@ class SimulatorDetails:
     joint: Callable[[Any, PyTree], tuple[PyTree, PyTree]] | None = None
     is_possible: Callable[[PyTree, PyTree], Any] = lambda params, data: True
     complete_draws: Callable[[dict[str, Any], PyTree], dict[str, Any]] = lambda draws, data: draws
+    density: Callable[[], Density | None] = lambda: None
     has_data: bool = True
     faults: tuple[str, ...] = ()
     faulty_sites: tuple[str, ...] = ()

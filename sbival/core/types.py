@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 from os import PathLike
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
 from sbival.core.facts import RunFacts
+
+if TYPE_CHECKING:
+    from sbival.core.density import Density
 
 PyTree: TypeAlias = Any
 Seed: TypeAlias = int | np.integer | jax.Array
@@ -106,6 +109,7 @@ class Run:
         failures: Index to the reason, for each simulation without a usable fit.
         rejected: Indices of the simulations that the `reject` rule left unfitted.
         log_likelihood: The simulator's, if it has one. It is not saved with the run.
+        density: The posterior's, if the simulator knows it. It is not saved, and is not public.
         num_chains: How many Markov chains make up each fit, if the draws are chains.
         thinned: Whether the sampler has thinned those chains already.
         settings: A record of the seed, the sampler's options and the schedule.
@@ -126,6 +130,7 @@ class Run:
         default_factory=lambda: np.zeros(0, int)
     )
     log_likelihood: Quantity | None = None
+    density: Density | None = None
     num_chains: int | None = None
     thinned: bool = False
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Int
 
 from sbival.core.columns import finite_rows, named_leaves, size_in_bytes, take_rows
+from sbival.core.density import Density
 from sbival.core.external import External
 from sbival.core.facts import SamplerFacts
 from sbival.core.protocols import details_of
@@ -37,6 +39,7 @@ class Job:
         sampler: What the plan's sampler can do.
         source: Simulates truths and data.
         fitter: Runs the sampler.
+        known_density: Gives the simulator's posterior density, which is built when first needed.
         history: What has happened so far, for the run's notes.
         thinning: The steps that a Markov chain takes for each draw.
         thinning_needed: What the chains need, if the pilot found that to exceed `max_thinning`.
@@ -48,6 +51,7 @@ class Job:
     sampler: Description
     source: Source
     fitter: Fitter
+    known_density: Callable[[], Density | None]
     history: History
     thinning: int = 1
     thinning_needed: int | None = None
@@ -86,6 +90,11 @@ class Job:
     def log_likelihood(self) -> Quantity | None:
         """The simulator's, unless the sampler returns no draws of some of its parameters."""
         return None if self.expected_structure.missing else self.plan.simulator.log_likelihood
+
+    @property
+    def density(self) -> Density | None:
+        """The simulator's posterior density, on the same condition."""
+        return None if self.expected_structure.missing else self.known_density()
 
     @property
     def row_bytes(self) -> dict[str, int]:
@@ -132,7 +141,8 @@ def trace(plan: Plan) -> Job:
         lost=sampler.lost,
         lacks_density=sampler.has_density,
     )
-    return Job(plan, sampler, source, fitter, history)
+    density = functools.cache(details_of(plan.simulator).density)
+    return Job(plan, sampler, source, fitter, density, history)
 
 
 def source_of(plan: Plan) -> Source:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from sbival.adapters.numpyro.density import density_of
 from sbival.adapters.numpyro.generative import GenerativeModel
 from sbival.adapters.numpyro.model_call import LogLikelihood
 from sbival.adapters.numpyro.samplers import Samplers
@@ -53,6 +54,7 @@ class NumPyroModel(Simulator, Samplers):
             joint=lambda key, truth: call.simulate(key, truth or {}),
             is_possible=lambda params, data: jnp.isfinite(LogLikelihood(call)(params, data)),
             complete_draws=call.complete,
+            density=lambda: density_of(call, call.given),
             has_data=has_data,
             faults=call.faults,
             faulty_sites=call.faulty_sites,

@@ -36,11 +36,11 @@ def facts_of(fitted: Priors, simulated: Priors | None) -> SamplerFacts:
         # Models with other sites can differ in ways that no comparison by site shows.
         if differing or list(fitted) == list(simulated):
             other_priors = tuple(differing)
-    centred = tuple(name for name, site in fitted.items() if _has_location_and_scale(site))
+    centred = tuple(name for name, site in fitted.items() if has_location_and_scale(site))
     return SamplerFacts(centred_sites=centred, other_priors=other_priors, cures=_CURES)
 
 
-def _has_location_and_scale(site: Site) -> bool:
+def has_location_and_scale(site: Site) -> bool:
     """Whether `LocScaleReparam` takes this site."""
     *_, base = layers(site["fn"])
     support = getattr(site["fn"].support, "base_constraint", site["fn"].support)

@@ -113,7 +113,7 @@ class Graphs:
         graphs = self.model.replace_rvs_by_values(self.parameters)
         return {rv.name: graph for rv, graph in zip(self.parameters, graphs, strict=True)}
 
-    def _plain_values(self) -> tuple[Values, dict[Any, Any]]:
+    def plain_values(self) -> tuple[Values, dict[Any, Any]]:
         """Untransformed inputs for the free variables by name, and each random variable's value."""
         free = {rv.name: rv.type(rv.name) for rv in self.model.free_RVs}
         observed = {rv: self.model.rvs_to_values[rv] for rv in self.model.observed_RVs}
@@ -121,7 +121,7 @@ class Graphs:
 
     def log_likelihood_graphs(self) -> tuple[Values, Values]:
         """Untransformed inputs for the free variables, and each observation's log density."""
-        free, values = self._plain_values()
+        free, values = self.plain_values()
         terms = optional("pymc.logprob.basic").conditional_logp(values)
         return free, {name: terms[values[self.model[name]]] for name in self.data}
 
@@ -138,7 +138,7 @@ class Graphs:
     @functools.cached_property
     def deterministics(self) -> Callable[[Values, Any], Values]:
         """f(params, data) gives the deterministic variables, in JAX."""
-        free, values = self._plain_values()
+        free, values = self.plain_values()
         replace = optional("pymc.logprob.utils").replace_rvs_by_values
         graphs = replace(self.model.deterministics, rvs_to_values=values)
         names = [rv.name for rv in self.model.deterministics]

@@ -1,5 +1,6 @@
 """`sbival.from_pymc`: a PyMC model as a simulator that also makes its samplers."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 from sbival.adapters.numpyro.lengths import Lengths
 from sbival.adapters.numpyro.potential import check_options, run_nuts
 from sbival.adapters.pymc import agreement, data_reuse, refusals
+from sbival.adapters.pymc.density import LOCATION_SCALE, density_of
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values
 from sbival.adapters.pymc.native import JITTER, START_TRIES, NativeChains
@@ -65,6 +67,7 @@ class PyMCModel(Simulator):
             notes=tuple(_notes(graphs, held_fixed)),
             joint=External(forward.joint),
             complete_draws=self._complete,
+            density=functools.partial(density_of, graphs),
             has_data=bool(data),
             faults=tuple(faults.values()),
             faulty_sites=tuple(agreement.with_ancestors(graphs, list(faults))),
@@ -225,7 +228,7 @@ class PyMCModel(Simulator):
 
     def _facts(self, simulator: Any) -> SamplerFacts:
         model = self._graphs.model
-        centred = [rv.name for rv in model.free_RVs if _CENTRED & {*refusals.kinds_of(rv)}]
+        centred = [rv.name for rv in model.free_RVs if LOCATION_SCALE & {*refusals.kinds_of(rv)}]
         return SamplerFacts(
             centred_sites=tuple(centred),
             deterministic_sites=tuple(variable.name for variable in model.deterministics),
@@ -238,7 +241,6 @@ _CURES: dict[Cause, str] = {
     "funnel": "In PyMC: z = pm.Normal('z', dims=...), and then $site = pm.Deterministic('$site', "
     "centre + $scale * z, dims=...). In Bambi: noncentered=True.",
 }
-_CENTRED = {"NormalRV", "StudentTRV", "CauchyRV", "LaplaceRV"}
 _OUR_NAMES = {
     "tune": "num_warmup",
     "draws": "num_samples",

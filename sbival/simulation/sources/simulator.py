@@ -1,9 +1,11 @@
 """`sbival.Simulator`: a generative model made of the user's own functions."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from sbival.core import inputs
+from sbival.core.density import density_of_terms
 from sbival.core.protocols import SimulatorDetails
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources import near
@@ -20,9 +22,11 @@ class Simulator:
         likelihood: likelihood(key, params) -> data.
         log_likelihood: log_likelihood(params, data) -> scalar, up to a term in the data alone. It
             is optional, and makes the verdict sharper.
+        log_prior: log_prior(params) -> scalar, or a distribution of NumPyro, torch or FlowJAX.
+            Beside `log_likelihood`, it lets every draw be tested, which takes far fewer fits.
 
     Raises:
-        TypeError: If an argument is not a function.
+        TypeError: If an argument is not a function, or `log_prior` comes without `log_likelihood`.
 
     Example:
         >>> simulator = sbival.Simulator(
@@ -38,12 +42,16 @@ class Simulator:
         likelihood: Callable[[Any, PyTree], PyTree],
         *,
         log_likelihood: Quantity | None = None,
+        log_prior: Any = None,
     ) -> None:
         inputs.function("prior", prior, "prior(key)")
         inputs.function("likelihood", likelihood, "likelihood(key, params)")
         if log_likelihood is not None:
             inputs.function("log_likelihood", log_likelihood, "log_likelihood(params, data)")
         self.prior, self.likelihood, self.log_likelihood = prior, likelihood, log_likelihood
+        self.log_prior = log_prior
+        density = None if log_prior is None else density_of_terms(log_prior, log_likelihood)
+        self.details = SimulatorDetails(density=lambda: density)
 
     def near(
         self,
@@ -95,6 +103,7 @@ class _NearSimulator(Simulator):
             near.prior_of(truths),
             near.joined_likelihood(base, observed, combine),
             log_likelihood=near.joined_log_likelihood(base.log_likelihood, combine),
+            log_prior=base.log_prior,
         )
         notes = (note, *near.check_data(base, truths, observed, combine))
-        self.details = SimulatorDetails(notes=notes, truths=truths)
+        self.details = dataclasses.replace(self.details, notes=notes, truths=truths)

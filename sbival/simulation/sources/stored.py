@@ -10,6 +10,7 @@ from jaxtyping import Int
 from scipy import special
 
 from sbival.core.columns import as_columns, checksum, take_rows
+from sbival.core.density import Density
 from sbival.core.protocols import Rule, SimulatorDetails
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources import screening
@@ -27,6 +28,7 @@ class StoredSimulations:
     truth: PyTree
     data: PyTree
     log_likelihood: Quantity | None = None
+    density: Density | None = None
 
     def __len__(self) -> int:
         return len(jax.tree.leaves(self.truth)[0])
@@ -37,7 +39,9 @@ class StoredSimulations:
     @property
     def details(self) -> SimulatorDetails:
         """What the runner needs to know of them."""
-        return SimulatorDetails(num_stored=len(self), look_sorted=lambda: self.look_sorted)
+        return SimulatorDetails(
+            density=lambda: self.density, num_stored=len(self), look_sorted=lambda: self.look_sorted
+        )
 
     @staticmethod
     def prior(*_: Any) -> NoReturn:
