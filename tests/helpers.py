@@ -100,12 +100,36 @@ def assert_same_distribution(simulated, by_hand):
     assert (abs(means[0] - means[1]) <= 6.5 * error + 1e-9).all()
 
 
+LOW_LEVEL = 0.001
+"""A gross fault is rejected even at this level, so a few repeats show that there is none."""
+
+
+def _refuse_if_weak(accepted, total, rate):
+    # With few repeats the binomial tolerance is so wide that broken code passes: at a rate of 0.05
+    # it accepts 3 false alarms in 6. One event is always allowed, since luck can bring one.
+    if not total or accepted > max(1, (rate + 0.25) * total + 1e-9):
+        raise ValueError(
+            f"Too weak to tell: {accepted:.0f} of {total} repeats may go wrong, where a share of "
+            f"{rate:.3g} should. Use more repeats, or judge at a lower level and assert that rate."
+        )
+
+
 def assert_rate_at_most(events, rate):
-    assert sum(events) <= stats.binom.ppf(0.999, len(events), rate), np.mean(events)
+    most = stats.binom.ppf(0.999, len(events), rate)
+    _refuse_if_weak(most, len(events), rate)
+    assert sum(events) <= most, np.mean(events)
 
 
 def assert_rate_at_least(events, rate):
-    assert sum(events) >= stats.binom.ppf(0.001, len(events), rate), np.mean(events)
+    least = stats.binom.ppf(0.001, len(events), rate)
+    _refuse_if_weak(len(events) - least, len(events), 1 - rate)
+    assert sum(events) >= least, np.mean(events)
+
+
+def slow_except(cases, *kept):
+    """The values of one parameter, of which only those kept run by default."""
+    assert all(case in cases for case in kept)
+    return [case if case in kept else pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def assert_same(first, second):

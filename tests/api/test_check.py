@@ -105,7 +105,7 @@ def test_too_few_simulations_are_inconclusive():
     assert "too few simulations" in report.reason
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", helpers.slow_except(range(6), 0, 1))
 def test_any_small_input_gives_a_coherent_report(seed):
     random = np.random.default_rng(seed)
     total, size, num_draws = (int(random.choice(c)) for c in ([2, 21, 33], [1, 3], [1, 2, 3, 12]))
@@ -130,7 +130,7 @@ def test_a_new_number_of_simulations_compiles_nothing():
 
 
 def test_external_quantities_equal_traced_ones():
-    draws, truth, y = helpers.arrays(0, total=20, num_draws=9)
+    draws, truth, y = helpers.arrays(0, total=20)
     by_scipy = sbival.external(lambda theta, y: stats.norm.logpdf(y, theta).sum())
     reports = [
         sbival.check(draws, truth, data=y, log_likelihood=f)

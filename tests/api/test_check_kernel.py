@@ -40,7 +40,10 @@ def gibbs(variance):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("model", "step"), [(RATE, metropolis(False)), (SUM, gibbs(0.7))])
+@pytest.mark.parametrize(
+    ("model", "step"),
+    [pytest.param(RATE, metropolis(False), marks=pytest.mark.slow), (SUM, gibbs(0.7))],
+)
 def test_wrong_kernels_fail(method, model, step):
     report = firmly.check_kernel(model, step, method=method)
     assert report.verdict == "fail"
@@ -48,7 +51,7 @@ def test_wrong_kernels_fail(method, model, step):
         report.assert_passed()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", helpers.slow_except(METHODS, "two_sample"))
 @pytest.mark.parametrize(
     ("model", "step"),
     [pytest.param(RATE, metropolis(True), marks=pytest.mark.slow), (SUM, gibbs(0.5))],
@@ -107,14 +110,14 @@ def test_near_keeps_the_level_and_finds_a_wrong_kernel(method):
     options = {"method": method, "num_steps": 10, "level": 0.05}
     reports = [
         sbival.check_kernel(near_sum(seed, 200), gibbs_on_both(1 / 3), seed=seed, **options)
-        for seed in range(10)
+        for seed in range(14)
     ]
     helpers.assert_rate_at_most([not report.passed for report in reports], 0.05)
     reports = [
         sbival.check_kernel(near_sum(seed, 200), gibbs_on_both(1), seed=seed, **options)
         for seed in range(4)
     ]
-    helpers.assert_rate_at_least([report.verdict == "fail" for report in reports], 0.98)
+    helpers.assert_rate_at_least([report.verdict == "fail" for report in reports], 0.99)
 
 
 def rare(chance):
@@ -130,9 +133,8 @@ def redraw(chance):
     return step
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param(m, marks=pytest.mark.slow) for m in METHODS[:2]] + ["geweke"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
 def test_a_rare_state_keeps_the_level(method):
     options = {"method": method, "num_simulations": 128, "num_steps": 20, "level": 0.05}
     verdicts = [
@@ -174,7 +176,7 @@ def folded(key, theta, y):
     return jnp.where(jnp.log(jax.random.uniform(accept)) < gain, new, theta)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", helpers.slow_except(METHODS, "rank"))
 def test_a_fault_in_the_correlation_alone_fails(method):
     report = firmly.check_kernel(BOX, folded, method=method, num_simulations=640, num_steps=20)
     assert report.verdict == "fail"

@@ -97,6 +97,7 @@ def test_failed_fits_are_left_out_of_every_report():
     assert "lack of a usable fit: empty" in str(comparison) and "that all used" in str(comparison)
 
 
+@pytest.mark.slow
 def test_one_density_for_all_samplers_does_not_rank_them():
     samplers = {"narrow": helpers.sampler(spread=0.5), "exact": helpers.sampler()}
     comparison = helpers.firmly.compare(

@@ -12,7 +12,7 @@ import pytest
 
 import sbival
 from tests import helpers
-from tests.helpers import firmly
+from tests.helpers import LOW_LEVEL, firmly
 
 LEVEL = 0.05
 FAULTS = {"right": {}, "biased": {"bias": [0, 0.45]}, "narrow": {"spread": [0.65, 1]}}
@@ -47,20 +47,38 @@ CHANGES = {
 }
 
 
-def failed(arrays, seed):
+def failed(arrays, seed, level=LEVEL):
     draws, truth, y = arrays
-    report = sbival.check(draws, truth, data=y, seed=seed, level=LEVEL)
+    report = sbival.check(draws, truth, data=y, seed=seed, level=level)
     assert report.verdict != "inconclusive"
     return report.verdict == "fail"
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_error_rates_survive_a_change_that_keeps_the_posterior(change):
-    right = [failed(change(*helpers.arrays(seed)), seed) for seed in range(20)]
-    helpers.assert_rate_at_most(right, LEVEL)
+    right = [failed(change(*helpers.arrays(seed)), seed, LOW_LEVEL) for seed in range(3)]
+    helpers.assert_rate_at_most(right, LOW_LEVEL)
     for fault in ("biased", "narrow"):
-        wrong = [failed(change(*helpers.arrays(s, **FAULTS[fault])), s) for s in range(4)]
-        helpers.assert_rate_at_least(wrong, 0.95)
+        assert failed(change(*helpers.arrays(0, **FAULTS[fault])), 0, LOW_LEVEL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "rows by truth",
+        "rows by data",
+        "rows by rank",
+        "draws sorted",
+        "float16",
+        "bfloat16",
+        "offset float32",
+    ],
+)
+def test_sorting_and_ties_keep_the_exact_level(name):
+    """These changes could raise the rate of false alarms without giving tiny p-values."""
+    right = [failed(CHANGES[name](*helpers.arrays(seed)), seed) for seed in range(20)]
+    helpers.assert_rate_at_most(right, LEVEL)
 
 
 def weak_data(seed, total=500):
@@ -70,6 +88,7 @@ def weak_data(seed, total=500):
     return random.normal(y[:, None] / 10, 0.9**0.5, (total, 99)), truth, y
 
 
+@pytest.mark.slow
 def test_rows_sorted_by_the_truth_fail_at_the_level():
     helpers.assert_rate_at_most([failed(weak_data(seed), seed) for seed in range(40)], LEVEL)
 
@@ -82,7 +101,7 @@ def test_a_run_that_was_sorted_after_it_was_simulated_is_shuffled_too():
         changed = dataclasses.replace(run, draws=draws, truth=truth, data=y, log_likelihood=None)
         return sbival.check(changed, level=LEVEL).verdict
 
-    helpers.assert_rate_at_most([verdict(seed) == "fail" for seed in range(10)], LEVEL)
+    helpers.assert_rate_at_most([verdict(seed) == "fail" for seed in range(14)], LEVEL)
 
 
 def test_results_come_back_in_the_order_of_the_rows():
@@ -102,13 +121,13 @@ def test_results_come_back_in_the_order_of_the_rows():
 @pytest.mark.slow
 def test_a_wrong_correlation_is_found_as_often_wherever_its_parameters_stand():
     def found(seed, pair):
-        draws, truth, y = helpers.arrays(seed, total=200, size=160, num_draws=19)
+        draws, truth, y = helpers.arrays(seed, total=200, size=129, num_draws=19)
         noise = draws - y[:, None] / 2
         draws[..., pair[0]] += noise[..., pair[1]] - noise[..., pair[0]]
         return sbival.check(draws, truth, seed=seed).quantities["correlation"].rejected
 
-    for pair in ((0, 1), (158, 159)):  # Both are among the 128 examined 64% of the time.
-        helpers.assert_rate_at_least([found(seed, pair) for seed in range(20)], 0.55)
+    for pair in ((0, 1), (127, 128)):  # Both are among the 128 examined 98% of the time.
+        helpers.assert_rate_at_least([found(seed, pair) for seed in range(8)], 0.98)
 
 
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
@@ -243,6 +262,7 @@ def test_jax_contexts_reach_threads_and_workers(sampler, remote):
     assert run.info["seen"].all()
 
 
+@pytest.mark.slow
 def test_strict_modes_judge_the_users_code_and_not_ours():
     def sampler(key, y):
         return y[None] / 2 + helpers.SD * jax.random.normal(key, (99, 2))

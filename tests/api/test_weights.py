@@ -148,7 +148,9 @@ def test_slips_are_refused():
         sbival.check([draws[0], draws[1, :5, :1]], truth[:2])
 
 
-@pytest.mark.parametrize("sampler", [in_jax, ragged], ids=["JAX", "external"])
+@pytest.mark.parametrize(
+    "sampler", helpers.slow_except([in_jax, ragged], in_jax), ids=["JAX", "external"]
+)
 def test_samplers_with_weights(sampler, tmp_path):
     report = firmly.validate(simulator(), sampler, num_simulations=150)
     assert report.passed

@@ -90,8 +90,16 @@ def test_run_takes_a_simulator_and_keeps_its_prints_out_of_the_json(command):
     ("flags", "settings"),
     [
         ("--data data.json --num-warmup 100 --thinning 4", {"kernel": "NUTS", "num_warmup": 100}),
-        ("--data data.npz --sampler barker --target-accept-prob 0.5", {"kernel": "BarkerMH"}),
-        ("--data data.npz --sampler svi --tolerance 0.2", {"guide": "AutoNormal"}),
+        pytest.param(
+            "--data data.npz --sampler barker --target-accept-prob 0.5",
+            {"kernel": "BarkerMH"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "--data data.npz --sampler svi --tolerance 0.2",
+            {"guide": "AutoNormal"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_run_takes_a_numpyro_model_with_its_data(flags, settings, command):

@@ -48,6 +48,7 @@ def test_the_points_are_those_of_plain_numpy(report):
     assert drawn(plots.plot_tarp)[1][50] == np.mean(report.ranks["tarp"] < 50)
 
 
+@pytest.mark.slow
 def test_the_overview_of_500_quantities_shows_the_worst():
     report = helpers.check_arrays(0, total=100, size=500, num_draws=19, bias=np.arange(500) == 321)
     ax = plots.plot_overview(report, ax=Figure().subplots())

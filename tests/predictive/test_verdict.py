@@ -32,14 +32,16 @@ def predictions(form, seed, sharpness=1.0, rows=500):
     return Predictions(form, y, values[form])
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form", [pytest.param(f, marks=[pytest.mark.slow] * (f == "logits")) for f in FORMS]
+)
 def test_false_alarms_keep_the_level_and_overconfidence_is_caught(form):
     def fails(seed, sharpness):
         report = judge_predictions(predictions(form, seed, sharpness), level=0.05, seed=seed)
         return report.verdict == "fail"
 
     helpers.assert_rate_at_most([fails(seed, 1) for seed in range(60)], 0.05)
-    helpers.assert_rate_at_least([fails(seed, 1.6) for seed in range(10)], 0.95)
+    helpers.assert_rate_at_least([fails(seed, 1.6) for seed in range(5)], 0.99)
 
 
 def test_ties_with_a_quantile_raise_no_alarm_and_few_rows_give_no_pass():

@@ -19,10 +19,11 @@ def autoregressive(key, y, thinning, num_draws=99, correlation=0.95):
     return y / 2 + SD * jax.lax.scan(step, noise[0], noise[1:])[1]
 
 
+@pytest.mark.slow
 def test_the_pilot_thins_enough_with_one_compilation_and_says_so():
     traces = []
     chain = sbival.MarkovChain(lambda *args: traces.append(1) or autoregressive(*args))
-    reports = [sbival.validate(simulator(), chain, seed=s, level=0.05) for s in range(12)]
+    reports = [sbival.validate(simulator(), chain, seed=s, level=0.05) for s in range(14)]
     helpers.assert_rate_at_most([not report.passed for report in reports], 0.05)
     assert len(traces) == len(reports)
     chosen = [report.run.settings["sampler"]["thinning"] for report in reports]
@@ -39,6 +40,7 @@ def test_the_cap_is_stated():
     assert (report.verdict, report.diagnosis[0].kind) == ("inconclusive", "autocorrelation")
 
 
+@pytest.mark.slow
 def test_a_fit_of_fixed_length_is_thinned_afterwards():
     def fit(key, y):
         chains = jax.vmap(lambda key: autoregressive(key, y, 1, 1000))(jax.random.split(key))

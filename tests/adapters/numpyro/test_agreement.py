@@ -98,6 +98,7 @@ def test_wrong_ones_are(name):
         simulator(make)
 
 
+@pytest.mark.slow
 def test_the_verdict_blames_the_distribution_and_not_the_sampler():
     twice_as_wide = custom(lambda *given: 2 * normal(*given), normal_density)
 

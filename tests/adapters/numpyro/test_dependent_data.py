@@ -108,7 +108,7 @@ def funnel(r):
     return {"scale": (scale := r.normal(0, 3)), "x": r.normal(0, np.exp(scale / 2), 4)}, {}
 
 
-QUICK = ("AR(2), by slices", "imputed covariate")
+QUICK = ("AR(2), by slices",)
 KINDS = [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in models.DEPENDENT]
 
 
@@ -232,6 +232,7 @@ def test_removals_from_a_population_whose_counts_are_floats():
     assert_same_distribution(truth | data, list(map(by_hand, [np.random.default_rng(0)] * N)))
 
 
+@pytest.mark.slow
 def test_a_panel_with_a_series_in_each_row():
     simulator = sbival.from_numpyro(lambda y: after(y[:, :-1], y[:, 1:]), np.full((2, 4), 2.0))
     truth, data = simulations(simulator)
@@ -323,6 +324,7 @@ def test_a_guide_gets_the_simulated_series():
     np.testing.assert_allclose(sampler(jax.random.key(0), np.ones(5)).draws["phi"], 0.67, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_model_without_data_is_validated_against_its_prior_and_says_so():
     def model(y=None):
         sample("y", dist.Normal(sample("mu", UNIT)), obs=y)

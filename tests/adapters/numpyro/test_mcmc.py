@@ -29,7 +29,7 @@ def fit(sampler, **data):
     return jax.jit(sampler)(jax.random.key(1), data)
 
 
-@pytest.mark.parametrize("num_chains", [1, 2])
+@pytest.mark.parametrize("num_chains", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_draws_are_those_of_mcmc_run(num_chains):
     def model(y):
         scale = sample("scale", dist.HalfNormal(1))
@@ -127,6 +127,7 @@ def discrete(y):
     sample("y", dist.Normal(sign + 1e-3 * sample("nuisance", UNIT), 1), obs=y)
 
 
+@pytest.mark.slow
 def test_a_summed_out_latent_is_recovered():
     draws = fit(sbival.from_numpyro(discrete, 0.0).nuts(num_samples=20_000), y=1.0).draws
     assert draws["z"].mean() == pytest.approx(0.881, abs=0.012)
@@ -168,6 +169,7 @@ def test_discrete_states_in_scan_are_reported_as_unchecked():
     assert report.unchecked[0].startswith("state, of which")
 
 
+@pytest.mark.slow
 def test_stale_bounds_fail_and_are_named_with_their_remedy():
     def model(y):
         rate = sample("rate", dist.TruncatedNormal(0, 1, high=sample("cap", UNIT)))
@@ -220,6 +222,7 @@ def test_small_gallery_runs_pass(name):
     ).assert_passed()
 
 
+@pytest.mark.slow
 def test_posterior_sbc_fits_the_observed_and_the_new_data():
     model = sbival.from_numpyro(normal_mean, np.array([7.0, 8, 9]))
     near = model.near({"mu": np.random.default_rng(0).normal(6, 0.5, 300)})

@@ -96,6 +96,7 @@ def test_sites_of_another_parameterisation_are_matched_by_name():
     assert report.unchecked[0].startswith("raw, of which")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_knows_the_fixed_data_and_the_settings(tmp_path):
     def regression(x, y):
         sample("y", dist.Normal(sample("b", UNIT) * x, 1), obs=y)

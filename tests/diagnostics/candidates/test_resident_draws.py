@@ -86,6 +86,7 @@ def test_float64_stays_whole(on_device):
     assert len(on_host) == 2
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_goes_through_the_host_and_no_kernel_compiles_again(on_device):
     def validate():
         # A number of draws of its own, so that the count does not depend on earlier tests.

@@ -6,7 +6,7 @@ from scipy import special
 
 import sbival
 from tests import helpers
-from tests.helpers import firmly
+from tests.helpers import LOW_LEVEL, firmly
 
 
 def digits(count):
@@ -39,14 +39,16 @@ def rounded_check(name, side, seed, **faults):
     draws, truth, y = helpers.arrays(seed, total=600, **faults)
     arrays = [offset + scale * draws, offset + scale * truth]
     arrays[side] = rounding(arrays[side])
-    return sbival.check(*arrays, data=y, seed=seed, level=0.05)
+    return sbival.check(*arrays, data=y, seed=seed, level=LOW_LEVEL)
 
 
 @pytest.mark.parametrize("side", [0, 1], ids=["draws", "truth"])
-@pytest.mark.parametrize("name", ROUNDINGS)
+@pytest.mark.parametrize(
+    "name", helpers.slow_except(ROUNDINGS, "bfloat16", "whole", "decimals", "six digits", "a grid")
+)
 def test_rounding_one_side_fails_only_a_wrong_posterior(name, side):
-    reports = [rounded_check(name, side, seed) for seed in range(6)]
-    helpers.assert_rate_at_most([report.verdict == "fail" for report in reports], 0.05)
+    reports = [rounded_check(name, side, seed) for seed in range(3)]
+    helpers.assert_rate_at_most([report.verdict == "fail" for report in reports], LOW_LEVEL)
     for report in reports:
         (note,) = (note for note in report.notes if "differ in precision" in note)
         assert any(words in note for words in ROUNDINGS[name][3].split("|")), note
@@ -67,9 +69,11 @@ def test_a_grid_that_hides_the_posterior_cannot_pass(both):
 def test_both_sides_may_be_rounded_differently():
     def verdict(seed):
         draws, truth, y = helpers.arrays(seed, total=600)
-        return sbival.check(np.round(3 * draws), np.round(3 * truth, 1), data=y, level=0.05).verdict
+        return sbival.check(
+            np.round(3 * draws), np.round(3 * truth, 1), data=y, level=LOW_LEVEL
+        ).verdict
 
-    helpers.assert_rate_at_most([verdict(seed) != "pass" for seed in range(12)], 0.05)
+    helpers.assert_rate_at_most([verdict(seed) != "pass" for seed in range(3)], LOW_LEVEL)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -153,15 +157,16 @@ def test_values_clipped_at_the_edge_of_their_support_tie(drawn, true):
             return jax.scipy.stats.binom.logpmf(heads, 5, p)
 
         return sbival.check(
-            drawn(draws), true(truth), data=heads, log_likelihood=log_likelihood, level=0.05
+            drawn(draws), true(truth), data=heads, log_likelihood=log_likelihood, level=LOW_LEVEL
         )
 
-    reports = [report(seed, 0.02) for seed in range(5)]
-    helpers.assert_rate_at_most([not each.passed for each in reports], 0.05)
+    reports = [report(seed, 0.02) for seed in range(3)]
+    helpers.assert_rate_at_most([not each.passed for each in reports], LOW_LEVEL)
     assert "edge of their support" in " ".join(reports[0].notes)
     helpers.assert_surely_rejected(report(0, 0.1))
 
 
+@pytest.mark.slow
 def test_a_sampler_in_half_precision_is_validated():
     def sampler(key, y):
         return (helpers.sampler()(key, y) + 40).astype(jnp.bfloat16)

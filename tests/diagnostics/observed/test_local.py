@@ -27,16 +27,18 @@ def test_a_right_posterior_keeps_the_level(size):
     assert_rate_at_most([p <= 0.05 for p in found], 0.05)
 
 
-@pytest.mark.parametrize("size", [2, 30])
+@pytest.mark.parametrize("size", helpers.slow_except([2, 30], 2))
 def test_a_fault_fails_the_data_in_it_and_not_those_far_from_it(size):
     def local(seed, place):
         return answer(seed, place, size=size, bias=lambda y: 1.5 * (y[:, 0] > 1)).local
 
     assert_rate_at_most([local(seed, -1.0).p_value <= 0.05 for seed in range(25)], 0.05)
     inside = [local(seed, 2.0) for seed in range(8)]
-    assert_rate_at_least([own.p_value <= 0.001 for own in inside], 0.95)
+    assert_rate_at_least([own.p_value <= 0.001 for own in inside], 0.99)
     assert np.median([own.diagnosis[0].size for own in inside]) == pytest.approx(1.5, abs=0.5)
-    assert {(o.diagnosis[0].kind, *o.diagnosis[0].quantities) for o in inside} == {("bias", "theta[0]")}
+    assert {(o.diagnosis[0].kind, *o.diagnosis[0].quantities) for o in inside} == {
+        ("bias", "theta[0]")
+    }
     assert all(len(own.simulations) <= 150 for own in inside)
 
 
@@ -53,7 +55,7 @@ def test_a_fault_along_an_oblique_direction_of_many_fails_only_the_data_in_it():
         return sbival.check_observed(run, y[0], seed=seed).local.verdict == "fail"
 
     assert_rate_at_most([failed(seed, -1.5) for seed in range(12)], 0.005)
-    assert_rate_at_least([failed(seed, 1.5) for seed in range(4)], 0.98)
+    assert_rate_at_least([failed(seed, 1.5) for seed in range(4)], 0.99)
 
 
 def test_errors_that_cancel_over_the_prior_are_named_on_each_side():

@@ -42,7 +42,7 @@ def test_that_of_several_independent_ones_is_uniform_too_and_sees_a_shift_that_n
     together = functools.partial(ranked, random=random, independent=True)
     p_values = [together(own[10:], own[:10]).p_value for own in pools]
     assert stats.kstest(p_values, "uniform").pvalue > NO_CHANCE
-    shifted = [together(own[10:], own[:10] + 1).p_value <= 0.05 for own in pools[:10]]
+    shifted = [together(own[10:], own[:10] + 1).p_value <= 0.05 for own in pools[:20]]
     assert_rate_at_least(shifted, 0.9)
 
 

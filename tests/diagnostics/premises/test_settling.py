@@ -35,6 +35,7 @@ REPAIRED = {
     "a constant in six digits": "rounded to 6 significant digits",
     "Dirichlet(0.05), with exact zeros": "edge of their support",
 }
+COSTLY = ("99 draws resampled from 3,000", "99 draws resampled from 99")
 
 
 def kinds(report):
@@ -62,7 +63,9 @@ def test_a_repaired_run_passes_and_says_what_was_done(name):
     assert REPAIRED[name] in text(report)
 
 
-@pytest.mark.parametrize("name", premises.CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in COSTLY)) for n in premises.CASES]
+)
 def test_a_fault_that_the_premise_cannot_explain_still_fails(name):
     report = premises.report_of(name, 1, faulty=True)
     assert (report.verdict, report.reason) == ("fail", "the inference is wrong.")
@@ -151,6 +154,7 @@ def test_chains_that_are_long_enough_are_thinned_without_being_declared():
     assert (narrow.verdict, kinds(narrow)[0]) == ("fail", "too_narrow")
 
 
+@pytest.mark.slow
 def test_an_early_look_does_not_stop_at_a_rejection_that_a_premise_explains():
     def resampled(key, y):
         draws = helpers.sampler(num_draws=15)(key, y)

@@ -147,6 +147,7 @@ def test_the_tolerance_accepts_any_caution_and_names_overconfidence():
     assert bold.diagnosis[0].text.startswith("The posterior is overconfident")
 
 
+@pytest.mark.slow
 def test_each_part_of_a_joint_tolerance_is_judged():
     wide = {"bias": 0.3, "spread": 0.5, "coverage": 0.02}
     verdicts = [tolerant(0, own, wide, total=600, level=NO_CHANCE) for own in (0.7, 1.3, 3)]

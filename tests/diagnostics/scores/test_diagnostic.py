@@ -22,7 +22,7 @@ def test_the_prior_fails_where_no_linear_summary_shows_the_information(name):
     fault = getattr(subtle_faults, f"{name}_ignored")
     found = list(reports(fault, 5, total=1000 if name == "covariates" else 200))
     assert_rate_at_least([not report.passed for report in found], 0.99)
-    assert_rate_at_least([report.diagnosis[0].kind == "ignores_data" for report in found], 0.95)
+    assert_rate_at_least([report.diagnosis[0].kind == "ignores_data" for report in found], 0.99)
     next(reports(fault, 1, 200, broken=False, level=helpers.NO_CHANCE)).assert_passed()
 
 
@@ -40,7 +40,7 @@ def test_the_prior_fails_where_no_linear_summary_shows_the_information(name):
 )
 def test_subtle_faults_are_found_and_named(name, kind):
     found = reports(getattr(subtle_faults, name), 8, total=1000)
-    assert_rate_at_least([kind in [own.kind for own in r.diagnosis[:1]] for r in found], 0.9)
+    assert_rate_at_least([kind in [own.kind for own in r.diagnosis[:1]] for r in found], 0.98)
 
 
 @pytest.mark.slow
@@ -174,7 +174,7 @@ def test_errors_at_the_edge_of_the_tolerance_are_accepted(spread, turning):
         draws += 0.2 * SD * (np.sign(y[:, None]) if turning else 1)
         return not sbival.check(draws, truth, data=y, tolerance=TOLERANCE, level=0.05).passed
 
-    assert_rate_at_most([fails(seed) for seed in range(10)], 0.05)
+    assert_rate_at_most([fails(seed) for seed in range(14)], 0.05)
 
 
 @pytest.mark.slow
@@ -186,4 +186,4 @@ def test_a_biased_angle_is_named_although_it_straddles_the_ends_of_its_range():
         draws = random.vonmises(y[:, None] + 0.1, 10, (1000, 99))
         return [own.kind for own in sbival.check(draws, truth, data=y, **options).diagnosis]
 
-    assert_rate_at_least([kinds(seed)[:1] == ["bias"] for seed in range(10)], 0.9)
+    assert_rate_at_least([kinds(seed)[:1] == ["bias"] for seed in range(10)], 0.98)

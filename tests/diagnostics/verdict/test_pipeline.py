@@ -26,13 +26,8 @@ def check_family(name, seed, fault=None, size=None, total=300, level=0.05):
     )
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "discrete",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("Gaussian", "skewed", "multimodal")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["discrete", "Gaussian", "skewed", "multimodal"])
 def test_right_posteriors_keep_the_level_in_the_verdict_and_in_each_test(name):
     reports = [check_family(name, seed, total=100, level=0.2) for seed in range(120)]
     assert_rate_at_most([not report.passed for report in reports], 0.2)
@@ -50,6 +45,7 @@ def test_false_alarms_at_the_default_level():
     assert_rate_at_most([verdict != "pass" for verdict in verdicts], 0.01)
 
 
+@pytest.mark.slow
 def test_heavy_tails_and_an_uninformative_likelihood_raise_no_alarm():
     def alarm(seed):
         random = np.random.default_rng(seed)
@@ -78,9 +74,11 @@ def modrak(seed, fault, total):
     )
 
 
-@pytest.mark.parametrize("fault", ["prior", "drops first", "independent"])
+@pytest.mark.parametrize(
+    "fault", helpers.slow_except(["prior", "drops first", "independent"], "drops first")
+)
 def test_modrak_faults_pass_marginal_ranks_and_fail_the_verdict(fault):
-    reports = [modrak(seed, fault, 150) for seed in range(20)]
+    reports = [modrak(seed, fault, 150) for seed in range(30)]
     assert_rate_at_least([r.verdict == "fail" for r in reports], 0.95)
     assert_rate_at_least([r.quantities["log_likelihood"].rejected for r in reports], 0.8)
     assert_rate_at_most([r.quantities["theta[0]"].tests["ecdf"] <= 0.05 for r in reports], 0.05)
@@ -108,8 +106,8 @@ def test_a_sampler_that_ignores_its_data_fails_and_is_told_so():
     ],
 )
 def test_the_diagnosis_names_the_fault_and_its_size(fault, kind, size, words):
-    findings = [check_arrays(seed, total=500, **fault).diagnosis[0] for seed in range(15)]
-    assert_rate_at_least([f.kind == kind and words in f.text for f in findings], 0.95)
+    findings = [check_arrays(seed, total=500, **fault).diagnosis[0] for seed in range(5)]
+    assert_rate_at_least([f.kind == kind and words in f.text for f in findings], 0.99)
     assert np.median([f.size for f in findings if f.kind == kind]) == pytest.approx(size, rel=0.1)
 
 
@@ -118,12 +116,12 @@ def test_the_diagnosis_names_the_fault_and_its_size(fault, kind, size, words):
     [
         ("Gaussian", faults.correlation_lost, None, "Marginals fine, correlations wrong"),
         ("Gaussian", faults.bias_follows_data, 0.4, "depends on the data"),
-        ("skewed", faults.skew_lost, 1, "wrong skew"),
+        pytest.param("skewed", faults.skew_lost, 1, "wrong skew", marks=pytest.mark.slow),
     ],
 )
 def test_other_diagnoses(name, fault, size, words):
-    reports = [check_family(name, seed, fault, size, total=1000) for seed in range(8)]
-    assert_rate_at_least([any(words in f.text for f in r.diagnosis) for r in reports], 0.9)
+    reports = [check_family(name, seed, fault, size, total=1000) for seed in range(5)]
+    assert_rate_at_least([any(words in f.text for f in r.diagnosis) for r in reports], 0.99)
 
 
 def test_a_ripple_is_not_blamed_on_bias_spread_or_skew():
@@ -138,11 +136,11 @@ def test_a_ripple_is_not_blamed_on_bias_spread_or_skew():
         draws = random.permuted(pooled[~is_truth].reshape(2000, 99), axis=1)
         return sbival.check(draws, pooled[is_truth]).diagnosis[0].kind
 
-    assert_rate_at_least([kind(seed) in ("shape", "unclear") for seed in range(8)], 0.95)
+    assert_rate_at_least([kind(seed) in ("shape", "unclear") for seed in range(5)], 0.99)
 
 
 def test_coverage_matches_the_closed_form():
-    report = check_arrays(0, total=12_000, size=1, spread=0.7, num_draws=399)
+    report = check_arrays(0, total=12_000, spread=0.7)
     for nominal, actual in report.quantities["theta[0]"].coverage.items():
         exact = 2 * stats.norm.cdf(0.7 * stats.norm.ppf(0.5 + nominal / 2)) - 1
         assert actual == pytest.approx(exact, abs=0.025)
@@ -168,9 +166,9 @@ def test_ten_thousand_data_do_not_hide_a_sampler_that_uses_half():
             draws = random.normal(mean, precision**-0.5, (200, 99))
             yield sbival.check(draws, truth, data=y, seed=seed).verdict
 
-    right, half = zip(*map(verdicts, range(6)), strict=True)
+    right, half = zip(*map(verdicts, range(5)), strict=True)
     assert_rate_at_most([verdict != "pass" for verdict in right], 0.01)
-    assert_rate_at_least([verdict == "fail" for verdict in half], 0.95)
+    assert_rate_at_least([verdict == "fail" for verdict in half], 0.99)
 
 
 @pytest.mark.slow
@@ -201,8 +199,8 @@ def test_errors_at_the_edge_of_the_tolerance_keep_the_level(bias, spread):
     options = {"tolerance": {"bias": 0.3, "spread": 0.2}, "level": 0.1}
     reports = [check_arrays(s, bias=bias, spread=spread, options=options) for s in range(40)]
     assert_rate_at_most([not report.passed for report in reports], 0.1)
-    strict = [check_arrays(seed, bias=bias, spread=spread) for seed in range(6)]
-    assert_rate_at_least([report.verdict == "fail" for report in strict], 0.95)
+    strict = [check_arrays(seed, bias=bias, spread=spread) for seed in range(5)]
+    assert_rate_at_least([report.verdict == "fail" for report in strict], 0.99)
 
 
 def test_errors_beyond_the_tolerance_fail():
@@ -262,4 +260,4 @@ def test_correlated_parameters_get_the_planted_findings_and_no_others(
         found = {f.kind: f.text for f in sbival.check(bias + spread * noise, truth).diagnosis}
         return found.keys() == findings.keys() and all(findings[k] in found[k] for k in found)
 
-    helpers.assert_rate_at_least([exact(seed) for seed in range(10)], 0.95)
+    helpers.assert_rate_at_least([exact(seed) for seed in range(5)], 0.99)

@@ -23,7 +23,11 @@ def overlap(first, second):
 
 @pytest.mark.parametrize(
     "rule",
-    [lambda y: y[:, 1] > 1, lambda y: abs(y[:, 0]) < 0.6, lambda y: (y > 0).all(1)],
+    [
+        lambda y: y[:, 1] > 1,
+        pytest.param(lambda y: abs(y[:, 0]) < 0.6, marks=pytest.mark.slow),
+        pytest.param(lambda y: (y > 0).all(1), marks=pytest.mark.slow),
+    ],
     ids=["tail", "middle", "corner"],
 )
 def test_the_region_is_the_planted_one_with_its_size(rule):
@@ -34,7 +38,7 @@ def test_the_region_is_the_planted_one_with_its_size(rule):
         named = region.finding.quantities == ("theta[0]",) and "biased high" in region.text
         return sized and named and overlap(region.simulations, planted) > 0.6
 
-    assert_rate_at_least([is_right(seed) for seed in range(10)], 0.9)
+    assert_rate_at_least([is_right(seed) for seed in range(20)], 0.9)
 
 
 def test_the_words_of_a_region_pick_its_simulations():
@@ -75,7 +79,7 @@ def test_counts_with_a_heavy_tail_get_the_small_ones_named(at_zero):
         named = np.concatenate([picked_by(region.text, counts) for region in report.regions])
         return counts[named].max() < 30 and np.isin(np.flatnonzero(counts == 2), named).all()
 
-    assert_rate_at_least([is_right(seed) for seed in range(5)], 0.95)
+    assert_rate_at_least([is_right(seed) for seed in range(5)], 0.99)
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1 / 3, 0), (-1, 0), (0.25, 2459000)])
@@ -95,7 +99,7 @@ def test_both_halves_are_named_if_one_is_too_narrow_and_one_too_wide():
         sides = {(own.finding.size < 1, np.median(y[own.simulations]) > 0) for own in regions}
         return sides == {(True, True), (False, False)}
 
-    assert_rate_at_least([is_right(seed) for seed in range(10)], 0.95)
+    assert_rate_at_least([is_right(seed) for seed in range(14)], 0.95)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """The diagnosis names what is there, and nothing else."""
 
-import collections
+import itertools
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ def kinds(report):
 @pytest.mark.parametrize("shift", [4, -10, 100])
 def test_a_large_shift_is_a_bias_of_that_size_and_nothing_else(shift):
     reports = [helpers.check_arrays(seed, total=1000, bias=shift) for seed in range(5)]
-    assert_rate_at_least([kinds(report) == ["bias"] for report in reports], 0.98)
+    assert_rate_at_least([kinds(report) == ["bias"] for report in reports], 0.99)
     for report in reports:
         result = report.quantities["theta[0]"]
         assert result.bias == pytest.approx(shift, rel=0.1)
@@ -29,15 +29,22 @@ def test_a_large_shift_is_a_bias_of_that_size_and_nothing_else(shift):
 
 
 @pytest.mark.parametrize("dimensions", [(1, 2), pytest.param((10, 50), marks=pytest.mark.slow)])
-@pytest.mark.parametrize("fault", diagnoses.FAULTS)
+@pytest.mark.parametrize(
+    "fault", helpers.slow_except(diagnoses.FAULTS, diagnoses.bias, diagnoses.too_narrow)
+)
 def test_the_planted_kind_comes_first_and_alone(fault, dimensions):
     cases = [
         (size, each) for size in diagnoses.SIZES for each in diagnoses.settings(fault, dimensions)
     ]
     cases = cases[:: 1 if 1 in dimensions else 3]
-    named = [diagnoses.kinds_named(fault, *case, 2 * seed) for seed, case in enumerate(cases)]
-    counts = collections.Counter(diagnoses.tally(fault, named))
-    assert counts["detected"] >= len(cases) / 3
+    named = []
+    # Only detections count as repeats, and rates of 0.9 and 0.1 need 20 of them.
+    for seed, case in zip(range(60), itertools.cycle(cases)):
+        named.append(diagnoses.kinds_named(fault, *case, 2 * seed))
+        if len(named) >= len(cases) and sum(map(bool, named)) >= 20:
+            break
+    counts = diagnoses.tally(fault, named)
+    assert counts["detected"] >= len(named) / 3
     assert_rate_at_least(
         [True] * counts["first"] + [False] * (counts["detected"] - counts["first"]), 0.9
     )
@@ -46,6 +53,7 @@ def test_the_planted_kind_comes_first_and_alone(fault, dimensions):
     )
 
 
+@pytest.mark.slow
 def test_a_sampler_that_ignores_its_key_is_told_so():
     def told(seed):
         fixed = jax.random.key(seed)
@@ -56,7 +64,7 @@ def test_a_sampler_that_ignores_its_key_is_told_so():
         assert "the inference is wrong" not in report.reason
         return kinds(report) == ["shared_randomness"]
 
-    assert_rate_at_least([told(seed) for seed in range(4)], 0.98)
+    assert_rate_at_least([told(seed) for seed in range(4)], 0.99)
 
 
 def antithetic(random, shape):
@@ -100,7 +108,7 @@ def test_a_tail_that_chains_never_enter_is_not_put_down_to_slight_autocorrelatio
         noise[..., 0] = special.ndtri(0.12 + 0.88 * special.ndtr(noise[..., 0]))
         return kinds(sbival.check(y[:, None] / 2 + SD * noise, truth, data=y))[0]
 
-    assert_rate_at_most([first_kind(seed) == "autocorrelation" for seed in range(4)], 0.02)
+    assert_rate_at_most([first_kind(seed) == "autocorrelation" for seed in range(4)], 0.01)
 
 
 @pytest.mark.parametrize(
@@ -108,4 +116,4 @@ def test_a_tail_that_chains_never_enter_is_not_put_down_to_slight_autocorrelatio
 )
 def test_a_gross_fault_in_one_of_two_correlated_parameters_brings_no_second_finding(fault):
     named = [diagnoses.kinds_named(fault, 10, (2, 0.6, False), 2 * seed) for seed in range(5)]
-    assert_rate_at_least([own == [fault.__name__] for own in named], 0.95)
+    assert_rate_at_least([own == [fault.__name__] for own in named], 0.99)

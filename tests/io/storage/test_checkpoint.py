@@ -94,6 +94,7 @@ def test_a_larger_run_extends_and_a_smaller_one_refits_nothing(tmp_path):
     assert_same(shorter.draws, unbroken.draws[:7])
 
 
+@pytest.mark.slow
 def test_a_wide_run_and_its_pilot_resume_to_the_bit(tmp_path):
     chain = sbival.MarkovChain(
         lambda key, y, thinning: sampler()(key, y) + 1e-3 * thinning, max_thinning=np.int64(9)

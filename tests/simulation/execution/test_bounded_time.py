@@ -43,6 +43,7 @@ def hanging():
     release.set()
 
 
+@pytest.mark.slow
 def test_the_time_limit_ends_in_the_verdict_of_the_first_simulations(
     hanging, tmp_path, monkeypatch
 ):

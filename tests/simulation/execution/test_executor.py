@@ -100,6 +100,7 @@ def test_a_fit_that_kills_every_dask_worker_fails_alone():
     assert "Dask worker" in run.failures[5].message
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_its_last_worker_says_so_and_keeps_the_fits(monkeypatch, tmp_path):
     monkeypatch.setattr(clusters, "_LOOK_SECONDS", 0.1)
     monkeypatch.setattr(clusters, "_GRACE_SECONDS", 0.3)

@@ -52,6 +52,7 @@ def test_every_call_has_its_own_seed_and_its_own_arrays():
     assert not run.data.any()
 
 
+@pytest.mark.slow
 def test_emcee_as_a_markov_chain():
     @sbival.external
     def run(seed, y, thinning):

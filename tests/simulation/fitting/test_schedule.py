@@ -54,6 +54,7 @@ def test_uneven_cost_agrees_with_a_trace_under_vmap(step):
     assert has_uneven_cost(alone, lambda: wide) == waits_under_vmap(wide)
 
 
+@pytest.mark.slow
 def test_hmc_with_fixed_steps_runs_side_by_side():
     model = sbival.from_numpyro(non_centred, SIGMA, y=EFFECTS)
     sampler = model.mcmc(

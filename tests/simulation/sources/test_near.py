@@ -25,6 +25,7 @@ def wrong_far_out(key, y):
     return exact(key, y) + (y.mean() > 5)
 
 
+@pytest.mark.slow
 def test_it_finds_a_fault_that_the_prior_never_reaches():
     near = MODEL.near(DRAWS, observed=OBSERVED, combine=jnp.append)
     report = firmly.validate(near, exact, num_simulations=500)
@@ -34,6 +35,7 @@ def test_it_finds_a_fault_that_the_prior_never_reaches():
     assert not firmly.validate(near, wrong_far_out, num_simulations=500).passed
 
 
+@pytest.mark.slow
 def test_the_data_are_a_pair_by_default_and_external_parts_work():
     likelihood = sbival.external(
         lambda seed, theta: np.random.default_rng(seed).normal(theta, 1, 1)
