@@ -68,16 +68,19 @@ class Estimates(NamedTuple):
     sd: Float[np.ndarray, " usable"]
 
 
-class Sensitivity(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Sensitivity:
     """The smallest faults in one parameter that a run catches 80% of the time.
 
     `bias` is in posterior sd. The others are relative errors of the sd, so 0.1 is 10%. None means
-    that no fault of that kind would be caught so often.
+    that no fault of that kind would be caught so often. `density` has the same for the test of
+    every draw, if the run had one; the other fields are then those of the ranks alone.
     """
 
     bias: float | None
     too_narrow: float | None
     too_wide: float | None
+    density: "Sensitivity | None" = None
 
 
 STATED_POWER = 0.8

@@ -165,6 +165,10 @@ class Run:
 
         save_run(self, path)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The density is made of local functions, which would stop a report from being pickled.
+        return vars(self) | {"density": None}
+
     def __repr__(self) -> str:
         return (
             f"Run({self.num_simulations} simulations, {self.num_draws} draws each, "

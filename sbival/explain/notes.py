@@ -20,7 +20,10 @@ from sbival.diagnostics.ranks.effects import unmoved
 from sbival.diagnostics.scores.diagnostic import FEWEST_FOR_LOCAL
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.pipeline import Outcome
+from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.explain import premises
+from sbival.explain.findings import density
+from sbival.explain.findings.diagnosis import only_the_density_rejects
 
 _TOLD_UNDER_FITS = ("missing_fits", "few_effective_draws", "divergences", "no_power")
 """The broken premises that need no note, since other sections of the report give their figures."""
@@ -44,6 +47,9 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
         yield f"Raise max_thinning to {run.facts.thinning_needed} or more."
     if (observed := outcome.observations) is None:
         return
+    is_users = run.density is not None and run.density.coordinates is None
+    rests = is_users and settled.decision.is_wrong and only_the_density_rejects(settled)
+    yield from density.notes(outcome.details(DensityTest), rests_on_users_density=rests)
     yield from thinning_notes(observed.chains)
     yield from _rounding_notes(observed.rounding, observed.incidents.at_edge)
     if training := outcome.details(learned.Learned):

@@ -20,7 +20,8 @@ from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined
 from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.explain import notes, premises
-from sbival.explain.findings import places
+from sbival.diagnostics.density.diagnostic import DensityTest
+from sbival.explain.findings import density, places
 from sbival.explain.findings.analysis import beyond_edges
 from sbival.explain.findings.diagnosis import explain, measure_coverage, with_coverage
 from sbival.explain.headline import headline
@@ -55,7 +56,8 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         # run had failed, so that the remedy can name that cause.
         analysis = explain(settled, is_wrong=True).analysis
     if analysis:
-        failed = FailedRun(settled.run, analysis, draws, settled.observations)
+        suspects = density.funnel_scales(outcome.details(DensityTest), criteria.level)
+        failed = FailedRun(settled.run, analysis, draws, settled.observations, suspects)
         num_with_remedy = len(findings) if is_wrong else 1
         findings = with_remedies(findings[:num_with_remedy], failed) + findings[num_with_remedy:]
     regions = places.regions_of(faulty_regions, findings, table) if table else ()
@@ -111,7 +113,12 @@ def _sensitivity(outcome: Outcome, combined: Combined) -> Sensitivity:
         return Sensitivity(None, None, None)
     shares = zip(outcome.evidence, combined.shares, strict=True)
     level = criteria.level * next(share[0] for piece, share in shares if piece.table is table)
-    return power.sensitivity(len(table.ranks), table.num_ranks, float(level), criteria.accepted)
+    found = power.sensitivity(len(table.ranks), table.num_ranks, float(level), criteria.accepted)
+    for piece, share in zip(outcome.evidence, combined.shares, strict=True):
+        if isinstance(piece.details, DensityTest) and piece.columns:
+            by_density = piece.details.sensitivity(criteria.level * share[0])
+            found = dataclasses.replace(found, density=by_density)
+    return found
 
 
 def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:

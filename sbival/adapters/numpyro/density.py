@@ -115,5 +115,5 @@ def _scale_differs(first: Site, second: Site) -> bool:
     """Whether the site's prior has another scale in two runs, whose latent values differ."""
     if not has_location_and_scale(first):
         return False
-    scales = [getattr(sites.unwrapped(site["fn"]), "scale", None) for site in (first, second)]
-    return scales[0] is not None and not np.array_equal(scales[0], scales[1], equal_nan=True)
+    scales = [getattr(sites.unwrapped(site["fn"]), "scale", 1.0) for site in (first, second)]
+    return not np.array_equal(scales[0], scales[1], equal_nan=True)

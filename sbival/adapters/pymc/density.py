@@ -25,7 +25,8 @@ def density_of(graphs: Graphs) -> Density | None:
     if not graphs.model.continuous_value_vars:
         return None
     density = _density(graphs, in_jax=True)
-    assert (coordinates := density.coordinates) is not None
+    coordinates = density.coordinates
+    assert coordinates is not None
     data = {name: shared.get_value() for name, shared in graphs.data.items()}
     starts = {rv.name: graphs.start[_value_name(graphs, rv)] for rv in graphs.model.free_RVs}
     free = np.zeros(len(coordinates.names))

@@ -70,6 +70,7 @@ class Block(NamedTuple):
         run: The run, or the part of it, that the block was cut from.
         rows: The block's rows in `run`.
         embedding: The user's summaries of each data set, if there are any.
+        given: `run` with its parameters as the simulator has them, if its density is to be tested.
     """
 
     params: Float[np.ndarray | Array, "B K D"]
@@ -84,6 +85,7 @@ class Block(NamedTuple):
     run: Run
     rows: Int[np.ndarray, " B"]
     embedding: Float[np.ndarray, "B embedded"] | None = None
+    given: Run | None = None
 
 
 class Selection(NamedTuple):

@@ -30,6 +30,11 @@ def _any_match(patterns: Iterable[str] | None, name: str) -> bool:
     return any(matches(pattern, name) for pattern in patterns or ())
 
 
+def is_excluded(name: str, criteria: Criteria) -> bool:
+    """Whether `exclude` names this parameter or quantity."""
+    return _any_match(criteria.excluded_names, name)
+
+
 def judged_quantities(
     quantities: list[NamedQuantity], criteria: Criteria, dropped: bool
 ) -> list[NamedQuantity]:
@@ -45,7 +50,7 @@ def judged_quantities(
     def is_left_out(quantity: NamedQuantity) -> bool:
         is_likelihood = (quantity.name, quantity.kind) == ("log_likelihood", "density")
         is_unasked = (is_likelihood or quantity.function is None) and quantity.name not in wanted
-        return _any_match(criteria.excluded_names, quantity.name) or (dropped and is_unasked)
+        return is_excluded(quantity.name, criteria) or (dropped and is_unasked)
 
     return [quantity for quantity in quantities if not is_left_out(quantity)]
 

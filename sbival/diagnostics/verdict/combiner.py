@@ -14,8 +14,13 @@ from sbival.stats.nulls import union
 
 PARAMETER_SHARE = 0.58
 """The parameters' part of the level. The families of other quantities divide the rest."""
-_FAMILY_WEIGHTS = {("joint", "shape"): 3.0, ("joint", "correlation"): 1.5, ("joint", "tarp"): 0.5}
-"""Parts of that rest, where they are not 1. "shape" answers for many features."""
+_FAMILY_WEIGHTS = {
+    ("joint", "density"): 4.0,
+    ("joint", "shape"): 3.0,
+    ("joint", "correlation"): 1.5,
+    ("joint", "tarp"): 0.5,
+}
+"""Parts of that rest, where they are not 1. "density" and "shape" answer for many features."""
 _REPEATS = 256  # Simulations of how often correlated tests reject together.
 
 

@@ -5,6 +5,7 @@
 
 import collections
 import copy
+import dataclasses
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -12,7 +13,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sbival.core.columns import checksum
-from sbival.core.external import External
+from sbival.core.density import Density
+from sbival.core.external import External, pointing_to_external
 from sbival.core.facts import RunFacts
 from sbival.core.resident import ResidentDraws
 from sbival.core.types import PyTree, Quantity, Run
@@ -28,15 +30,17 @@ from sbival.diagnostics.candidates.quantities import (
 from sbival.diagnostics.candidates.rounding import Rounding, find_rounding
 from sbival.diagnostics.contract import Diagnostic, Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.density import diagnostic as every_draw
 from sbival.diagnostics.ranks import coverage, learned
 from sbival.diagnostics.ranks import diagnostic as ranking
 from sbival.diagnostics.scores import diagnostic as scoring
 from sbival.diagnostics.verdict import combiner
+from sbival.stats.blocks import keeping_precision
 
 _NUMBERS_KEPT = 2**19  # The sample of fits has about this many numbers, which limits its memory.
 _FEWEST_FITS = 8  # The search for dependent draws needs this many, however large they are.
 _MOST_FITS = 128  # More would only slow the checks of the premises.
-DIAGNOSTICS: tuple[Diagnostic, ...] = (ranking, scoring, learned, coverage)
+DIAGNOSTICS: tuple[Diagnostic, ...] = (ranking, scoring, learned, coverage, every_draw)
 """The diagnostics that run by default. Their order changes no p-value."""
 Details = TypeVar("Details")
 
@@ -152,10 +156,10 @@ def update(state: State, given: Run) -> State:
     usable, order = fits.usable_rows(given), _row_order(given, state.criteria)
     if not len(rows := order[usable[order]]):
         return state
-    run, quantities = _selected(state, given)
+    run, quantities, tests_density = _selected(state, given)
     as_drawn = given.draws if all(quantity.is_traced for quantity in quantities) else None
-    # Only the quantities take the parameters from before selection, so without any, drop those.
-    given = given if quantities else run
+    # Only the quantities and the density take the parameters from before selection.
+    given = given if quantities or tests_density else run
     before = state.observations or _observe_first(run, given, rows)
     originals = None
     if given is not run:
@@ -172,6 +176,8 @@ def update(state: State, given: Run) -> State:
         )
         incidents.append(in_block)
         if block is not None:
+            if tests_density:
+                block = block._replace(given=originals.run if originals else run)
             state = _update_diagnostics(state._replace(layout=block.layout), block)
             sample = extend_sample(sample, block)
             if log_likelihoods is None:
@@ -180,12 +186,16 @@ def update(state: State, given: Run) -> State:
     return state._replace(observations=after._replace(log_likelihoods=log_likelihoods))
 
 
-def _selected(state: State, given: Run) -> tuple[Run, list[NamedQuantity]]:
-    """The parameters and the quantities that are judged."""
-    run, dropped = selection.select(given, state.criteria, [q.name for q in state.quantities])
+def _selected(state: State, given: Run) -> tuple[Run, list[NamedQuantity], bool]:
+    """The parameters and the quantities that are judged, and whether the density is tested."""
+    names = [q.name for q in state.quantities] + [every_draw.NAME] * (given.density is not None)
+    run, dropped = selection.select(given, state.criteria, names)
     held = fits.holds_density(given)
     known = [q for q in state.quantities if q.function is not None or held]
-    return run, selection.judged_quantities(known, state.criteria, dropped)
+    # The density is of all the parameters, so it would bring back the faults of dropped ones.
+    is_unwanted = dropped or selection.is_excluded(every_draw.NAME, state.criteria)
+    tests_density = given.density is not None and not is_unwanted
+    return run, selection.judged_quantities(known, state.criteria, dropped), tests_density
 
 
 def _log_likelihoods(block: Block) -> np.ndarray | None:
@@ -258,25 +268,32 @@ def _total(incidents: list[Incidents]) -> Incidents:
     return Incidents(failures, sum(part.impossible_draws for part in incidents), dict(at_edge))
 
 
-def trace_quantities(state: State, truth: PyTree, data: PyTree, coordinates: Any) -> None:
+def trace_quantities(
+    state: State, truth: PyTree, data: PyTree, coordinates: Any, density: Density | None
+) -> None:
     """Try the user's functions and names on one simulation's shapes, before a long run."""
 
     def batch(tree: PyTree, *leading: int) -> PyTree:
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), tree)
 
     Evaluator(state.quantities, batch(truth, 1, 2), batch(data, 1))
+    if density and density.coordinates is None and not density.is_external:
+        with pointing_to_external("log_prior"), keeping_precision((truth, data)):
+            jax.eval_shape(density.log_posterior, truth, data)
     if callable(state.criteria.embedding):
         embedder(state.criteria.embedding, batch(data, 1), 1)
     if not isinstance(state.criteria.transform, External):
         shapes, facts = (batch(truth, 1), batch(truth, 1, 1)), RunFacts(coordinates=coordinates)
         true, drawn = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
-        _selected(state, Run(truth=true, draws=drawn, data=None, facts=facts))
+        _selected(state, Run(truth=true, draws=drawn, data=None, density=density, facts=facts))
 
 
 def precompile(state: State, placeholder: Run) -> None:
     """Compile for runs with the shapes of this one, unless thinning would change those."""
     functions = [state.criteria.transform, *(q.function for q in state.quantities)]
     is_traced = not any(isinstance(function, External) for function in functions)
+    if placeholder.density and placeholder.density.is_external:
+        placeholder = dataclasses.replace(placeholder, density=None)
     keeps_shapes = placeholder.num_chains is None or placeholder.thinned
     # An embedding is not tried, since it may not be finite for the placeholder's made-up data.
     if is_traced and keeps_shapes and state.criteria.embedding is None:

@@ -17,7 +17,8 @@ from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.premises.contract import Facts
 from sbival.diagnostics.ranks.effects import INTERVALS, Effects, measure_effects
 from sbival.diagnostics.scores.table import ScoreTable
-from sbival.explain.findings import rules, wording
+from sbival.diagnostics.density.diagnostic import DensityTest
+from sbival.explain.findings import density, rules, wording
 from sbival.explain.findings.analysis import RankAnalysis, analyse
 from sbival.stats.nulls import chi_square, ecdf
 from sbival.stats.z_values import SUGGESTIVE
@@ -43,7 +44,8 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
     results: list[QuantityResult] = []
     findings: tuple[Finding, ...] = ()
     of_parameters, level = None, outcome.criteria.level
-    for evidence, adjusted in zip(outcome.evidence, combined.adjusted, strict=True):
+    pieces = zip(outcome.evidence, combined.adjusted, combined.shares, strict=True)
+    for evidence, adjusted, shares in pieces:
         tested, analysis = _test_results(evidence, adjusted, level, is_wrong), None
         rejected = adjusted <= level
         if evidence.table is not None and evidence.columns:
@@ -56,11 +58,22 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
         if evidence.table is outcome.table:
             of_parameters = analysis
         new = _findings(evidence, analysis, rejected) if is_wrong else ()
+        if is_wrong and rejected.any() and isinstance(evidence.details, DensityTest):
+            new = density.findings(evidence.details, level * float(shares[0]))
+            # Ranks that reject nothing would be explained by their noise.
+            findings = () if only_the_density_rejects(facts) else findings
         if new and (not findings or findings[0].kind == "unclear" != new[0].kind):
             findings = new
     names = [column.name for evidence in outcome.evidence for column in evidence.columns]
     order = np.lexsort([np.concatenate([[], *p]) for p in (combined.unadjusted, combined.adjusted)])
     return Explanation({names[q]: results[q] for q in order}, findings, of_parameters)
+
+
+def only_the_density_rejects(facts: Facts) -> bool:
+    """Whether the test of every draw rejects, and no other does."""
+    pieces = zip(facts.outcome.evidence, facts.combined.adjusted, strict=True)
+    rejecting = [piece for piece, p in pieces if (p <= facts.outcome.criteria.level).any()]
+    return len(rejecting) == 1 and isinstance(rejecting[0].details, DensityTest)
 
 
 def _findings(
@@ -84,6 +97,8 @@ def _test_results(
         problem = "rejected, which a broken premise could explain"
     elif isinstance(evidence.details, ScoreTable):
         problem = "the truth stands apart from the draws"
+    elif isinstance(evidence.details, DensityTest):
+        problem = "the draws do not follow the posterior's density"
     counted = {test: p for test, p in evidence.p_values.items() if evidence.weight(test)}
     return [
         QuantityResult(

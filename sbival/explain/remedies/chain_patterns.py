@@ -196,6 +196,7 @@ def funnel(failed: FailedRun) -> Funnel | None:
     chance = special.bdtrc(below - 1, len(table.ranks), lowest / table.num_ranks)
     is_suspect = (chance <= _SUSPECT_P) & (below >= _LOPSIDED * above)
     suspects = [int(q) for q in np.argsort(chance)[:_MOST_SUSPECTS] if is_suspect[q]]
+    suspects += [q for q, name in enumerate(failed.names) if name in failed.funnel_scales]
     return funnel_in_draws(failed.run, failed.names, failed.draws, suspects)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,12 +68,14 @@ class FailedRun(NamedTuple):
         analysis: The evidence for each kind of fault.
         draws: Those of a few fits, which are kept even if the run's were dropped.
         observations: The precision of the draws, and a few log-likelihoods.
+        funnel_scales: The parameters whose small values the test of every draw found missing.
     """
 
     run: Run
     analysis: RankAnalysis
     draws: Draws
     observations: Observations
+    funnel_scales: Sequence[str] = ()
 
     @property
     def names(self) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sbival.core import inputs
 from sbival.core.density import density_of_terms
-from sbival.core.protocols import SimulatorDetails
+from sbival.core.protocols import SimulatorDetails, details_of
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources import near
 
@@ -50,8 +50,9 @@ class Simulator:
             inputs.function("log_likelihood", log_likelihood, "log_likelihood(params, data)")
         self.prior, self.likelihood, self.log_likelihood = prior, likelihood, log_likelihood
         self.log_prior = log_prior
-        density = None if log_prior is None else density_of_terms(log_prior, log_likelihood)
-        self.details = SimulatorDetails(density=lambda: density)
+        if log_prior is not None:
+            density = density_of_terms(log_prior, log_likelihood)
+            self.details = SimulatorDetails(density=lambda: density)
 
     def near(
         self,
@@ -106,4 +107,4 @@ class _NearSimulator(Simulator):
             log_prior=base.log_prior,
         )
         notes = (note, *near.check_data(base, truths, observed, combine))
-        self.details = dataclasses.replace(self.details, notes=notes, truths=truths)
+        self.details = dataclasses.replace(details_of(self), notes=notes, truths=truths)
