@@ -1,28 +1,18 @@
-"""A user's fit to real data, in the form in which its library returned it."""
+"""A user's fit to real data, as draws of the variables that the model's density has."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from sbival.core.types import PyTree
+from sbival.adapters.pymc.fits import Variables, pymc_model_of
+from sbival.core.environment import library_of
+from sbival.core.fits import LibraryFit, library_fit
 
-
-class LibraryFit(NamedTuple):
-    """One fit.
-
-    Attributes:
-        draws: NumPy leaves [S, ...], with the chains one after another.
-        num_chains: None unless the draws are known to be Markov chains.
-        divergences: How many transitions diverged, if the fit has recorded that.
-        num_warmup: The warm-up steps of each chain, if the fit has recorded that.
-        log_weights: Those of a weighted `Fit`.
-    """
-
-    draws: PyTree
-    num_chains: int | None = None
-    divergences: int | None = None
-    num_warmup: int | None = None
-    log_weights: Any = None
+__all__ = ["LibraryFit", "pymc_model_of", "read_fit"]
 
 
 def read_fit(fit: Any, model: Any = None) -> LibraryFit:
-    """Read NumPyro's `MCMC`, an InferenceData or DataTree, a `Fit`, or plain draws."""
-    raise NotImplementedError
+    """Read NumPyro's `MCMC`, an InferenceData or DataTree, a `Fit`, or plain draws.
+
+    If `model` is of PyMC or Bambi, the draws are those of the PyMC model's free variables. Any
+    other model is ignored.
+    """
+    return Variables.of(model).read(fit) if library_of(model) else library_fit(fit)
