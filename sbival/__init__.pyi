@@ -7,6 +7,7 @@ from .adapters.numpyro.samplers import numpyro_samplers as numpyro_samplers
 from .adapters.pymc.model import from_pymc as from_pymc
 from .adapters.sbi.sampler import sbi_sampler as sbi_sampler
 from .api.check import check as check
+from .api.check_fit import check_fit as check_fit
 from .api.check_kernel import check_kernel as check_kernel
 from .api.check_observed import check_observed as check_observed
 from .api.compare import compare as compare

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from sbival.adapters.fits import FittedModel, LibraryFit, read_fit
+from sbival.adapters.fits import read_fit
 from sbival.api.runs import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import (
@@ -20,10 +20,10 @@ from sbival.core.columns import (
     named_leaves,
     take_rows,
 )
-from sbival.core.density import Density, one_number, parameter_density
+from sbival.core.density import Density, FittedModel, parameter_density
 from sbival.core.environment import library_of
 from sbival.core.external import External, marked_like
-from sbival.core.facts import SamplerFacts
+from sbival.core.fits import LibraryFit
 from sbival.core.formatting import listed
 from sbival.core.types import Fit, PyTree, Seed
 from sbival.diagnostics.candidates.quantities import Evaluator, NamedQuantity
@@ -76,7 +76,7 @@ def check_fit(
         A `FitReport`, whose `verdict` is "pass", "fail" or "inconclusive". Print it for a summary.
 
     Raises:
-        TypeError: If there is not exactly one of a model and a log posterior, or JAX cannot trace it.
+        TypeError: If the density is missing or given twice, or JAX cannot trace it.
         ValueError: If the draws are too few, are not finite, do not match the model, or have no
             density under it.
 
@@ -88,7 +88,9 @@ def check_fit(
     """
     criteria = Criteria(seed=seed, level=level, tolerance=tolerance)
     if criteria.accepted_overconfidence is not None:
-        raise ValueError("One fit has no expected coverage. Give a tolerance in 'bias' and 'spread'.")
+        raise ValueError(
+            "One fit has no expected coverage. Give a tolerance in 'bias' and 'spread'."
+        )
     given = read_fit(fit, model)
     if num_chains is not None:
         given = given._replace(num_chains=inputs.whole_number("num_chains", num_chains))
@@ -98,7 +100,9 @@ def check_fit(
     corrections: tuple[float | None, PyTree] = None, None
     if given.log_weights is not None:
         if log_density is not None:
-            raise TypeError("The draws have weights already, so log_density has nothing to correct.")
+            raise TypeError(
+                "The draws have weights already, so log_density has nothing to correct."
+            )
         draws = plain_draws(Fit(draws, log_weights=given.log_weights), criteria.seed_words)
         given = given._replace(num_chains=None)
         notes += (f"The draws were resampled by their weights to {_count(draws):,}.",)
@@ -106,17 +110,23 @@ def check_fit(
     if log_density is not None:
         corrections = _corrected(draws, fitted.density, log_density, random)
     chains = given.num_chains or 1
-    stride = min(math.ceil(_count(draws) / _MOST_DRAWS), _count(draws) // chains // _FEWEST_IN_CHAIN)
+    stride = min(
+        math.ceil(_count(draws) / _MOST_DRAWS), _count(draws) // chains // _FEWEST_IN_CHAIN
+    )
     if stride > 1:
         draws = take_rows(draws, np.arange(_count(draws)).reshape(chains, -1)[:, ::stride].ravel())
-        notes += (f"The draws were thinned by {stride}, since so many show any error that matters.",)
+        notes += (
+            f"The draws were thinned by {stride}, since so many show any error that matters.",
+        )
     names = [
         scalar
         for name, leaf in named_leaves(draws).items()
-        for scalar in column_names(name, leaf.shape[1:], fitted.coordinates.get(name, ()))
+        for scalar in column_names(name, leaf.shape[1:], fitted.labels.get(name, ()))
     ]
     facts = dataclasses.replace(fitted.facts, num_warmup=given.num_warmup)
-    known = GivenFit(names, facts, given.num_chains is not None, given.divergences, notes, *corrections)
+    known = GivenFit(
+        names, facts, given.num_chains is not None, given.divergences, notes, *corrections
+    )
     return judge_fit(examine_fit(fitted.density, draws, chains, random), known, criteria)
 
 
@@ -129,12 +139,7 @@ def _fitted_model(fit: Any, draws: PyTree, model: Any, log_posterior: Any) -> Fi
     if model is not None and log_posterior is not None:
         raise TypeError("model and log_posterior both give the density. Give one of them.")
     if log_posterior is not None:
-        function = parameter_density("log_posterior", log_posterior)
-        density = Density(
-            log_posterior=lambda params, _: one_number("log_posterior", function(params)),
-            is_external=isinstance(function, External),
-        )
-        return FittedModel(density, SamplerFacts())
+        return FittedModel.of_function(log_posterior)
     if library_of(model):
         from sbival.adapters.pymc.density import fitted_model as of_pymc
 
@@ -164,13 +169,14 @@ def _matched(draws: PyTree, fitted: FittedModel) -> tuple[PyTree, tuple[str, ...
         draws = {name: leaf for name, leaf in named.items() if name in known}
         if others := [name for name in named if name not in known]:
             notes = (f"Left out, as the model has no such parameter: {listed(others)}.",)
-    lengths = {name: leaf.shape[:1] for name, leaf in named_leaves(draws).items()}
-    if len(set(lengths.values())) != 1 or () in lengths.values():
-        raise ValueError(f"The draws have the lengths {lengths}. Each needs the same draw axis first.")
     least = np.float64 if fitted.x64 else np.float32
 
     def widened(leaf: np.ndarray) -> np.ndarray:
-        return leaf.astype(least) if holds_nan(leaf.dtype) and leaf.itemsize < least().itemsize else leaf
+        return (
+            leaf.astype(least)
+            if holds_nan(leaf.dtype) and leaf.itemsize < least().itemsize
+            else leaf
+        )
 
     return jax.tree.map(widened, draws), notes
 
@@ -192,7 +198,13 @@ def _require_usable(draws: PyTree, given: LibraryFit) -> None:
 
 def _at_draws(name: str, function: Any, draws: PyTree) -> Float[np.ndarray, " S"]:
     """A function of the parameters at each draw."""
-    quantity = NamedQuantity(name, marked_like(function, lambda params, _: function(params)), "density", True, "f(params)")
+    quantity = NamedQuantity(
+        name,
+        marked_like(function, lambda params, _: function(params)),
+        "density",
+        True,
+        "f(params)",
+    )
     blocks = [take_rows(block, np.newaxis) for block, *_ in equal_blocks(draws, _DRAWS_AT_ONCE)]
     evaluate = Evaluator([quantity], blocks[0], None)
     values = [evaluate(block, None, np.ones(1, bool))[0][0] for block in blocks]
@@ -202,7 +214,7 @@ def _at_draws(name: str, function: Any, draws: PyTree) -> Float[np.ndarray, " S"
 def _corrected(
     draws: PyTree, density: Density, log_density: Any, random: np.random.Generator
 ) -> tuple[float, PyTree]:
-    """Pareto's k, and the draws as resampled by their importance weights if those can be trusted."""
+    """Pareto's k, and the draws as importance weights correct them, if those can be trusted."""
     if callable(log_density) or hasattr(log_density, "log_prob"):
         log_q = _at_draws("log_density", parameter_density("log_density", log_density), draws)
     else:
@@ -216,7 +228,9 @@ def _corrected(
     def posterior(params: PyTree) -> Any:
         return density.log_posterior(params, None)
 
-    log_p = _at_draws("log_posterior", External(posterior) if density.is_external else posterior, draws)
+    log_p = _at_draws(
+        "log_posterior", External(posterior) if density.is_external else posterior, draws
+    )
     if not (is_possible := np.isfinite(log_p)).any():
         return math.inf, None
     weights, shape = psis.smoothed(np.where(is_possible, log_p - log_q, -np.inf))

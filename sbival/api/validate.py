@@ -139,7 +139,9 @@ def validate(
     job, keeper = traced_job(plan, executor, checkpoint, trust_checkpoint)
     details = details_of(simulator)
     start = pipeline.init(criteria, job.log_likelihood, holds_density=job.sampler.has_density)
-    pipeline.trace_quantities(start, *run_parts.judged_shapes(job), details.coordinates, job.density)
+    pipeline.trace_quantities(
+        start, *run_parts.judged_shapes(job), details.coordinates, job.density
+    )
 
     total = plan.num_simulations
     looks = planned_looks(total) if stop_early else []

@@ -15,10 +15,15 @@ from jaxtyping import Float
 from sbival.core import inputs
 from sbival.core.columns import column_names
 from sbival.core.external import External
+from sbival.core.facts import SamplerFacts
 from sbival.core.types import PyTree, Quantity
 
 Free = Float[Any, " F"]
 """The continuous parameters of one draw, on a scale that has no constraints."""
+NOTHING_MOVES = (
+    "The model has no continuous parameter that can be moved under its density. sbival.validate "
+    "judges a sampler of such a model by simulation."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,6 +66,42 @@ class Density:
     log_posterior: Callable[[PyTree, PyTree], Any]
     is_external: bool = False
     coordinates: Coordinates | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FittedModel:
+    """The model behind one fit to real data. Its density takes None for the data, which it holds.
+
+    Attributes:
+        density: Its posterior's.
+        facts: What the remedies need to know of its sites.
+        shapes: The parameters that the draws must have, if the model names any.
+        labels: For a parameter's name, the labels along each of its axes.
+        x64: Whether it computes in double precision.
+    """
+
+    density: Density
+    facts: SamplerFacts = dataclasses.field(default_factory=SamplerFacts)
+    shapes: Mapping[str, tuple[int, ...]] | None = None
+    labels: Mapping[str, list[list[str]]] = dataclasses.field(default_factory=dict)
+    x64: bool = False
+
+    @classmethod
+    def of_function(cls, given: Any) -> "FittedModel":
+        """From a user's log posterior."""
+        function = parameter_density("log_posterior", given)
+        density = Density(
+            log_posterior=lambda params, _: one_number("log_posterior", function(params)),
+            is_external=isinstance(function, External),
+        )
+        return cls(density=density)
+
+
+def movable_density(density: Density | None) -> Density:
+    """The density of a model that has one to move draws under, or else an error."""
+    if density is None:
+        raise ValueError(NOTHING_MOVES)
+    return density
 
 
 class SiteVector:

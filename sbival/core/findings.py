@@ -47,6 +47,7 @@ Cause = Literal[
     "switched_labels",
     "short_warm_up",
     "wrong_weights",
+    "lost_jacobian",
     "mean_field",
     "other_prior",
     "leakage",

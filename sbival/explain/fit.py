@@ -10,7 +10,7 @@ from jaxtyping import Float
 from sbival.core import inputs
 from sbival.core.environment import versions
 from sbival.core.facts import SamplerFacts
-from sbival.core.findings import Finding
+from sbival.core.findings import FaultKind, Finding
 from sbival.core.formatting import listed, percent
 from sbival.core.records import STATED_POWER, Sensitivity, Tolerance
 from sbival.core.types import PyTree
@@ -22,15 +22,16 @@ from sbival.diagnostics.premises.one_fit import breaches_of_fit
 from sbival.diagnostics.premises.settling import decide
 from sbival.explain import premises
 from sbival.explain.findings import density, wording
-from sbival.explain.findings.faults import Fault, spread_kind
+from sbival.explain.findings.faults import Fault
 from sbival.explain.headline import tolerance_in_words
 from sbival.explain.remedies.one_fit import DoubtedFit, cure_for
 from sbival.results.fit import FitReport, ParameterError
 
 _MOST_IMPOSSIBLE = 0.01
 """A few draws may round to the edge of their support. A greater share has leaked out of it."""
-_PLAIN_BIAS, _PLAIN_WIDTH = 0.1, 0.1
-"""A rejected parameter whose mean and sd are nearer than this has the wrong shape instead."""
+_PLAIN, _SURE = 0.1, 3
+"""A bias or a width is named if it is off by this much, and by this many standard errors. A
+parameter that is rejected without either has the wrong shape."""
 _CHAIN_TIME = 3
 """Draws with a longer autocorrelation time are Markov chains, whether declared or not."""
 
@@ -72,15 +73,25 @@ def judge_fit(evidence: FitEvidence, given: GivenFit, criteria: Criteria) -> Fit
     order = np.lexsort([-np.abs(comparison.gaps / comparison.errors).max(0), p_values.min(0)])
     findings = tuple(_findings(comparison, p_values <= level, order, names))
     if leaks:
-        text = f"{percent(evidence.impossible)} of the draws lie where the posterior has no density."
+        text = (
+            f"{percent(evidence.impossible)} of the draws lie where the posterior has no density."
+        )
         findings = (Finding("outside_prior", text, size=evidence.impossible), *findings)
     if not findings and decision.is_wrong:
         findings = density.findings(evidence.density, level * DENSITY_SHARE)
-    findings += tuple(map(premises.plain_finding, decision.causes or breaches[:1] * decision.is_wrong))
+    findings += tuple(
+        map(premises.plain_finding, decision.causes or breaches[:1] * decision.is_wrong)
+    )
     total = evidence.values[..., 0].size
     is_mcmc = given.is_mcmc or comparison.ess.min(initial=total) < total / _CHAIN_TIME
     doubted = DoubtedFit(
-        evidence, names, given.facts, is_mcmc, given.divergences, decision.is_wrong, given.corrected_draws is not None
+        evidence,
+        names,
+        given.facts,
+        is_mcmc,
+        given.divergences,
+        decision.is_wrong,
+        given.corrected_draws is not None,
     )
     if findings and (cure := cure_for(doubted)):
         others = (finding.with_remedy(None) for finding in findings[1:])
@@ -89,7 +100,9 @@ def judge_fit(evidence: FitEvidence, given: GivenFit, criteria: Criteria) -> Fit
     fit, refit = doubted.samples if names else (np.zeros((0, 0)),) * 2
     return FitReport(
         verdict=decision.verdict,
-        reason=premises.reason(decision) if decision.causes else _headline(decision.is_wrong, accepted),
+        reason=premises.reason(decision)
+        if decision.causes
+        else _headline(decision.is_wrong, accepted),
         p_value=p_value,
         level=level,
         num_draws=total,
@@ -115,9 +128,10 @@ def judge_fit(evidence: FitEvidence, given: GivenFit, criteria: Criteria) -> Fit
 
 
 def _headline(is_wrong: bool, accepted: Tolerance | None) -> str:
-    if accepted is None:
-        return "the fit is wrong." if is_wrong else "no error was found beyond the fit's Monte Carlo error."
-    return f"{'the errors exceed' if is_wrong else 'no error was found beyond'} {tolerance_in_words(accepted)}."
+    if accepted is not None:
+        claim = "the errors exceed" if is_wrong else "no error was found beyond"
+        return f"{claim} {tolerance_in_words(accepted)}."
+    return "the fit is wrong." if is_wrong else "no error was found beyond Monte Carlo error."
 
 
 def _near_tolerance(comparison: Comparison, names: list[str], accepted: Tolerance) -> list[Breach]:
@@ -126,7 +140,9 @@ def _near_tolerance(comparison: Comparison, names: list[str], accepted: Toleranc
     is_outside |= np.abs(comparison.spread - 1) > accepted.spread
     is_real = comparison.p_values_beyond(0, 0).min(0) < 0.05
     doubted = tuple(name for name, flag in zip(names, is_outside & is_real, strict=True) if flag)
-    return [Breach("no_power", "near_tolerance", quantities=doubted, blocks_pass=True)] * bool(doubted)
+    return [Breach("no_power", "near_tolerance", quantities=doubted, blocks_pass=True)] * bool(
+        doubted
+    )
 
 
 def _error(comparison: Comparison, q: int, p_value: float, level: float) -> ParameterError:
@@ -145,23 +161,27 @@ def _findings(
     comparison: Comparison, rejected: np.ndarray, order: np.ndarray, names: list[str]
 ) -> Iterator[Finding]:
     """One finding for each kind of error among the rejected parameters, the largest first."""
-    bias, errors = comparison.gaps[one_fit.MEAN], comparison.errors[one_fit.MEAN :]
-    width: Float[np.ndarray, " C"] = np.log(comparison.spread.clip(1e-9))
-    order, faults = order[rejected.any(0)[order]], []
-    for sizes, error, least in ((np.abs(bias), errors[0], _PLAIN_BIAS), (-width, errors[1], _PLAIN_WIDTH), (width, errors[1], _PLAIN_WIDTH)):
-        if len(shown := order[(sizes > np.maximum(least, 3 * error))[order]]):
-            shown = shown[np.argsort(-sizes[shown], kind="stable")]
-            worst, quantities = shown[0], tuple(names[q] for q in shown)
-            spread = float(comparison.spread[worst])
-            kind, size = ("bias", float(bias[worst])) if error is errors[0] else (spread_kind(spread), spread)
-            faults.append((sizes[worst], Fault(kind, "quantity", quantities, size)))
+    bias, spread = comparison.gaps[one_fit.MEAN], comparison.spread
+    width: Float[np.ndarray, " C"] = np.log(spread.clip(1e-9))
+    least_bias, least_width = (_SURE * comparison.errors[one_fit.MEAN :]).clip(_PLAIN)
+    kinds: list[tuple[FaultKind, np.ndarray, np.ndarray, np.ndarray]] = [
+        ("bias", bias, np.abs(bias), least_bias),
+        ("too_narrow", spread, -width, least_width),
+        ("too_wide", spread, width, least_width),
+    ]
+    order, faults = order[np.isin(order, np.nonzero(rejected)[1])], []
+    for kind, sizes, amounts, least in kinds:
+        shown = sorted(order[(amounts > least)[order]], key=amounts.__getitem__, reverse=True)
+        if shown:
+            fault = Fault(kind, "quantity", tuple(names[q] for q in shown), float(sizes[shown[0]]))
+            faults.append((amounts[shown[0]], fault))
     yield from (wording.finding(fault) for _, fault in sorted(faults, key=lambda pair: -pair[0]))
     if len(order) and not faults:
         worst, z = order[0], np.abs(comparison.gaps / comparison.errors)[:, order[0]]
         tail = int(one_fit.LOW_TAIL + z[one_fit.LOW_TAIL : one_fit.MEAN].argmax())
         amount = "few" if comparison.gaps[tail, worst] < 0 else "many"
         where = f"too {amount} draws in its {'lower' if tail == one_fit.LOW_TAIL else 'upper'} tail"
-        text = f"{names[worst]} has {where if z[tail] > 3 else 'the wrong shape'}."
+        text = f"{names[worst]} has {where if z[tail] > _SURE else 'the wrong shape'}."
         yield Finding("shape", text, tuple(names[q] for q in order))
 
 
@@ -170,13 +190,16 @@ def _sensitivity(comparison: Comparison, level: float, accepted: Tolerance | Non
         return Sensitivity(None, None, None)
     bias, width = comparison.least_caught(level, STATED_POWER).max(1).tolist()
     allowed = accepted or Tolerance(0, 0)
-    narrow, wide = 1 - (1 - allowed.spread) * np.exp(-width), (1 + allowed.spread) * np.exp(width) - 1
+    narrow, wide = (
+        1 - (1 - allowed.spread) * np.exp(-width),
+        (1 + allowed.spread) * np.exp(width) - 1,
+    )
     return Sensitivity(allowed.bias + bias, float(narrow), float(wide))
 
 
 def _notes(evidence: FitEvidence) -> Iterator[str]:
     if not evidence.has_gradient:
-        yield "JAX cannot differentiate the density, so the refit took random steps, which see less."
+        yield "JAX cannot differentiate the density, so the refit took blind steps, which see less."
 
 
 def _unchecked(held: list[str], accepted: Tolerance | None) -> Iterator[str]:

@@ -17,9 +17,9 @@ def headline(outcome: Outcome, *, is_wrong: bool) -> str:
     if (accepted := outcome.criteria.stated_tolerance) is None:
         return "the inference is wrong." if is_wrong else "no fault was found."
     if is_wrong:
-        return f"the errors exceed {_in_words(accepted)}."
+        return f"the errors exceed {tolerance_in_words(accepted)}."
     if not outcome.criteria.judges_only_coverage or outcome.table is None:
-        return f"no error was found beyond {_in_words(accepted)}."
+        return f"no error was found beyond {tolerance_in_words(accepted)}."
     claim = (
         f"only the coverage was judged, and it is within the tolerance of {accepted.coverage:g}."
     )
@@ -28,7 +28,8 @@ def headline(outcome: Outcome, *, is_wrong: bool) -> str:
     return f"{claim} But {worst[0]} is biased by about {two_digits(worst[1])} posterior sd."
 
 
-def _in_words(accepted: Tolerance) -> str:
+def tolerance_in_words(accepted: Tolerance) -> str:
+    """The tolerance as it stands in a headline."""
     parts = []
     if np.isfinite(accepted.bias):
         parts += [f"{accepted.bias:g} sd in bias", f"{accepted.spread:.0%} in spread"]

@@ -13,6 +13,7 @@ from sbival.diagnostics.candidates.fits import ChainTreatment
 from sbival.diagnostics.candidates.grids import NARROW_FLOATS, Grid
 from sbival.diagnostics.candidates.rounding import Rounding
 from sbival.diagnostics.contract import RankTable
+from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.diagnostics.premises.settling import Settled
 from sbival.diagnostics.ranks import learned, power
 from sbival.diagnostics.ranks.coverage import LogDensities
@@ -20,7 +21,6 @@ from sbival.diagnostics.ranks.effects import unmoved
 from sbival.diagnostics.scores.diagnostic import FEWEST_FOR_LOCAL
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.pipeline import Outcome
-from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.explain import premises
 from sbival.explain.findings import density
 from sbival.explain.findings.diagnosis import only_the_density_rejects

@@ -11,6 +11,7 @@ from sbival.explain.remedies.causes import funnel_remedy
 
 _FROM_THE_PRIOR = "Draw each simulation's parameters afresh from the prior that the sampler uses."
 _PLAIN_SAMPLING = "Turn off antithetic or quasi-random sampling while you validate."
+_SIMULATE = "Judge the sampler by simulation, with sbival.validate or a model's near()."
 _MEND_FITS = "Mend the missing fits first; report.failures has the reason for each."
 _MORE_DRAWS = (
     "Draws with a tiny effective size cannot stand for a posterior. Take more draws, or bring the "
@@ -99,6 +100,31 @@ _WORDS: dict[FaultKind | Variant, tuple[str, str | None]] = {
     ),
     "few_chains": ("{count} chains can show little, and {total} are needed", None),
     "unmoved": ("the kernel hardly moves {names}, which no test can fault", None),
+    "divergent_fit": (
+        "{count:,} of the transitions diverged, so the chains may miss a part of the posterior",
+        None,
+    ),
+    "short_chains": (
+        "the chains hold only {value:.0f} effective draws of {names}, and {total} are needed",
+        None,
+    ),
+    "chains_disagree": (
+        "the chains disagree on {names}, with an R-hat of {value:.2f}",
+        "Run them for longer.",
+    ),
+    "refit_is_stuck": (
+        "the refit hardly moves {names}, so an error there would go unseen",
+        _SIMULATE,
+    ),
+    "unweighed_mode": (
+        "the posterior has another mode, which the refit could not weigh",
+        _SIMULATE,
+    ),
+    "nothing_moves": ("the refit could move no parameter", _SIMULATE),
+    "near_tolerance": (
+        "the error in {names} looks larger than the tolerance, though that is not shown",
+        "Give more draws, or a wider tolerance.",
+    ),
 }
 """For each variant of a breach, or else its kind: what was seen, and the usual remedy."""
 _CAUSES: dict[FaultKind, Cause] = {
@@ -132,6 +158,12 @@ def usual_remedy(breach: Breach) -> str | None:
     """What to do about the breach, if nothing is known of the sampler."""
     template = _WORDS[breach.variant or breach.kind][1]
     return template and _filled(template, breach)
+
+
+def plain_finding(breach: Breach) -> Finding:
+    """The breach as it stands in a diagnosis, if nothing is known of the sampler."""
+    text = f"{capitalised(clause(breach))}."
+    return Finding(breach.kind, text, breach.quantities, remedy=usual_remedy(breach))
 
 
 def finding(breach: Breach, settled: Settled) -> Finding:

@@ -12,6 +12,7 @@ from sbival.core.environment import versions
 from sbival.core.records import Estimates, Sensitivity
 from sbival.core.types import OUTSIDE_PRIOR, Run
 from sbival.diagnostics.contract import RankTable
+from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.ranks import power
 from sbival.diagnostics.ranks.coverage import LogDensities
@@ -20,7 +21,6 @@ from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined
 from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.explain import notes, premises
-from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.explain.findings import density, places
 from sbival.explain.findings.analysis import beyond_edges
 from sbival.explain.findings.diagnosis import explain, measure_coverage, with_coverage

@@ -26,15 +26,25 @@ def plot_fit(report: FitReport, names: list[str] | None) -> style.StandaloneFigu
         names = list(report.quantities)[:_DEFAULT_PANELS]
     names = [names] if isinstance(names, str) else list(names)
     if not names or (set(names) - set(report.quantities)):
-        raise ValueError(f"quantities is {names}, but must name some of: {listed(report.quantities, 40)}.")
+        raise ValueError(
+            f"quantities is {names}, but must name some of: {listed(report.quantities, 40)}."
+        )
     num_rows, per_row = math.ceil(len(names) / _PER_ROW), min(len(names), _PER_ROW)
     figure = style.StandaloneFigure(max(6.5, 3.2 * per_row), 1 + 2.4 * num_rows)
     for place, name in enumerate(names, 1):
-        ax, error = style.prepare_axes(figure.add_subplot(num_rows, per_row, place)), report.quantities[name]
+        ax, error = (
+            style.prepare_axes(figure.add_subplot(num_rows, per_row, place)),
+            report.quantities[name],
+        )
         _histograms(ax, report.draws[name], report.refit[name], rejected=error.rejected)
         sizes = f"bias {error.bias:+.2f} sd, width {error.spread:.0%}"
         style.set_title(ax, [style.short_name(name) + " (rejected)" * error.rejected, sizes])
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=2,
+        frameon=False,
+    )
     findings = [finding.text for finding in report.diagnosis[:1] if report.verdict == "fail"]
     figure.set_headline(" ".join([verdict_line(report.verdict, report.reason), *findings]))
     return figure
@@ -49,6 +59,8 @@ def _histograms(
     edges = (np.geomspace if is_logged else np.linspace)(low, high, _BINS + 1)
     of_fit, of_refit = (np.histogram(sample, edges)[0] / len(sample) for sample in (draws, refit))
     ax.stairs(of_refit, edges, fill=True, color="0.8", label="The refit")
-    ax.stairs(of_fit, edges, color=style.VERMILION if rejected else style.BLUE, lw=1.5, label="Your fit")
+    ax.stairs(
+        of_fit, edges, color=style.VERMILION if rejected else style.BLUE, lw=1.5, label="Your fit"
+    )
     ax.set(xscale="log" if is_logged else "linear", yticks=[])
     ax.spines["left"].set_visible(False)

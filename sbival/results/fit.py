@@ -142,14 +142,18 @@ class FitReport(Judged):
         rows = [["parameter", "bias in sd", "width", "p-value", "R-hat", "ESS"]]
         for name, error in list(self.quantities.items())[:_MOST_ON_PAGE]:
             sizes = f"{error.bias:+.2f} ± {error.monte_carlo_error:.2f}", f"{error.spread:.0%}"
-            rows.append([name, *sizes, p_text(error.p_value), f"{error.r_hat:.2f}", f"{error.ess:,.0f}"])
+            rows.append(
+                [name, *sizes, p_text(error.p_value), f"{error.r_hat:.2f}", f"{error.ess:,.0f}"]
+            )
 
         def footer(shown: int) -> str:
             rest = [error.rejected for error in self.quantities.values()][shown:]
             return f"and {len(rest):,} more, {sum(rest) or 'none'} of them rejected" if rest else ""
 
         title = "Parameters against the refit, worst first (p-values allow for all tests)"
-        return Table(title, rows if self.quantities else [], most_printed=_MOST_PRINTED, footer=footer)
+        return Table(
+            title, rows if self.quantities else [], most_printed=_MOST_PRINTED, footer=footer
+        )
 
     def _power(self) -> Iterator[str]:
         if (least := self.sensitivity).bias and least.too_narrow:
@@ -160,7 +164,11 @@ class FitReport(Judged):
 
     def _about_the_fit(self) -> Iterator[str]:
         if self.divergences is not None:
-            yield f"{self.divergences:,} of its transitions diverged." if self.divergences else "No divergences."
+            yield (
+                f"{self.divergences:,} of its transitions diverged."
+                if self.divergences
+                else "No divergences."
+            )
         if self.pareto_k is not None:
             fate = "corrected_draws has the draws as importance weights correct them"
             if self.corrected_draws is None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sbival.core.formatting import listed, p_statement, p_text, percent, verdict_line
-from sbival.core.records import STATED_POWER
+from sbival.core.records import STATED_POWER, Sensitivity
 from sbival.core.types import OUTSIDE_PRIOR
 from sbival.diagnostics.candidates.fits import short_fits
 from sbival.diagnostics.ranks.effects import INTERVALS
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MOST_PRINTED, _MOST_ON_PAGE = 8, 12
 _LONGEST_PROBLEM = 100
 _WORST_SHOWN = 5
+_MORE = "Smaller faults need more simulations."
 _FAULT_OF = {
     "prior": "are the prior's doing, not the sampler's,",
     "simulator": "raised an error in the simulator",
@@ -154,19 +155,26 @@ def _power(report: Report) -> Iterable[str]:
     only_coverage = report.tolerance is not None and np.isinf(report.tolerance.bias)
     if report.p_value <= report.level or not report.quantities or only_coverage:
         return
-    bias, narrow, wide = report.sensitivity
-    caught = [
-        bias and f"a bias of {bias:.2g} posterior sd",
-        narrow and f"a posterior {100 * narrow:.2g}% too narrow",
-        wide and f"one {percent(wide)} too wide",
-    ]
-    if faults := [fault for fault in caught if fault]:
-        yield (
-            f"In any one parameter, {STATED_POWER:.0%} of the time: {', or '.join(faults)}. "
-            "Smaller faults need more simulations."
-        )
+    by_ranks, by_density = report.sensitivity, report.sensitivity.density
+    often = f"{STATED_POWER:.0%} of the time"
+    if of_draws := by_density and _faults_caught(by_density):
+        yield f"By testing every draw, in a typical parameter, {often}: {of_draws}."
+    if of_ranks := _faults_caught(by_ranks):
+        lead = "By the ranks, which also see a missed mode, in" if of_draws else "In"
+        yield f"{lead} any one parameter, {often}: {of_ranks}. {_MORE}"
+    elif of_draws:
+        yield "By the ranks, which alone see a missed mode: next to nothing. Run more simulations."
     else:
         yield "Next to nothing: no fault would be caught reliably. Run more simulations."
+
+
+def _faults_caught(least: Sensitivity) -> str:
+    caught = [
+        least.bias and f"a bias of {least.bias:.2g} posterior sd",
+        least.too_narrow and f"a posterior {100 * least.too_narrow:.2g}% too narrow",
+        least.too_wide and f"one {percent(least.too_wide)} too wide",
+    ]
+    return ", or ".join(fault for fault in caught if fault)
 
 
 def _failures(report: Report) -> Iterable[str]:

@@ -99,15 +99,24 @@ def _integrated_time(chains: Chains, pooled: tuple[int, ...], shuffled: bool) ->
     The result has the axes [fit, column, quantile], less the `pooled` axes, which are averaged.
     Shuffled walkers are summed first, because their sum does not depend on their order.
     """
-    indicators, (num_chains, length) = _indicators(chains), chains.shape[2:]
-    series = indicators.sum(-2, keepdims=True) / math.sqrt(num_chains) if shuffled else indicators
+    return series_time(_indicators(chains), pooled, shuffled)
+
+
+def series_time(
+    values: Float[np.ndarray, "... chain step"],
+    pooled: tuple[int, ...] = (),
+    shuffled: bool = False,
+) -> np.ndarray:
+    """The same for any series. Chains whose means differ have a long time."""
+    num_chains, length = values.shape[-2:]
+    series = values.sum(-2, keepdims=True) / math.sqrt(num_chains) if shuffled else values
     means, size = series.mean(-1, keepdims=True), fft.next_fast_len(2 * length, real=True)
     spectrum = fft.rfft(series - means, size)
     power = (spectrum.real**2 + spectrum.imag**2).mean((*pooled, -2))
     covariance = fft.irfft(power, size)[..., :length] / np.arange(length, 0, -1)
     rise, variance = covariance[..., :1] - covariance, covariance[..., :1]
     if shuffled:
-        across = indicators.var(-2, ddof=1).mean(-1, keepdims=True).mean(pooled)
+        across = values.var(-2, ddof=1).mean(-1, keepdims=True).mean(pooled)
         variance = np.maximum(variance, across)
     elif num_chains > 1:
         variance = variance + means.var(-2, ddof=1).mean(pooled)

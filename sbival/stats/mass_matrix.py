@@ -105,7 +105,9 @@ def _around(
 
 
 def _root(
-    correlation: Float[np.ndarray, "G F F"], moves: Bool[np.ndarray, "G F"], ridge: np.ndarray | float
+    correlation: Float[np.ndarray, "G F F"],
+    moves: Bool[np.ndarray, "G F"],
+    ridge: np.ndarray | float,
 ) -> Float[np.ndarray, "G F F"]:
     """A Cholesky factor, with 1 on the diagonal for the numbers that stay put."""
     identity = np.eye(moves.shape[1])

@@ -23,6 +23,21 @@ def gibbs_sites(kernel: HMCGibbs) -> list[str]:
     return list(kernel._gibbs_sites)
 
 
+def model_of(kernel: Any) -> Callable[..., Any] | None:
+    """Return the kernel's model, or None if it was given a potential function."""
+    return getattr(kernel, "model", None) or getattr(kernel, "_model", None)
+
+
+def potential_of(kernel: Any) -> Callable[..., Any]:
+    """Return the potential function of a kernel that has no model."""
+    return kernel._potential_fn
+
+
+def arguments_of(mcmc: Any) -> tuple[tuple, dict[str, Any]]:
+    """Return the arguments with which the `MCMC` last ran its model."""
+    return mcmc._args, mcmc._kwargs
+
+
 def scan_step(site: dict[str, Any]) -> Any:
     """Return the index of the `scan` step that is running this site, or None outside a scan."""
     return site["infer"].get("_scan_current_index")

@@ -1,5 +1,6 @@
 """A NumPyro model's posterior density, in the coordinates that NumPyro's own samplers move in."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,12 +11,13 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density, potential_energy
 
-from sbival.adapters.numpyro import sites
+from sbival.adapters.numpyro import compat, sites
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Site, Trace, Values
-from sbival.adapters.numpyro.structure import has_location_and_scale
+from sbival.adapters.numpyro.structure import facts_of, has_location_and_scale
+from sbival.core import inputs
 from sbival.core.compile.programs import TRACING
-from sbival.core.density import Coordinates, Density, Free, SiteVector
+from sbival.core.density import Coordinates, Density, FittedModel, Free, SiteVector, movable_density
 from sbival.core.types import PyTree
 
 
@@ -99,6 +101,41 @@ def density_of(
         **vector.hierarchy(hierarchical, priors),
     )
     return Density(log_posterior=log_posterior, coordinates=coordinates)
+
+
+def fitted_model(fit: Any, model: Any, drawn: Collection[str]) -> FittedModel:
+    """A model with its arguments bound, or else an `MCMC`'s. `drawn` names the fit's sites."""
+    if model is not None:
+        try:
+            call = ModelCall(model, (), {})
+        except TypeError as error:
+            raise TypeError(
+                f"model must be of PyMC or Bambi, or a NumPyro model with its arguments bound, as "
+                f"by functools.partial(model, x, y=y). But: {error}"
+            ) from error
+    elif (inner := compat.model_of(fit.sampler)) is not None:
+        call = ModelCall(inner, *compat.arguments_of(fit))
+    else:
+        potential = compat.potential_of(fit.sampler)
+        return FittedModel.of_function(lambda params: -potential(params))
+    trace = call.examine()
+    if call.sites.is_subsampled:
+        raise ValueError(
+            "The model subsamples its data, so its density is random. Give model= with "
+            "subsample_size=None."
+        )
+    if absent := call.absent_arguments() * (not any(s.get("is_observed") for s in trace.values())):
+        inputs.warn(
+            f"The model observes nothing, so the posterior is its prior. Is {absent[0]!r} bound?"
+        )
+    summed_out = [name for name in call.sites.discrete if name not in drawn]
+    return FittedModel(
+        density=movable_density(density_of(call, lambda _: call.with_arguments({}), summed_out)),
+        facts=dataclasses.replace(
+            facts_of(call.priors, None), deterministic_sites=call.sites.deterministic
+        ),
+        shapes={name: shape for name, shape in call.sites.latent.items() if name not in summed_out},
+    )
 
 
 def _free_shape(site: Site) -> tuple[int, ...] | None:

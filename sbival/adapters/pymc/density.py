@@ -7,13 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from sbival.adapters.pymc.graphs import Graphs, Values
+from sbival.adapters.pymc.fits import pymc_model_of
+from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
 from sbival.adapters.pymc.refusals import kinds_of
-from sbival.core.density import Coordinates, Density, Free, SiteVector
+from sbival.core.density import Coordinates, Density, FittedModel, Free, SiteVector, movable_density
 from sbival.core.environment import optional
+from sbival.core.facts import SamplerFacts
+from sbival.core.findings import Cause
 from sbival.core.types import PyTree
 
-LOCATION_SCALE = {"NormalRV", "StudentTRV", "CauchyRV", "LaplaceRV"}
+_CURES: dict[Cause, str] = {
+    "funnel": "In PyMC: z = pm.Normal('z', dims=...), and then $site = pm.Deterministic('$site', "
+    "centre + $scale * z, dims=...). In Bambi: noncentered=True.",
+}
+_LOCATION_SCALE = {"NormalRV", "StudentTRV", "CauchyRV", "LaplaceRV"}
 """The distributions whose last two parameters are a location and a scale."""
 
 
@@ -27,15 +34,38 @@ def density_of(graphs: Graphs) -> Density | None:
     density = _density(graphs, in_jax=True)
     coordinates = density.coordinates
     assert coordinates is not None
-    data = {name: shared.get_value() for name, shared in graphs.data.items()}
     starts = {rv.name: graphs.start[_value_name(graphs, rv)] for rv in graphs.model.free_RVs}
     free = np.zeros(len(coordinates.names))
     try:
         with graphs.precision():
-            jax.eval_shape(coordinates.log_density, free, starts, data)
+            jax.eval_shape(coordinates.log_density, free, starts, None)
     except Exception:  # PyTensor lacks an operation, or a shape is not static.
         return _density(graphs, in_jax=False)
     return density
+
+
+def facts_of(graphs: Graphs) -> SamplerFacts:
+    """What the remedies need to know of the model."""
+    model = graphs.model
+    return SamplerFacts(
+        centred_sites=tuple(rv.name for rv in model.free_RVs if _LOCATION_SCALE & {*kinds_of(rv)}),
+        deterministic_sites=tuple(variable.name for variable in model.deterministics),
+        cures=_CURES,
+    )
+
+
+def fitted_model(model: Any) -> FittedModel:
+    """A PyMC or Bambi model with its own data."""
+    graphs = Graphs(pymc_model_of(model))
+    with uncompiled():
+        shapes = graphs.model.eval_rv_shapes()
+    return FittedModel(
+        density=movable_density(density_of(graphs)),
+        facts=facts_of(graphs),
+        shapes={rv.name: tuple(map(int, shapes[rv.name])) for rv in graphs.model.free_RVs},
+        labels=graphs.coordinates(),
+        x64=graphs.x64,
+    )
 
 
 def _value_name(graphs: Graphs, variable: Any) -> str:
@@ -125,7 +155,7 @@ def _location_and_scale(variable: Any) -> list[Any]:
 
 def _is_hierarchical(model: Any, variable: Any) -> bool:
     """Whether its prior has a location and a scale, and that scale depends on a free variable."""
-    if model.rvs_to_transforms[variable] is not None or not LOCATION_SCALE & {*kinds_of(variable)}:
+    if model.rvs_to_transforms[variable] is not None or not _LOCATION_SCALE & {*kinds_of(variable)}:
         return False
     ancestors = optional("pytensor.graph.traversal").ancestors
     return not set(model.free_RVs).isdisjoint(ancestors(_location_and_scale(variable)[1:]))

@@ -64,10 +64,14 @@ class Graphs:
         return jax.enable_x64(self.x64 or jax.enable_x64.value)
 
     def checked(self, data: Any) -> Values:
-        """The data by variable name. A bare array is the only observed variable's."""
+        """The data by variable name. A bare array is the only observed variable's.
+
+        None stands for the model's own data.
+        """
+        if data is None:
+            return {name: shared.get_value() for name, shared in self.data.items()}
         if not isinstance(data, Mapping) and len(self.data) == 1 and hasattr(data, "shape"):
             data = dict.fromkeys(self.data, data)
-        data = {} if data is None else data
         came = {n: np.shape(x) for n, x in data.items()} if isinstance(data, Mapping) else data
         if came != self.shapes:
             raise ValueError(

@@ -1,5 +1,6 @@
 """`sbival.from_pymc`: a PyMC model as a simulator that also makes its samplers."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ import jax
 from sbival.adapters.numpyro.lengths import Lengths
 from sbival.adapters.numpyro.potential import check_options, run_nuts
 from sbival.adapters.pymc import agreement, data_reuse, refusals
-from sbival.adapters.pymc.density import LOCATION_SCALE, density_of
+from sbival.adapters.pymc.density import density_of, facts_of
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values
 from sbival.adapters.pymc.native import JITTER, START_TRIES, NativeChains
@@ -18,7 +19,6 @@ from sbival.core import inputs
 from sbival.core.environment import library_of, optional
 from sbival.core.external import External
 from sbival.core.facts import SamplerFacts
-from sbival.core.findings import Cause
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, SimulatorDetails
 from sbival.core.types import Fit, PyTree
@@ -227,20 +227,10 @@ class PyMCModel(Simulator):
         return lengths.sampler(sampler, max_thinning)
 
     def _facts(self, simulator: Any) -> SamplerFacts:
-        model = self._graphs.model
-        centred = [rv.name for rv in model.free_RVs if LOCATION_SCALE & {*refusals.kinds_of(rv)}]
-        return SamplerFacts(
-            centred_sites=tuple(centred),
-            deterministic_sites=tuple(variable.name for variable in model.deterministics),
-            other_priors=() if simulator is self else None,
-            cures=_CURES,
-        )
+        other_priors = () if simulator is self else None
+        return dataclasses.replace(facts_of(self._graphs), other_priors=other_priors)
 
 
-_CURES: dict[Cause, str] = {
-    "funnel": "In PyMC: z = pm.Normal('z', dims=...), and then $site = pm.Deterministic('$site', "
-    "centre + $scale * z, dims=...). In Bambi: noncentered=True.",
-}
 _OUR_NAMES = {
     "tune": "num_warmup",
     "draws": "num_samples",

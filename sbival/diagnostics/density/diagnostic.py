@@ -41,7 +41,9 @@ _MOST_TIES = 0.02
 _WEIGHTS_BIAS = 3.0
 """Weights that are normalised within a fit bias it by up to this much over its effective size."""
 _MOST_IMPOSSIBLE = 0.2
-"""A few truths may round to the edge of their support. If more have no density, it is not theirs."""
+"""A few truths may round to the edge of their support. If more do, the density is not theirs."""
+_CLEAR = 0.01
+"""The adjusted p-value from which a drift is worth explaining."""
 _TRUTHS_CHANCE, _TRUTHS_FOLLOW = 1e-4, 2.5
 """The truths fail the test at this p-value, or at this z-value in the draws' worst feature."""
 
@@ -49,7 +51,7 @@ _TRUTHS_CHANCE, _TRUTHS_FOLLOW = 1e-4, 2.5
 class _Sums(NamedTuple):
     """Sums over fits. The axes are the forms of the model, and the features."""
 
-    count: int
+    num_fits: int
     draws: Float[np.ndarray, "2 forms H"]
     truths: Float[np.ndarray, "2 forms H"]
     squared: Float[np.ndarray, "forms H"]
@@ -104,8 +106,12 @@ class DensityTest(NamedTuple):
         by_kind = np.where(self.shares > 0, least, np.nan)[:-1].reshape(2, -1)
         bias, log_ratio = np.nanmedian(by_kind, axis=1).tolist()
         # The size of an error is read from a small drift, and would be a guess for a large one.
-        narrow, wide = (-np.expm1(-log_ratio), np.expm1(log_ratio)) if log_ratio < 1 else (None, None)
-        return Sensitivity(bias if bias < 2 else None, narrow and float(narrow), wide and float(wide))
+        narrow, wide = (
+            (-np.expm1(-log_ratio), np.expm1(log_ratio)) if log_ratio < 1 else (None, None)
+        )
+        return Sensitivity(
+            bias if bias < 2 else None, narrow and float(narrow), wide and float(wide)
+        )
 
 
 def _halves(block: Block) -> Setting:
@@ -127,7 +133,11 @@ def _halves(block: Block) -> Setting:
 
 def init(criteria: Criteria, first: Block) -> State | DensityTest | None:
     """It takes part if the density is known, and no tolerance accepts the errors that it finds."""
-    if first.given is None or (density := first.given.density) is None or criteria.tolerance is not None:
+    if (
+        first.given is None
+        or (density := first.given.density) is None
+        or criteria.tolerance is not None
+    ):
         return None
     if first.given.num_draws < FEWEST_DRAWS:
         return DensityTest("few_draws")
@@ -153,7 +163,7 @@ def init(criteria: Criteria, first: Block) -> State | DensityTest | None:
 @one_blas_thread()
 def update(state: State | DensityTest, block: Block) -> State | DensityTest:
     """Add the drift of the block's draws, and that of its truths."""
-    if isinstance(state, DensityTest) or (state.sums and state.sums.count >= state.most_fits):
+    if isinstance(state, DensityTest) or (state.sums and state.sums.num_fits >= state.most_fits):
         return state
     mover, setting, usable = state.mover, _halves(block), block.usable
     points = mover.evaluate(mover.unconstrain(setting), setting)
@@ -165,10 +175,13 @@ def update(state: State | DensityTest, block: Block) -> State | DensityTest:
         setting = setting._replace(centred=centred)
         points = points if centred else mover.evaluate(points.other_form, setting)
         by_form.append(_by_fit(state, points, setting, block.random))
-    draws, truths, squared, variance = (np.stack(part, 1)[usable] for part in zip(*by_form, strict=True))
+    draws, truths, squared, variance = (
+        np.stack(part, 1)[usable] for part in zip(*by_form, strict=True)
+    )
     sums = _Sums(
         int(usable.sum()),
-        *(np.stack([terms.sum(0), (terms**2).sum(0)]) for terms in (draws, truths)),
+        np.stack([draws, draws**2]).sum(1),
+        np.stack([truths, truths**2]).sum(1),
         squared.sum(0),
         variance.sum(0),
         impossible,
@@ -227,7 +240,7 @@ def finish(state: State | DensityTest) -> Evidence:
         return Evidence(details=state)
     if (sums := state.sums) is None or not sums.squared[0, :-1].any():
         return Evidence(details=DensityTest("ties"))
-    if (count := int(sums.count)) < 2:
+    if (count := int(sums.num_fits)) < 2:
         return Evidence(details=DensityTest("few_draws"))
     coordinates, is_tested = state.mover.coordinates, sums.squared > 0
     # In the non-centred form, only the other numbers are still the parameters that users know.
@@ -249,21 +262,21 @@ def finish(state: State | DensityTest) -> Evidence:
     along = np.sign(mean[worst]) * of_truths[worst]
     follow = along > max(_TRUTHS_FOLLOW * truths_error[worst], abs(mean[worst]) / 2)
     if (
-        (follow and p_values[worst] < 0.01)
+        (follow and p_values[worst] < _CLEAR)
         or adjusted(of_truths / np.hypot(truths_error, error)).min() < _TRUTHS_CHANCE
         or sums.impossible_truths > _MOST_IMPOSSIBLE * count
     ):
         return Evidence(details=DensityTest("not_the_simulators", count))
 
-    def in_clearest_form(values: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(values, form[None], 0)[0]
-
-    form = p_values.argmin(0)
+    in_clearest_form = p_values.argmin(0), np.arange(p_values.shape[1])
     details = DensityTest(
         "tested",
         count,
         coordinates.names,
-        *map(in_clearest_form, (unit * mean, np.abs(unit) * error, p_values.clip(max=1), shares)),
-        in_funnel=(form > 0) & (p_values[0] > 0.01),
+        errors=(unit * mean)[in_clearest_form],
+        standard_errors=(np.abs(unit) * error)[in_clearest_form],
+        p_values=p_values[in_clearest_form].clip(max=1),
+        shares=shares[in_clearest_form],
+        in_funnel=(in_clearest_form[0] > 0) & (p_values[0] > _CLEAR),
     )
     return Evidence([state.column], {"drift": details.p_values.min(keepdims=True)}, details=details)

@@ -18,7 +18,7 @@ FLOOR = 0.03
 """A smaller error, in posterior sd or as a share of the width, is real but nobody minds it."""
 NUM_STEPS = 4
 _CLIP = 3.0
-"""Features stop growing at this z-score, so that heavy tails cannot upset the test of their mean."""
+"""Features stop growing at this z-score, so that heavy tails cannot upset their mean."""
 _LEAST_RESPONSE = 0.25
 """Where draws hardly move, a slight drift would otherwise be read as a large error."""
 _JOINT_SHARE = 0.1
@@ -90,7 +90,7 @@ def error_per_drift(
     """
     size = squared.shape[-1] // 2
     response = (squared / (2 * variance).clip(1e-9)).clip(_LEAST_RESPONSE, 2)
-    # Draws that are wider by a share e have a log density that is lower by e F, in sd of root F / 2.
+    # Draws that are wider by a share e lose e F in log density, whose variance is F / 2.
     return np.r_[np.full(size, -1.0), np.full(size, -0.5), (2 * size) ** -0.5] / response
 
 
@@ -98,4 +98,6 @@ def level_shares(is_tested: np.ndarray) -> Float[np.ndarray, "*R H"]:
     """Each tested feature's part of the level."""
     is_joint = np.arange(is_tested.shape[-1]) == is_tested.shape[-1] - 1
     joint, single = is_tested & is_joint, is_tested & ~is_joint
-    return _JOINT_SHARE * joint / max(1, joint.sum()) + (1 - _JOINT_SHARE) * single / max(1, single.sum())
+    return _JOINT_SHARE * joint / max(1, joint.sum()) + (1 - _JOINT_SHARE) * single / max(
+        1, single.sum()
+    )

@@ -25,7 +25,7 @@ _MOST_MODES = 8
 
 
 class Modes(NamedTuple):
-    """Each mode as a Gaussian, and its share of the posterior if it is one. The heaviest is first."""
+    """Each mode as a Gaussian, with the share of the posterior that it would then hold."""
 
     shapes: list[Shape]
     shares: Float[np.ndarray, " modes"]
@@ -88,7 +88,9 @@ def find_modes(
     mover: Mover, setting: Setting, draws: Points, shape: Shape, random: np.random.Generator
 ) -> Modes:
     """Search from around these draws, with steps of this shape."""
-    chains = _search(mover, setting, _scattered(mover, setting, draws, shape, random), shape, random)
+    chains = _search(
+        mover, setting, _scattered(mover, setting, draws, shape, random), shape, random
+    )
     movable, heights = shape.scale[0] > 0, chains.log_density.mean(1)
     best = np.arange(len(heights)), chains.log_density.argmax(1)
     tops, top_heights = chains.free[best], chains.log_density[best]
@@ -109,7 +111,9 @@ def find_modes(
         if (mode.scale[0, movable] > 0).all():
             found.append((heights[members].mean() + mode.log_volume[0], mode))
     found.sort(key=lambda pair: -pair[0])
-    found = [pair for pair in found[:_MOST_MODES] if pair[0] > found[0][0] + _LEAST_LOG_MASS - slack]
+    found = [
+        pair for pair in found[:_MOST_MODES] if pair[0] > found[0][0] + _LEAST_LOG_MASS - slack
+    ]
     shares = special.softmax([log_mass for log_mass, _ in found]) if found else np.zeros(0)
     return Modes([mode for _, mode in found], shares)
 
@@ -129,9 +133,16 @@ def jump(
     rows = np.arange(len(origins))
     places = np.concatenate([m.whitened(points.free - m.centre[:, None]) for m in modes.shapes])
     place = places[origins, rows][None]
-    images = np.concatenate([m.centre[:, None] + m.scale[:, None] * m.turned(place) for m in modes.shapes])
+    images = np.concatenate(
+        [m.centre[:, None] + m.scale[:, None] * m.turned(place) for m in modes.shapes]
+    )
     free = np.where(modes.shapes[0].scale > 0, images[targets, rows], points.free)
-    end, volumes = mover.evaluate(free, setting), np.concatenate([m.log_volume for m in modes.shapes])
+    end, volumes = (
+        mover.evaluate(free, setting),
+        np.concatenate([m.log_volume for m in modes.shapes]),
+    )
     chance = chance_of_moving(points, end, (volumes[targets] - volumes[origins])[None])
     # The way back exists only from a point that belongs to the mode which it was sent to.
-    return points.updated(random.random(chance.shape) < chance * (modes.nearest(free) == targets), end)
+    return points.updated(
+        random.random(chance.shape) < chance * (modes.nearest(free) == targets), end
+    )

@@ -111,6 +111,7 @@ class Mover:
             location, scale = location_scale(values, params, data)
             return jnp.where(centred, free, location + scale * free), (location, scale)
 
+        turns: PyTree
         values, turns = jax.lax.scan(refine, free, length=coordinates.depth)
         location, scale = take_rows(turns, -1)
         log_jacobian = jnp.where(centred, 0, jnp.log(scale).sum())
@@ -221,7 +222,8 @@ class Mover:
         velocity = random.standard_normal(start.free.shape) * (shape.scale > 0)[:, None]
         scale = shape.scale[:, None]
         if self.has_gradient:
-            by_point = start.free, start.gradient, velocity, step[..., None] * scale
+            stride = np.broadcast_to(step[..., None] * scale, velocity.shape)
+            by_point = start.free, start.gradient, velocity, stride
             end, last = self._travel(by_point, shape.factor, num_steps, setting)
         elif pulls_in:
             angle = np.minimum(num_steps * step, np.pi / 2)[..., None]
@@ -238,7 +240,9 @@ class Mover:
 
 def _possible(points: Points) -> Points:
     is_finite = np.isfinite(points.log_density) & np.isfinite(points.free).all(2)
-    return points._replace(log_density=np.where(is_finite, points.log_density, -np.inf).astype(float))
+    return points._replace(
+        log_density=np.where(is_finite, points.log_density, -np.inf).astype(float)
+    )
 
 
 @np.errstate(all="ignore")

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from sbival.core.columns import as_columns, equal_blocks, take_rows
 from sbival.core.compile.contexts import one_blas_thread
-from sbival.core.density import Density
+from sbival.core.density import NOTHING_MOVES, Coordinates, Density
 from sbival.core.types import PyTree
 from sbival.diagnostics.density import drift, supports
 from sbival.diagnostics.density.diagnostic import DensityTest
@@ -68,7 +68,10 @@ class Comparison(NamedTuple):
     def p_values_beyond(self, bias: float, spread: float) -> Float[np.ndarray, "2 C"]:
         """That the bias and the width are within these tolerances, adjusted for all parameters."""
         width = np.log(self.spread.clip(1e-9))
-        excess = [np.abs(self.gaps[MEAN]) - bias, np.maximum(width - np.log1p(spread), np.log1p(-spread) - width)]
+        excess = [
+            np.abs(self.gaps[MEAN]) - bias,
+            np.maximum(width - np.log1p(spread), np.log1p(-spread) - width),
+        ]
         alone = special.stdtr(self.freedom[MEAN:], -np.array(excess) / self.errors[MEAN:])
         return (2 * alone.size * alone).clip(max=1)
 
@@ -76,7 +79,10 @@ class Comparison(NamedTuple):
         """The least bias, and the least log ratio of widths, that a test at this level catches."""
         alone = level * _FEATURE_SHARES[PLACE] / self.gaps.shape[1]
         needed = -special.stdtrit(self.freedom[:LOW_TAIL], alone / 2) * self.errors[:LOW_TAIL]
-        least = np.maximum(needed, _FLOORS[:LOW_TAIL, None]) + special.ndtri(power) * self.errors[:LOW_TAIL]
+        least = (
+            np.maximum(needed, _FLOORS[:LOW_TAIL, None])
+            + special.ndtri(power) * self.errors[:LOW_TAIL]
+        )
         return least / np.array([[1], [2]])
 
 
@@ -112,16 +118,17 @@ def _setting(draws: PyTree) -> Setting:
     return Setting(take_rows(draws, np.newaxis), None)
 
 
-def _mover(density: Density, draws: PyTree, example: Setting) -> tuple[Mover, Bool[np.ndarray, " F"]]:
+def _mover(
+    density: Density, draws: PyTree, example: Setting
+) -> tuple[Mover, Bool[np.ndarray, " F"]]:
     """A mover for `NUM_CHAINS` draws at a time, and the numbers that it may move."""
 
-    def made(coordinates: PyTree) -> Mover:
+    def made(coordinates: Coordinates) -> Mover:
         if not (size := len(coordinates.names)):
-            raise ValueError(
-                "The draws have no continuous parameter that can be moved under the density. "
-                "sbival.validate judges such a sampler by simulation."
-            )
-        return Mover(coordinates, example, is_external=density.is_external, dense=size <= _MOST_DENSE)
+            raise ValueError(NOTHING_MOVES)
+        return Mover(
+            coordinates, example, is_external=density.is_external, dense=size <= _MOST_DENSE
+        )
 
     if density.coordinates:
         return made(density.coordinates), np.ones(len(density.coordinates.names), bool)
@@ -135,8 +142,13 @@ def _mover(density: Density, draws: PyTree, example: Setting) -> tuple[Mover, Bo
     order = np.argsort(-heights, kind="stable")
     example, best = _setting(take_rows(take_rows(example.params, 0), order)), first[0, order[:3]]
     free = np.concatenate([best[:1], free, best[1:]])
-    movable, edges = supports.movable(mover, example, free), supports.find_edges(mover, example, free)
-    edges = supports.Edges(np.where(movable, edges.low, -np.inf), np.where(movable, edges.high, np.inf))
+    movable, edges = (
+        supports.movable(mover, example, free),
+        supports.find_edges(mover, example, free),
+    )
+    edges = supports.Edges(
+        np.where(movable, edges.low, -np.inf), np.where(movable, edges.high, np.inf)
+    )
     if np.isfinite(edges).any():
         mover = made(supports.plain_coordinates(density, draws, edges=edges, keeps_order=False))
     return mover, movable
@@ -196,7 +208,9 @@ def examine_fit(
 
 def _time_of_repeats(values: Float[np.ndarray, "chain step D"]) -> float:
     """The draws for each independent one, if they were resampled and so repeat in any order."""
-    counts = np.unique(values.reshape(-1, values.shape[2])[:, :_COLUMNS_AT_ONCE], axis=0, return_counts=True)[1]
+    counts = np.unique(
+        values.reshape(-1, values.shape[2])[:, :_COLUMNS_AT_ONCE], axis=0, return_counts=True
+    )[1]
     # One point repeated is a point estimate, whose error is no matter of chance.
     return float((counts**2).sum() / counts.sum()) if len(counts) > 1 else 1.0
 
@@ -231,7 +245,9 @@ def _compare(
     by_fit = variance / sizes
     by_refit = np.maximum(of_refit.mean(1).var(1, ddof=1), variance / len(reference)) / NUM_CHAINS
     # An autocorrelation time is itself estimated, from about a third as many stretches as draws.
-    freedom = (by_fit + by_refit) ** 2 / (3 * by_fit**2 / sizes + by_refit**2 / (NUM_CHAINS - 1) + 1e-300)
+    freedom = (by_fit + by_refit) ** 2 / (
+        3 * by_fit**2 / sizes + by_refit**2 / (NUM_CHAINS - 1) + 1e-300
+    )
     low, high = fit.min((0, 1)), fit.max((0, 1))
     return Comparison(
         gaps=of_fit.mean((2, 3)) - of_refit.mean((1, 2)),
@@ -254,7 +270,7 @@ def _test_draws(
     least_time: float,
     random: np.random.Generator,
 ) -> DensityTest:
-    """The drift of the draws, whose [chain, step] is `layout`, in steps that the refit has tuned."""
+    """The drift of the draws, whose [chain, step] is `layout`, in steps tuned by the refit."""
     states = again.points.free.reshape(-1, again.points.free.shape[2]).astype(float)
     shape = again.shape._replace(centre=states.mean(0)[None], sd=states.std(0).clip(1e-300)[None])
     step, count = drift.step_for(shape, has_gradient=mover.has_gradient), int(np.prod(layout))
@@ -269,7 +285,10 @@ def _test_draws(
     sizes = count / times.max(0).clip(least_time)
     mean, error = terms.mean(0), np.sqrt(terms.var(0) / sizes).clip(1e-12)
     squared = found.squared[0].mean(0)
-    unit, shares = drift.error_per_drift(squared, found.before[0].var(0)), drift.level_shares(squared > 0)
+    unit, shares = (
+        drift.error_per_drift(squared, found.before[0].var(0)),
+        drift.level_shares(squared > 0),
+    )
     alone = 2 * special.stdtr((sizes / 3).clip(1), -np.abs(mean) / error)
     matters = (squared > 0) & (np.abs(unit * mean) > _FLOORS[PLACE])
     p_values = np.where(matters, alone / shares.clip(1e-300), 1).clip(max=1)

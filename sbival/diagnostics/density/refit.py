@@ -103,13 +103,21 @@ class _Chains:
     def _step(self, start: Points, setting: Setting, tuning: _Tuning, adapts: bool) -> Points:
         random, has_gradient, size = self.random, self.mover.has_gradient, (1, NUM_CHAINS)
         is_short = random.random(size) < _SHORT_SHARE
-        factors = np.where(is_short, 10 ** random.uniform(-1, 0, size), random.uniform(0.8, 1.2, size))
+        factors = np.where(
+            is_short, 10 ** random.uniform(-1, 0, size), random.uniform(0.8, 1.2, size)
+        )
         wanted = tuning.length / tuning.step * random.uniform(0.7, 1.3)
         num_steps = min(math.ceil(wanted), _MOST_STEPS) if has_gradient else 1
         # A step that pulls towards the centre suits a Gaussian, and a random walk suits the rest.
         pulls_in = random.random() < 0.5
         proposal = self.mover.propose(
-            start, setting, tuning.shape, tuning.step * factors, num_steps, random, pulls_in=pulls_in
+            start,
+            setting,
+            tuning.shape,
+            tuning.step * factors,
+            num_steps,
+            random,
+            pulls_in=pulls_in,
         )
         if adapts:
             excess = proposal.chance[~is_short].mean() - (0.75 if has_gradient else 0.4)
@@ -161,7 +169,9 @@ def refit(
     if False in mover.forms:
         chains.tune(False, [mover.evaluate(spread_out.other_form, setting._replace(centred=False))])
     chains.warm_up(_WINDOWS)
-    chains.modes = modes.find_modes(mover, setting, chains.points, chains.tunings[True].shape, random)
+    chains.modes = modes.find_modes(
+        mover, setting, chains.points, chains.tunings[True].shape, random
+    )
     chains.warm_up(_WINDOWS[1:] if len(chains.modes.shapes) > 1 else ())
     for _ in range(_SETTLING):
         chains.iterate(adapts=True)
@@ -181,7 +191,7 @@ def refit(
 
 
 def effective_sizes(states: Float[np.ndarray, "iteration chain C"]) -> Float[np.ndarray, " C"]:
-    """From the scatter of the chains' means, of each column's ranks and their distance from half."""
+    """From the scatter of the chains' means: the lesser of that of the ranks and their spread."""
     flat = states.reshape(-1, states.shape[2])
     ranks = (flat.argsort(0).argsort(0) / len(flat) - 0.5).reshape(states.shape)
     sizes = [x.var((0, 1)) / x.mean(0).var(0, ddof=1).clip(1e-12) for x in (ranks, np.abs(ranks))]

@@ -87,7 +87,9 @@ def plain_coordinates(
     xp: Any = np if density.is_external else jnp
     moved, sums, rising = _constraints(draws)
     leaves = named_leaves(draws)
-    names = [scalar for name, leaf in leaves.items() for scalar in column_names(name, leaf.shape[1:])]
+    names = [
+        scalar for name, leaf in leaves.items() for scalar in column_names(name, leaf.shape[1:])
+    ]
     ends = np.cumsum([leaf[0].size for leaf in leaves.values()])[:-1]
     low, high = edges or (np.full(len(moved), -np.inf), np.full(len(moved), np.inf))
     has_low, has_high = np.isfinite(low), np.isfinite(high)
@@ -155,7 +157,7 @@ def plain_coordinates(
 def _with_one_changed(
     mover: Mover, setting: Setting, point: Free, values: Float[np.ndarray, " F"]
 ) -> Float[np.ndarray, " F"]:
-    """The log density with each number of the point changed in turn, for the first draw's setting."""
+    """The log density with each number of the point changed in turn, given the first draw."""
     num_data_sets, num_points = jax.tree.leaves(setting.params)[0].shape[:2]
     rows, size = np.zeros(num_data_sets, int), num_data_sets * num_points
     params = jax.tree.map(lambda leaf: leaf[rows][:, np.zeros(num_points, int)], setting.params)
@@ -168,7 +170,9 @@ def _with_one_changed(
     return np.concatenate(results)
 
 
-def movable(mover: Mover, setting: Setting, free: Float[np.ndarray, "n F"]) -> Bool[np.ndarray, " F"]:
+def movable(
+    mover: Mover, setting: Setting, free: Float[np.ndarray, "n F"]
+) -> Bool[np.ndarray, " F"]:
     """The numbers that are continuous, and that the density reads. `free[0]` is the first draw's.
 
     One that it does not read follows from the others, and would wander off if it were moved.
@@ -198,7 +202,10 @@ def find_edges(mover: Mover, setting: Setting, free: Float[np.ndarray, "n F"]) -
         for _ in range(_HALVINGS if has_edge.any() else 0):
             middle = (inside + outside) / 2
             is_inside = is_finite(middle)
-            inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+            inside, outside = (
+                np.where(is_inside, middle, inside),
+                np.where(is_inside, outside, middle),
+            )
         # An edge that lies elsewhere for another draw, as an order or an overflow does, is none.
         margin = 1e-3 * np.abs(outside - extreme) + 1e-5 * spread
         for other in free[[len(free) // 2, -1]]:

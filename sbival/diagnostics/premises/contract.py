@@ -33,6 +33,13 @@ Variant = Literal[
     "like_the_prior",
     "few_chains",
     "unmoved",
+    "divergent_fit",
+    "short_chains",
+    "chains_disagree",
+    "refit_is_stuck",
+    "unweighed_mode",
+    "nothing_moves",
+    "near_tolerance",
 ]
 """Tells apart the different ways in which premises of one kind can be broken."""
 

@@ -14,10 +14,10 @@ from sbival.core.records import QuantityResult
 from sbival.diagnostics.candidates.quantities import place_of
 from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.diagnostics.premises.contract import Facts
 from sbival.diagnostics.ranks.effects import INTERVALS, Effects, measure_effects
 from sbival.diagnostics.scores.table import ScoreTable
-from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.explain.findings import density, rules, wording
 from sbival.explain.findings.analysis import RankAnalysis, analyse
 from sbival.stats.nulls import chi_square, ecdf

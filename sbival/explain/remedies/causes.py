@@ -6,6 +6,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from sbival.core.facts import SamplerFacts
 from sbival.core.findings import Cause, FaultKind, Finding
 from sbival.core.formatting import listed
 from sbival.core.types import Run
@@ -19,7 +20,7 @@ _ANY = set(get_args(FaultKind)) - {"shared_randomness", "dependent_draws"}
 """The kinds of finding that a remedy here can explain. The two others have their own cures."""
 _OF_THE_TARGET = _ANY - {"autocorrelation"}
 """The kinds that come from sampling the wrong distribution, and not from sampling it slowly."""
-_SHORT_WARM_UP, _ADVISED_WARM_UP, _WARM_UP_FACTOR = 100, 500, 4
+SHORT_WARM_UP, _ADVISED_WARM_UP, _WARM_UP_FACTOR = 100, 500, 4
 """The steps under which a warm-up is suspect, the fewest to advise, and the least increase."""
 _MANY_TROUBLED = 0.2
 """Chains count as badly tuned if more than this share of the fits diverge, stick or disagree."""
@@ -36,9 +37,9 @@ class Remedy(NamedTuple):
     text: str
 
 
-def _cure(run: Run, cause: Cause, sites: Sequence[str], scale: str = "") -> str:
+def library_cure(sampler: SamplerFacts, cause: Cause, sites: Sequence[str], scale: str = "") -> str:
     """How to cure the cause in the sampler's own library; empty if its adapter does not say."""
-    template = string.Template(run.facts.sampler.cures.get(cause, ""))
+    template = string.Template(sampler.cures.get(cause, ""))
     return template.safe_substitute(site=sites[0], sites=repr(list(sites)), scale=scale)
 
 
@@ -86,7 +87,7 @@ def _modes(failed: FailedRun) -> Remedy | None:
             f"Labels are switched in {listed(sites)}, in {share}. If the model treats the "
             f"components alike, judge them in order: transform=lambda p: {{{sites[0]!r}: "
             f"jnp.sort({values})}}. If not, order them in the prior, or start the sampler at the "
-            f"prior's median. {_cure(failed.run, 'switched_labels', sites)}".strip(),
+            f"prior's median. {library_cure(failed.sampler, 'switched_labels', sites)}".strip(),
         )
     if chain_patterns.funnel(failed):  # Chains miss the neck of a funnel too, which is no mode.
         return None
@@ -102,10 +103,11 @@ def _modes(failed: FailedRun) -> Remedy | None:
     return Remedy("missed_mode", _ANY, text)
 
 
-def _non_centred_form(run: Run, funnel: chain_patterns.Funnel) -> str:
+def non_centred_form(sampler: SamplerFacts, funnel: chain_patterns.Funnel) -> str:
+    """The cure for this funnel."""
     scale, sites = funnel
     in_any_library = f"Draw z from a standard normal, and set {sites[0]} = centre + {scale} * z."
-    how = _cure(run, "funnel", sites, scale) or in_any_library
+    how = library_cure(sampler, "funnel", sites, scale) or in_any_library
     return (
         f"The chains cannot enter the funnel that {listed(sites)} forms with small {scale}, and "
         f"more thinning will not help. Use the non-centred form. {how}"
@@ -119,12 +121,14 @@ def funnel_remedy(run: Run, names: list[str], draws: Draws) -> str | None:
     whose divergences say that something is amiss.
     """
     funnel = chain_patterns.funnel_in_draws(run, names, draws)
-    return None if funnel is None else _non_centred_form(run, funnel)
+    return None if funnel is None else non_centred_form(run.facts.sampler, funnel)
 
 
 def _reparameterise(failed: FailedRun) -> Remedy | None:
     funnel = chain_patterns.funnel(failed)
-    return None if funnel is None else Remedy("funnel", _ANY, _non_centred_form(failed.run, funnel))
+    return (
+        None if funnel is None else Remedy("funnel", _ANY, non_centred_form(failed.sampler, funnel))
+    )
 
 
 def _barrier(failed: FailedRun) -> Remedy | None:
@@ -149,7 +153,7 @@ def _warm_up(failed: FailedRun) -> Remedy | None:
     )
     if chain_patterns.chains_drift(failed):
         sign = "are still moving away from where they started"
-    elif steps is not None and steps < _SHORT_WARM_UP and struggles:
+    elif steps is not None and steps < SHORT_WARM_UP and struggles:
         sign = f"mix badly after only {steps} steps of warm-up"
     else:
         return None
@@ -166,7 +170,7 @@ def _full_rank(failed: FailedRun) -> Remedy | None:
         ["too_narrow", "correlation", "shape"],
         f"The draws have no correlations, as with a mean-field guide, but {pair[0]} and {pair[1]} "
         "are correlated in the posterior. Use a full-rank family. "
-        f"{_cure(failed.run, 'mean_field', pair)}".strip(),
+        f"{library_cure(failed.sampler, 'mean_field', pair)}".strip(),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 from scipy import special
 
+from sbival.core.facts import SamplerFacts
 from sbival.core.types import Run
 from sbival.diagnostics.candidates.dependence import Draws
 from sbival.diagnostics.candidates.fits import HIGH_R_HAT
@@ -152,13 +153,20 @@ def barrier(failed: FailedRun, missed: Bool[np.ndarray, "N D"]) -> tuple[str, fl
 def funnel_in_draws(
     run: Run, names: list[str], draws: Draws, suspects: Iterable[int] | None = None
 ) -> Funnel | None:
-    """The scale that most clearly sets the spread of centred sites, in chains that may diverge.
+    """The same as `funnel_among`, in a run whose chains may diverge."""
+    divergences = run.info.get("divergences")
+    if not is_mcmc(run) or not draws.size or (divergences is not None and not divergences.any()):
+        return None
+    return funnel_among(run.facts.sampler, names, draws, suspects)
+
+
+def funnel_among(
+    facts: SamplerFacts, names: list[str], draws: Draws, suspects: Iterable[int] | None
+) -> Funnel | None:
+    """The scale that most clearly sets the spread of centred sites.
 
     `suspects` are the columns that other evidence points to, for which a fainter sign is enough.
     """
-    facts, divergences = run.facts.sampler, run.info.get("divergences")
-    if not is_mcmc(run) or not draws.size or (divergences is not None and not divergences.any()):
-        return None
     all_sites, centred = sites_of(names), facts.centred_sites
     sites = {name: all_sites[name] for name in all_sites if centred is None or name in centred}
     if suspects is None:

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from sbival.core.facts import SamplerFacts
 from sbival.core.findings import Cause
-from sbival.core.formatting import listed, percent
+from sbival.core.formatting import percent
 from sbival.diagnostics.density.one_fit import DISAGREEING, FEWEST_EFFECTIVE, MEAN, FitEvidence
 from sbival.explain.remedies.causes import SHORT_WARM_UP, library_cure, non_centred_form
 from sbival.explain.remedies.chain_patterns import funnel_among
@@ -54,10 +54,16 @@ def _modes(fit: DoubtedFit) -> Cure | None:
     refit = fit.evidence.refit
     if (count := len(refit.modes.shapes)) < 2 or refit.crossings > _MOST_CROSSINGS:
         return None
-    drawn, due = (np.bincount(x, minlength=count) / len(x) for x in (fit.evidence.labels, refit.labels))
+    drawn, due = (
+        np.bincount(x, minlength=count) / len(x) for x in (fit.evidence.labels, refit.labels)
+    )
     lacking, crowded = int((due - drawn).argmax()), int((drawn - due).argmax())
     is_in_doubt = fit.is_wrong or fit.evidence.comparison.r_hat.max() > DISAGREEING
-    if (due - drawn)[lacking] < _MISSED_SHARE or not is_in_doubt or not due[crowded] + drawn[crowded]:
+    if (
+        (due - drawn)[lacking] < _MISSED_SHARE
+        or not is_in_doubt
+        or not due[crowded] + drawn[crowded]
+    ):
         return None
     draws, reference = fit.samples
     there = reference[refit.labels == lacking]
@@ -71,7 +77,10 @@ def _modes(fit: DoubtedFit) -> Cure | None:
         f"{value:.3g}, and the fit has {percent(drawn[lacking])}."
     )
     if len(site) > 1 and in_order.max() < here[:, site].std(0).max():
-        return "switched_labels", f"{seen} It is the same with its labels switched, so order the components in the prior."
+        return (
+            "switched_labels",
+            f"{seen} It is the same but for its labels, so order the components in the prior.",
+        )
     cure = "Use a sampler that can weigh modes, such as SMC, or rule the mode out in the prior."
     return "missed_mode", f"{seen} {cure}"
 
@@ -90,14 +99,21 @@ def _funnel(fit: DoubtedFit) -> Cure | None:
 
 
 def _warm_up(fit: DoubtedFit) -> Cure | None:
-    heights, steps = fit.evidence.heights.reshape(len(fit.evidence.values), -1), fit.facts.num_warmup
+    heights, steps = (
+        fit.evidence.heights.reshape(len(fit.evidence.values), -1),
+        fit.facts.num_warmup,
+    )
     first, last = heights[:, : 1 + heights.shape[1] // 20], heights[:, heights.shape[1] // 2 :]
     typical = fit.evidence.refit.points.log_density
     with np.errstate(invalid="ignore"):
         climbs = last.mean() - first.mean() > _DRIFTING * typical.std()
     if not fit.is_mcmc or not (climbs or (steps is not None and steps < SHORT_WARM_UP)):
         return None
-    sign = "were still climbing when their draws began" if climbs else f"had only {steps} steps of warm-up"
+    sign = (
+        "were still climbing when their draws began"
+        if climbs
+        else f"had only {steps} steps of warm-up"
+    )
     more = "Warm up for longer" if steps is None else f"Warm up for {max(1000, 4 * steps):,} steps"
     return "short_warm_up", f"The chains {sign}. {more}."
 
@@ -115,7 +131,10 @@ def _longer_chains(fit: DoubtedFit) -> Cure | None:
     if not fit.is_mcmc or not fit.mixes_badly:
         return None
     factor = max(2, round(4 * FEWEST_EFFECTIVE / fit.evidence.comparison.ess.min()))
-    return "autocorrelation", f"Run the chains at least {factor:,} times as long, or use a sampler that mixes faster."
+    return (
+        "autocorrelation",
+        f"Run the chains at least {factor:,} times as long, or use a sampler that mixes faster.",
+    )
 
 
 def _jacobian(fit: DoubtedFit) -> Cure | None:
@@ -147,14 +166,17 @@ def _mean_field(fit: DoubtedFit) -> Cure | None:
     draws, reference = (sample[:, sampled] for sample in fit.samples)
     if fit.is_mcmc or not fit.is_wrong or len(sampled) < 2 or not np.ptp(draws, axis=0).all():
         return None
-    drawn, due = (np.abs(np.triu(np.corrcoef(x.argsort(0).argsort(0).T), 1)) for x in (draws, reference))
+    drawn, due = (
+        np.abs(np.triu(np.corrcoef(x.argsort(0).argsort(0).T), 1)) for x in (draws, reference)
+    )
     if due.max() < _CORRELATED or drawn.max() > min(5 / len(draws) ** 0.5, due.max() / 2):
         return None
     pair = [fit.names[sampled[q]] for q in np.unravel_index(due.argmax(), due.shape)]
-    return "mean_field", (
-        f"The draws have no correlations, as with a mean-field guide, but {listed(pair).replace(', ', ' and ')} "
-        f"are correlated in the posterior. Use a full-rank family, or MCMC. {library_cure(fit.facts, 'mean_field', pair)}"
-    ).strip()
+    text = (
+        f"The draws have no correlations, as with a mean-field guide, but {pair[0]} and {pair[1]} "
+        "are correlated in the posterior. Use a full-rank family, or MCMC."
+    )
+    return "mean_field", f"{text} {library_cure(fit.facts, 'mean_field', pair)}".strip()
 
 
 def _otherwise(fit: DoubtedFit) -> Cure | None:

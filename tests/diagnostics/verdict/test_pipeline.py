@@ -173,7 +173,7 @@ def test_ten_thousand_data_do_not_hide_a_sampler_that_uses_half():
 
 @pytest.mark.slow
 def test_the_stated_sensitivity_is_met():
-    bias, narrow, wide = check_arrays(0, total=200).sensitivity
+    bias, narrow, wide, _ = vars(check_arrays(0, total=200).sensitivity).values()
     for fault in ({"bias": [bias, 0]}, {"spread": [1 - narrow, 1]}, {"spread": [1 + wide, 1]}):
         assert_rate_at_least(
             [not check_arrays(s, total=200, **fault).passed for s in range(60)], 0.8
