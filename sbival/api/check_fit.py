@@ -123,7 +123,9 @@ def check_fit(
         for name, leaf in named_leaves(draws).items()
         for scalar in column_names(name, leaf.shape[1:], fitted.labels.get(name, ()))
     ]
-    facts = dataclasses.replace(fitted.facts, num_warmup=given.num_warmup)
+    coordinates = fitted.density.coordinates
+    centred = coordinates.centred_sites if coordinates else None
+    facts = dataclasses.replace(fitted.facts, num_warmup=given.num_warmup, centred_sites=centred)
     known = GivenFit(
         names, facts, given.num_chains is not None, given.divergences, notes, *corrections
     )

@@ -41,7 +41,7 @@ class Coordinates:
         hierarchical: Which numbers have a prior whose scale depends on other parameters.
         location_scale: location_scale(free, params, data) gives the location and the scale of those
             priors, and 0 and 1 for the other numbers.
-        depth: The most hierarchical priors that can depend on each other in a row.
+        centred_sites: The sites that have those priors.
     """
 
     names: tuple[str, ...]
@@ -50,7 +50,7 @@ class Coordinates:
     log_density: Callable[[Free, PyTree, PyTree], Any]
     hierarchical: tuple[bool, ...] = ()
     location_scale: Callable[[Free, PyTree, PyTree], tuple[Free, Free]] | None = None
-    depth: int = 0
+    centred_sites: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -150,7 +150,11 @@ class SiteVector:
         if not sites:
             return {}
         marks = tuple((self.joined(dict.fromkeys(sites, 1.0)) > 0).tolist())
-        return {"hierarchical": marks, "location_scale": location_scale, "depth": len(sites)}
+        return {
+            "hierarchical": marks,
+            "location_scale": location_scale,
+            "centred_sites": tuple(sites),
+        }
 
 
 def parameter_density(name: str, given: Any) -> Callable[[PyTree], Any]:

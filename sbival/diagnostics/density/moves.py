@@ -91,7 +91,7 @@ class Mover:
     @property
     def forms(self) -> tuple[bool, ...]:
         """The values of `centred` that are worth using."""
-        return (True, False) if self.has_gradient and self.coordinates.depth else (True,)
+        return (True, False) if self.has_gradient and self.coordinates.centred_sites else (True,)
 
     def _precision(self) -> contextlib.AbstractContextManager:
         return keeping_precision(np.zeros(0, self._dtype))
@@ -112,7 +112,7 @@ class Mover:
             return jnp.where(centred, free, location + scale * free), (location, scale)
 
         turns: PyTree
-        values, turns = jax.lax.scan(refine, free, length=coordinates.depth)
+        values, turns = jax.lax.scan(refine, free, length=len(coordinates.centred_sites))
         location, scale = take_rows(turns, -1)
         log_jacobian = jnp.where(centred, 0, jnp.log(scale).sum())
         other = jnp.where(centred, (free - location) / scale, values)

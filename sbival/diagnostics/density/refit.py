@@ -26,8 +26,8 @@ _WINDOWS = (4, 6, 10)
 """The iterations after each of which the steps' shape is fitted anew."""
 _SETTLING, _BATCH, _MOST_BATCHES = 6, 24, 6
 """The iterations that are dropped after tuning, and the batches of those that are kept."""
-_WANTED_SIZE = 800
-"""With this effective size, the refit's own error is about 0.035 posterior sd."""
+_WANTED_SIZE = 1000
+"""With this effective size, the refit's own error is about 0.03 posterior sd."""
 _MOST_STEPS = 24
 _WITHOUT_GRADIENT = 10
 """Steps without a gradient are cheap and short, so an iteration has this many."""
