@@ -156,11 +156,12 @@ def test_the_density_is_that_of_the_model_called_with_the_simulated_series():
 
 def test_imputed_values_are_given_to_the_likelihood_and_hidden_from_the_data():
     params = {"centre": 0.0, "slope": 100.0, "guesses": np.array([7.0, 8, 9])}
-    data = simulator(QUICK[1]).likelihood(jax.random.key(0), params)
+    model = simulator("imputed covariate")
+    data = model.likelihood(jax.random.key(0), params)
     np.testing.assert_allclose(data["y"][1::4], [700, 800, 900], atol=6)
     assert abs(data["x"][1::4]).max() < 1
     with pytest.raises(ValueError, match="some belong to one data set"):
-        simulator(QUICK[1]).near({name: np.ones((50, *np.shape(x))) for name, x in params.items()})
+        model.near({name: np.ones((50, *np.shape(x))) for name, x in params.items()})
 
 
 def after(mean, y):
