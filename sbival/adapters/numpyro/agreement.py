@@ -76,7 +76,7 @@ def _needs_test(site: Site) -> bool:
             yield from kinds(part)
 
     plain = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution, dist.Delta)
-    return not sites.is_improper(site) and any(
+    return not (sites.is_improper(site) or sites.is_factor(site)) and any(
         kind not in plain and kind.__module__ not in _TRUSTED for kind in kinds(site["fn"])
     )
 

@@ -6,6 +6,7 @@ each array that the model is given or has captured is perturbed in turn, to see 
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -269,6 +270,12 @@ class Perturber(NamedTuple):
                     changes += self.effects([other_way])
                 effects += [effect._replace(shaped_site=shaped) for effect in changes]
         return effects
+
+
+def shaped_by(call: ModelCall, trace: Trace, array: Input) -> set[str]:
+    """All the sites whose distributions change with the array."""
+    values = (*itertools.islice(_perturbations(array.value), 1), *_far_values(array.value))
+    return {name for value in values for name in Perturber(call, trace, array).shaped_sites(value)}
 
 
 def _fresh_data(call: ModelCall, site: str) -> np.ndarray:

@@ -9,15 +9,17 @@ import numpy as np
 from sbival.adapters.numpyro.density import density_of
 from sbival.adapters.numpyro.generative import GenerativeModel
 from sbival.adapters.numpyro.model_call import LogLikelihood
+from sbival.adapters.numpyro.refusals import CHECK_FIT
 from sbival.adapters.numpyro.samplers import Samplers
-from sbival.adapters.numpyro.sites import Model, Values
+from sbival.adapters.numpyro.sites import Model
 from sbival.adapters.reuse.copies import held_fixed_note
 from sbival.core import inputs
+from sbival.core.fits import LibraryFit, library_fit
 from sbival.core.formatting import listed
 from sbival.core.protocols import SimulatorDetails
 from sbival.core.types import PyTree
 from sbival.simulation.sources import near
-from sbival.simulation.sources.simulator import Simulator
+from sbival.simulation.sources.simulator import NearOnly, Simulator
 
 _NO_DATA = (
     "The model has no observed site in this call, so its posterior is its prior, and that is what "
@@ -30,7 +32,7 @@ class NumPyroModel(Simulator, Samplers):
 
     _call: GenerativeModel
 
-    def __init__(self, call: GenerativeModel, draws: Values | None = None) -> None:
+    def __init__(self, call: GenerativeModel, fit: LibraryFit | None = None) -> None:
         Samplers.__init__(self, call)
         frozen, truths = call.sites.frozen, None
         notes = [f"Frozen, so that no fit can move them: {listed(frozen)}."] if frozen else []
@@ -39,9 +41,9 @@ class NumPyroModel(Simulator, Samplers):
         notes += call.stepwise.notes() if call.stepwise else ()
         has_data = bool(call.sites.observed)
         notes += [] if has_data else [_NO_DATA]
-        if draws is not None:
-            truths, note = near.independent_truths(draws)
-            notes.append(note)
+        if fit is not None:
+            truths, note = near.independent_truths(fit)
+            notes += [note, *near.prior_terms_note(call.factors)]
         Simulator.__init__(
             self,
             near.prior_of(truths) if truths else lambda key: call.simulate(key, {})[0],
@@ -72,8 +74,8 @@ class NumPyroModel(Simulator, Samplers):
         Take the sampler from the result too: it fits those data and the simulated ones together.
 
         Args:
-            draws: `mcmc.get_samples()` of your fit, with leaves [S, ...]. Each is the truth of
-                one simulation, after thinning if they are autocorrelated.
+            draws: Your fit: the `MCMC`, its InferenceData, or a dict of [S, ...] by site name.
+                Each draw is the truth of one simulation, after the chains are thinned.
             observed: Leave it out: the model has its observed data already.
             combine: Leave it out too.
 
@@ -83,7 +85,7 @@ class NumPyroModel(Simulator, Samplers):
         Raises:
             TypeError: If `observed` or `combine` is given.
             ValueError: If the draws do not match the latent sites, or a latent site is discrete,
-                is masked or depends on an observation.
+                is partly masked, imputes data or depends on them.
 
         Example:
             >>> import numpyro
@@ -95,27 +97,27 @@ class NumPyroModel(Simulator, Samplers):
             >>> nearby = sbival.from_numpyro(model, y=3.0).near(draws)
             >>> sampler = nearby.nuts()
         """
-        latent, discrete = self._call.sites.latent, self._call.sites.discrete
         if observed is not None or combine is not None:
             raise TypeError("A NumPyro model has its observed data already. Call near(draws).")
-        if discrete:
-            raise ValueError(
-                f"near cannot share the discrete site {discrete[0]!r} between two data sets. Sum "
-                "it out in the model, as with MixtureSameFamily."
-            )
-        if self._call.flat or self._call.has_prior_that_follows_data():
-            raise ValueError(
-                "near shares the latent sites between the observed and the simulated data, but in "
-                "this model some belong to one data set: they are masked, impute its values or "
-                "depend on them. Validate without near, with a prior close to your posterior."
-            )
-        given = draws if isinstance(draws, Mapping) else {}
+        if obstacle := self._call.obstacle_to_near():
+            raise ValueError(f"{obstacle} {CHECK_FIT}")
+        fit, latent = library_fit(draws), self._call.sites.latent
+        given = fit.draws if isinstance(fit.draws, Mapping) else {}
         if (came := {n: np.shape(given[n])[1:] for n in latent if n in given}) != latent:
             raise ValueError(
                 f"The draws have the sites and shapes {came} after their first axis, but the model "
-                f"has {latent}. Pass mcmc.get_samples(), not grouped by chain."
+                f"has {latent}. Pass the MCMC, or its get_samples(), not grouped by chain."
             )
-        return NumPyroModel(self._call.with_template(True), {name: given[name] for name in latent})
+        fit = fit._replace(draws={name: given[name] for name in latent})
+        return NumPyroModel(self._call.with_template(True), fit)
+
+
+class _NearOnlyModel(NearOnly, NumPyroModel):
+    def __init__(self, call: GenerativeModel, refusal: ValueError) -> None:
+        NearOnly.__init__(self, refusal, "mcmc")
+        self._call = call
+
+    nuts = mcmc = svi = NearOnly._refuse
 
 
 def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
@@ -132,7 +134,8 @@ def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
 
     Returns:
         A simulator whose parameters and data are dicts by site name. Its methods `nuts`, `mcmc`
-        and `svi` return samplers.
+        and `svi` return samplers. If the model has a flat prior, or a factor that does not read
+        the data, only its method `near` works.
 
     Raises:
         TypeError: If the model cannot be called with these arguments.
@@ -149,6 +152,8 @@ def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
         (3,)
     """
     call = GenerativeModel(model, args, kwargs)
+    if call.prior_refusal and (not call.template or call.obstacle_to_near()):
+        raise call.prior_refusal
     for fault in call.faults:
         inputs.warn(f"{fault} No sampler can pass on this model.")
     if not call.sites.observed and (absent := call.absent_arguments()):
@@ -157,4 +162,4 @@ def from_numpyro(model: Model, /, *args: Any, **kwargs: Any) -> NumPyroModel:
             f"{absent[0]!r} is for the data, pass it as to mcmc.run; zeros of the right shape will "
             "do. To observe a site by name, pass numpyro.handlers.condition(model, {'y': y})."
         )
-    return NumPyroModel(call)
+    return _NearOnlyModel(call, call.prior_refusal) if call.prior_refusal else NumPyroModel(call)

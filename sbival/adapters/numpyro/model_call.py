@@ -20,7 +20,7 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from sbival.adapters.numpyro import sites
-from sbival.adapters.numpyro.refusals import RefuseReversedScan, refuse_misaligned_scan
+from sbival.adapters.numpyro.refusals import CHECK_FIT, RefuseReversedScan, refuse_misaligned_scan
 from sbival.adapters.numpyro.sites import Model, Site, Sites, Trace, Values
 from sbival.adapters.numpyro.structure import Priors, priors_of
 from sbival.core import inputs
@@ -56,7 +56,8 @@ def fresh_draw(site: Site) -> Array:
     except NotImplementedError as error:
         raise ValueError(
             f"The distribution at the site {site['name']!r} cannot be sampled. Give it a sample "
-            "method, or write the simulator yourself and fit with sbival.numpyro_samplers."
+            "method, or write the simulator yourself and fit with sbival.numpyro_samplers. "
+            f"{CHECK_FIT}"
         ) from error
 
 

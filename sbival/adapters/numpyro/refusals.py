@@ -20,6 +20,7 @@ _BY_HAND = (
     "write the simulator yourself with sbival.Simulator, and take the sampler from "
     "sbival.numpyro_samplers(model, ...)"
 )
+CHECK_FIT = "To check your fit to the real data, call sbival.check_fit(mcmc)."
 
 
 class Fault(NamedTuple):
@@ -32,7 +33,8 @@ class Fault(NamedTuple):
 def refusal(name: str, fault: str, remedy: str) -> ValueError:
     """Make the error for a site that cannot be simulated, with its remedy."""
     return ValueError(
-        f"The model cannot be simulated: the site {name!r} {fault}. {remedy}; or {_BY_HAND}."
+        f"The model cannot be simulated: the site {name!r} {fault}. {remedy}; or {_BY_HAND}. "
+        f"{CHECK_FIT}"
     )
 
 
@@ -60,7 +62,7 @@ def refuse_misaligned_scan(trace: Trace) -> None:
 
 
 def refuse_unsimulable(trace: Trace) -> None:
-    """Raise for the first site that forward sampling would get wrong."""
+    """Raise for the first site, other than a factor, that forward sampling would get wrong."""
     for name, site in trace.items():
         if sites.is_subsampled(site):
             raise refusal(
@@ -69,17 +71,12 @@ def refuse_unsimulable(trace: Trace) -> None:
                 "Validate with subsample_size=None",
             )
     for name, site in trace.items():
-        if site["type"] == "sample" and (fault := _fault_of(site)):
+        if site["type"] == "sample" and not sites.is_factor(site) and (fault := _fault_of(site)):
             raise refusal(name, *fault)
 
 
 def _fault_of(site: Site) -> Fault | None:
     kinds = [type(layer).__name__ for layer in sites.layers(site["fn"])]
-    if sites.is_factor(site):
-        return Fault(
-            "is a factor, which changes the density but not forward draws",
-            "State it as a prior or an observed site",
-        )
     if site["scale"] is not None and np.any(np.asarray(site["scale"]) != 1):
         return Fault(
             "is scaled, which changes the density but not forward draws", "Remove the scale"
@@ -97,6 +94,22 @@ def _fault_of(site: Site) -> Fault | None:
             "Reshape the data or the distribution's parameters so that they agree",
         )
     return None
+
+
+def factor(name: str, *, reads_data: bool = False) -> ValueError:
+    """The error for a factor."""
+    kind = "a factor that reads the observed data" if reads_data else "a factor"
+    return refusal(
+        name,
+        f"is {kind}, which changes the density but not forward draws",
+        "State it as a prior or an observed site",
+    )
+
+
+def flat_prior(name: str, site: Site) -> ValueError:
+    """The error for a latent site that has no density at all."""
+    kind = "is ImproperUniform" if sites.is_improper(site) else "is masked, and so has a flat prior"
+    return refusal(name, f"{kind}, which cannot be sampled", "Give it a proper prior")
 
 
 def random_observation(name: str) -> ValueError:
@@ -160,7 +173,7 @@ def refuse_random_observations(model: Callable[[], Any], trace: Trace, flat: lis
         site = _failing_site(handlers.substitute(model, data=imputing))
         raise ValueError(
             f"The model cannot be simulated: the site {site!r} has no sample method. Give it one; "
-            f"or {_BY_HAND}."
+            f"or {_BY_HAND}. {CHECK_FIT}"
         ) from error
     if masked and (name := first_random(masked, sites.masks_of, imputing)):
         raise refusal(

@@ -43,6 +43,7 @@ class Stepwise:
         dropped: The latent sites whose masked entries affect nothing, and so are held constant.
         uniform: The discrete sites whose masked entries affect others. NumPyro's density gives all
             their values the same weight.
+        flat_priors: The sites that have no density at all, and so are simulated only when given.
     """
 
     def __init__(
@@ -75,7 +76,10 @@ class Stepwise:
         self._steps, trials = self._find_steps(trace, trials)
         self._num_steps = 1 + max(int(steps.max(initial=0)) for steps in self._steps.values())
         self._start = {name: np.asarray(rows[order.HIGH]) for name, rows in trials.items()}
-        self.dropped, self.uniform = self._classify_masked(trace, trials, flat)
+        self.dropped: list[str] = []
+        self.uniform: list[str] = []
+        self.flat_priors: list[str] = []
+        self._classify_masked(trace, trials, flat)
         self._sees_data = self._check_order()
 
     def _require_support(self, trace: Trace, trials: Values) -> None:
@@ -111,22 +115,25 @@ class Stepwise:
             raise refusals.cycle(stuck, trace, arrays)
         return steps, trials
 
-    def _classify_masked(self, trace: Trace, trials: Values, flat: list[str]) -> tuple[list, list]:
-        """Return the `dropped` and the `uniform` sites, and raise for any other flat site."""
+    def _classify_masked(self, trace: Trace, trials: Values, flat: list[str]) -> None:
+        """List the `dropped`, `uniform` and `flat_priors` sites, and raise for other flat ones."""
         find = freshly_compiled(functools.partial(order.depends_on_masked, self._densities))
-        dropped, uniform = [], []
+        has_factors = any(map(sites.is_factor, trace.values()))
         for name in flat:
             if self._imputed[name].all():
                 continue
             chosen = {other: ~imputed & (other == name) for other, imputed in self._imputed.items()}
             affected = next(filter(find(trials, chosen).get, trace), None)
-            if sites.is_improper(trace[name]) and name not in self._imputations:
-                fault = "is ImproperUniform, which cannot be sampled"
-                raise refusals.refusal(name, fault, "Give it a proper prior")
-            if affected is None:
-                dropped.append(name)
-            elif trace[name]["fn"].has_enumerate_support:
-                uniform.append(name)
+            site = trace[name]
+            is_bare = not (name in self._imputations or has_density(site, self._shapes[name]).any())
+            # The search does not see factors, and one of them may be this site's prior.
+            matters = affected or has_factors or sites.is_improper(site)
+            if is_bare and matters and not site["fn"].has_enumerate_support:
+                self.flat_priors.append(name)
+            elif affected is None:
+                self.dropped.append(name)
+            elif site["fn"].has_enumerate_support:
+                self.uniform.append(name)
             else:
                 raise refusals.refusal(
                     name,
@@ -134,7 +141,6 @@ class Stepwise:
                     f"{affected!r}. They have a flat prior, which cannot be sampled",
                     f"Take {name!r} out of the mask, so that all its entries have their prior",
                 )
-        return dropped, uniform
 
     def _check_order(self) -> bool:
         """Raise if a later step changes the distribution from which an entry was drawn.

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sbival.adapters.pymc.forward import Forward
+from sbival.adapters.pymc.forward import Simulation
 from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
 from sbival.adapters.pymc.refusals import kinds_of
 from sbival.core.compile.programs import freshly_compiled
@@ -21,15 +21,17 @@ _DRAWS = 5000
 """More would show smaller faults, but PyMC draws them one by one in Python."""
 
 
-def custom_variables(graphs: Graphs) -> list[Any]:
-    """The variables for which the user wrote the draws and the density as two functions."""
-    return [rv for rv in graphs.model.basic_RVs if "CustomDistRV" in kinds_of(rv)]
+def custom_variables(variables: list[Any]) -> list[Any]:
+    """Those for which the user wrote the draws and the density as two functions."""
+    return [rv for rv in variables if "CustomDistRV" in kinds_of(rv)]
 
 
-def disagreements(graphs: Graphs, forward: Forward) -> Iterator[tuple[str, str]]:
-    """Yield the name of each custom variable that fails the test, with a sentence for the user."""
-    for variable in custom_variables(graphs):
-        states = [params | data for params, data in map(forward.joint, range(2))]
+def disagreements(
+    graphs: Graphs, variables: list[Any], examples: list[Simulation]
+) -> Iterator[tuple[str, str]]:
+    """Yield the name of each of these variables that fails the test, with a sentence on it."""
+    states = [params | data for params, data in examples[:2]]
+    for variable in variables:
         try:
             terms = _test_terms(graphs, variable, states)
         except (NotImplementedError, TypeError):  # JAX cannot run the density, so it goes untested.

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sbival.adapters.pymc import compat
-from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
 from sbival.adapters.pymc.refusals import refusal
 from sbival.adapters.reuse import copies
@@ -50,19 +49,16 @@ class Formula(NamedTuple):
         return cls(columns, tuple(n for n in priors if getattr(priors[n], "auto_scale", False)))
 
 
-def refuse_reuse(graphs: Graphs, forward: Forward, formula: Formula) -> list[str]:
+def refuse_reuse(graphs: Graphs, simulated: Values, formula: Formula) -> list[str]:
     """Raise if data count twice, or if a distribution reads data that would not be simulated.
 
-    Returns the variables whose distributions hold statistics of the data, which are kept fixed.
+    `simulated` is one simulated data set. Returns the variables whose distributions hold statistics
+    of the data, which are kept fixed.
     """
-    sources = {
-        name: _containers([value], set(), through_indices=False)
-        for name, value in graphs.given.items()
-    }
-    data = {name: shared.get_value() for name, shared in graphs.data.items()}
+    sources, data = _sources(graphs), graphs.observed
     if pair := _sharing_a_container(graphs, sources) or copies.sharing_values(data):
         raise refusal(*copies.counted_twice(*pair))
-    _refuse_reused_containers(graphs, forward, sources)
+    _refuse_reused_containers(graphs, simulated, sources)
     if not (observed := copies.real_series(data)):
         return list(formula.scaled)
     constants = _constants(graphs, set(graphs.data.values()).union(*sources.values()))
@@ -76,8 +72,27 @@ def refuse_reuse(graphs: Graphs, forward: Forward, formula: Formula) -> list[str
     ]
 
 
+def reads_data(graphs: Graphs, potential: Any) -> bool:
+    """Whether a potential reads an observed variable, its `pm.Data` or a copy of its values."""
+    model, observed = graphs.model, copies.real_series(graphs.observed)
+    holders = {*model.observed_RVs, *itertools.chain(*_sources(graphs).values())}
+    read = _walk([potential], set(model.free_RVs), _read_inputs)
+    arrays = (value for value in map(_value_of, read) if isinstance(value, np.ndarray))
+    return not holders.isdisjoint(read) or bool(
+        observed and any(list(copies.copies_in(value, observed)) for value in arrays)
+    )
+
+
+def _sources(graphs: Graphs) -> dict[str, list[Any]]:
+    """The containers from which each observed variable takes its data."""
+    return {
+        name: _containers([value], set(), through_indices=False)
+        for name, value in graphs.given.items()
+    }
+
+
 def _refuse_reused_containers(
-    graphs: Graphs, forward: Forward, sources: Mapping[str, list[Any]]
+    graphs: Graphs, simulated: Values, sources: Mapping[str, list[Any]]
 ) -> None:
     """Raise if the `pm.Data` from which an observed variable takes its data shapes a variable."""
     variables = graphs.model.basic_RVs
@@ -91,7 +106,7 @@ def _refuse_reused_containers(
         if not containers or not all(container in readers for container in containers):
             continue
         source = containers[0]
-        if not _is_same_for_all_data(graphs, source, name, forward.joint(0)[1]):
+        if not _is_same_for_all_data(graphs, source, name, simulated):
             label = "an unnamed shared variable" if source.name is None else repr(source.name)
             raise refusal(
                 name,
@@ -218,7 +233,7 @@ def _sharing_a_container(
 def _is_same_for_all_data(graphs: Graphs, source: Any, name: str, data: Values) -> bool:
     """Whether the model reads only what all data sets share, such as a multinomial's total."""
     template = source.get_value()
-    if not np.array_equal(template, graphs.data[name].get_value()):
+    if not np.array_equal(template, graphs.observed[name]):
         return False
     density = graphs.function(graphs.unconstrained, {"logp": graphs.model.logp()}, in_jax=False)
     with uncompiled():

@@ -13,9 +13,12 @@ import numpy as np
 from sbival.adapters.pymc import compat
 from sbival.adapters.pymc.graphs import Graphs, Values, uncompiled
 from sbival.core import inputs
+from sbival.core.columns import take_rows
 from sbival.core.environment import optional
 from sbival.core.types import Seed
 
+Simulation = tuple[Values, Values]
+"""The parameters and the data."""
 MOST_TRIES = 20_000
 """The most repeats of one simulation. Six ordered values take 720 on average."""
 _ROUND_TRIP_ERROR, _NEAR_ZERO = 1e-5, 1e-3
@@ -30,10 +33,15 @@ class UnmetConstraint(Exception):
 
 
 class Forward:
-    """Draws from the model. `constrained` names the variables whose transforms may reject one."""
+    """Draws from the model.
 
-    def __init__(self, graphs: Graphs) -> None:
-        self._graphs, model = graphs, graphs.model
+    Attributes:
+        truths: Values [n, ...] of the free variables that take the prior's place, or None.
+        constrained: The names of the variables whose transforms may reject a draw.
+    """
+
+    def __init__(self, graphs: Graphs, truths: Values | None = None) -> None:
+        self._graphs, self.truths, model = graphs, truths, graphs.model
         self._functions: dict[bool, tuple[Any, list[Any]]] = {}
         self.constrained = [rv.name for rv in model.free_RVs if _may_constrain(model, rv)]
 
@@ -41,15 +49,14 @@ class Forward:
         return vars(self) | {"_functions": {}}
 
     def _run(self, seeds: np.random.Generator, params: Values | None) -> list[np.ndarray]:
-        """Draw the data; without `params`, also the parameters and whether constraints are met."""
+        """The data and the parameters; without `params`, also whether constraints are met."""
         model, pymc = self._graphs.model, optional("pymc")
         free = [] if params is None else model.free_RVs
         with _GENERATORS, uncompiled():
             if bool(free) not in self._functions:
-                outputs = list(model.observed_RVs)
+                outputs = [*model.observed_RVs, *self._graphs.parameters]
                 if not free:
-                    met = (_is_met(model, model[name]) for name in self.constrained)
-                    outputs += [*self._graphs.parameters, *met]
+                    outputs += [_is_met(model, model[name]) for name in self.constrained]
                 function = pymc.compile(free, outputs, on_unused_input="ignore")
                 generators = [x for x in function.get_shared() if _is_generator(x)]
                 self._functions[bool(free)] = function, generators
@@ -60,13 +67,15 @@ class Forward:
                 given = (np.asarray((params or {})[rv.name], rv.dtype) for rv in free)
                 return [np.array(value) for value in function(*given)]
 
-    def joint(self, seed: Seed, _: None = None) -> tuple[Values, Values]:
-        """The parameters and the data of one simulation."""
+    def joint(self, seed: Seed, truth: Values | None = None) -> Simulation:
+        """The parameters and the data of one simulation. `truth` fixes the free variables."""
         seeds, graphs = np.random.default_rng(inputs.seed_words(seed)), self._graphs
         names = [*graphs.data, *(rv.name for rv in graphs.parameters)]
+        if truth is None and self.truths is not None:
+            truth = take_rows(self.truths, int(seeds.integers(len(self.truths[graphs.order[0]]))))
         successes = np.zeros(len(self.constrained), int)
         for _try in range(MOST_TRIES):
-            values = self._run(seeds, None)
+            values = self._run(seeds, truth)
             if all(met := values[len(names) :]):
                 named = list(zip(names, values, strict=False))
                 return dict(named[len(graphs.data) :]), dict(named[: len(graphs.data)])
@@ -78,8 +87,7 @@ class Forward:
 
     def likelihood(self, seed: Seed, params: Values) -> Values:
         """One data set, given the free variables."""
-        values = self._run(np.random.default_rng(inputs.seed_words(seed)), params)
-        return dict(zip(self._graphs.data, values, strict=True))
+        return self.joint(seed, params)[1]
 
 
 def _is_generator(variable: Any) -> bool:

@@ -4,9 +4,10 @@ PyMC builds `observed=y` into its graphs as a constant, so each simulated data s
 compilation. Here a copy of the model reads its data from variables instead.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,7 @@ class Graphs:
         model: The copy. Each observed variable's value is read from the shared variable in `data`.
         order: The names of the free variables as the user made them. The copy has another order.
         given: The graph of each observed variable's value, as the user wrote it.
+        observed: The user's data, which stay as they are when a fit changes `data`.
         x64: Whether the model computes in double precision.
     """
 
@@ -48,6 +50,7 @@ class Graphs:
                 if hasattr(rv.type, "dims"):  # A variable of pymc.dims has named axes.
                     value = optional("pytensor.xtensor").as_xtensor(value, rv.type.dims)
                 model.rvs_to_values[rv], model.values_to_rvs[value] = value, rv
+        self.observed = {name: shared.get_value() for name, shared in self.data.items()}
         self.shapes = {name: shared.type.shape for name, shared in self.data.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,6 +127,29 @@ class Graphs:
         free, values = self.plain_values()
         terms = optional("pymc.logprob.basic").conditional_logp(values)
         return free, {name: terms[values[self.model[name]]] for name in self.data}
+
+    def with_observed_data(self) -> Self:
+        """A copy whose density has the user's data too, as a potential, for posterior SBC."""
+        tensor, replace = optional("pytensor.tensor"), optional("pytensor.graph.replace")
+        free, terms = self.log_likelihood_graphs()
+        exchanged = {value: self.model[name] for name, value in free.items()}
+        exchanged |= {self.data[name]: tensor.constant(x) for name, x in self.observed.items()}
+        total = sum(term.sum() for term in terms.values())
+        potential = replace.graph_replace(total, exchanged, strict=False)
+        potential.name = "observed data"
+        other = copy.copy(self)
+        other.model = compat.copy_with(self.model, potentials=[*self.model.potentials, potential])
+        return other
+
+    def free_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each free variable on its own scale, found without a draw."""
+        constrained = self.constrained()
+        free = {name: constrained[name] for name in self.order}
+        with np.errstate(all="ignore"):
+            values = self.function(self.unconstrained, free, in_jax=False)(
+                self.start, self.observed
+            )
+        return {name: value.shape for name, value in values.items()}
 
     @functools.cached_property
     def traced_terms(self) -> Callable[[Values, Any], Values]:

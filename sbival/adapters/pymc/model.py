@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -10,20 +10,24 @@ from sbival.adapters.numpyro.lengths import Lengths
 from sbival.adapters.numpyro.potential import check_options, run_nuts
 from sbival.adapters.pymc import agreement, data_reuse, refusals
 from sbival.adapters.pymc.density import LOCATION_SCALE, density_of
+from sbival.adapters.pymc.fits import Variables, pymc_model_of
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values
 from sbival.adapters.pymc.native import JITTER, START_TRIES, NativeChains
+from sbival.adapters.pymc.trials import trial_simulations
 from sbival.adapters.reuse.copies import held_fixed_note
 from sbival.core import inputs
-from sbival.core.environment import library_of, optional
+from sbival.core.environment import optional
 from sbival.core.external import External
 from sbival.core.facts import SamplerFacts
 from sbival.core.findings import Cause
+from sbival.core.fits import LibraryFit
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, SimulatorDetails
 from sbival.core.types import Fit, PyTree
 from sbival.simulation.fitting.samplers import DrawMap, SiteSampler, scalar_options
-from sbival.simulation.sources.simulator import Simulator
+from sbival.simulation.sources import near
+from sbival.simulation.sources.simulator import NearOnly, Simulator
 
 _THROUGH_JAX = (
     "The sampler is NumPyro's NUTS on the PyMC model's density, so this validates "
@@ -47,24 +51,44 @@ class _LogLikelihood:
             return sum(terms.sum() for terms in self.pointwise(params, data).values())
 
 
+class _Original(NamedTuple):
+    """The user's model, from which a simulator of the prior or one near a fit is made."""
+
+    graphs: Graphs
+    formula: data_reuse.Formula
+    variables: Variables
+
+
 class PyMCModel(Simulator):
     """A simulator whose parameters and data are dicts by variable name, and a maker of samplers."""
 
-    def __init__(self, graphs: Graphs, forward: Forward, held_fixed: list[str]) -> None:
-        self._graphs, (params, data) = graphs, forward.joint(0)
+    def __init__(self, original: _Original, fit: LibraryFit | None = None) -> None:
+        graphs, truths, notes = original.graphs, None, []
+        if fit is not None:
+            truths, note = near.independent_truths(fit)
+            notes = [note, *near.prior_terms_note([own.name for own in graphs.model.potentials])]
+        forward = Forward(graphs, truths)
+        examples = trial_simulations(graphs, forward)
+        params, data = examples[0]
+        held_fixed = data_reuse.refuse_reuse(graphs, data, original.formula)
+        drawn = graphs.model.basic_RVs if fit is None else graphs.model.observed_RVs
+        custom = agreement.custom_variables(drawn)
+        graphs = graphs if fit is None else graphs.with_observed_data()
+        self._original, self._graphs = original, graphs
         log_likelihood: Any = None
         if data:
             in_jax = self._untraceable(lambda: graphs.traced_terms(params, data)) is None
             log_likelihood = _LogLikelihood(graphs, in_jax)
             log_likelihood = log_likelihood if in_jax else External(log_likelihood)
-        faults = dict(agreement.disagreements(graphs, forward))
+        faults = dict(agreement.disagreements(graphs, custom, examples))
         for fault in faults.values():
             inputs.warn(f"{fault} No sampler can pass on this model.")
         super().__init__(
             External(forward.prior), External(forward.likelihood), log_likelihood=log_likelihood
         )
         self.details = SimulatorDetails(
-            notes=tuple(_notes(graphs, held_fixed)),
+            notes=(*_notes(graphs, held_fixed, custom), *notes),
+            truths=truths,
             joint=External(forward.joint),
             complete_draws=self._complete,
             density=functools.partial(density_of, graphs),
@@ -93,6 +117,53 @@ class PyMCModel(Simulator):
         if not {own.name for own in model.free_RVs} <= set(draws):
             return draws
         return jax.vmap(self._graphs.deterministics, (0, None))(draws, data) | draws
+
+    def near(
+        self,
+        draws: PyTree,
+        *,
+        observed: PyTree = None,
+        combine: Callable[[PyTree, PyTree], PyTree] | None = None,
+    ) -> "PyMCModel":
+        """Posterior SBC: validate near the data that the model observes.
+
+        Take the sampler from the result too: it fits those data and the simulated ones together.
+
+        Args:
+            draws: Your fit: what `pm.sample` or Bambi's `fit` returned, or a dict of [S, ...] by
+                variable name. Each draw is the truth of one simulation, after the chains are
+                thinned.
+            observed: Leave it out: the model has its observed data already.
+            combine: Leave it out too.
+
+        Returns:
+            A model whose truths are `draws`, with its own `nuts` and `sample`.
+
+        Raises:
+            TypeError: If `observed` or `combine` is given.
+            ValueError: If the draws do not match the free variables, or one of those depends on
+                an observation.
+
+        Example:
+            >>> import pymc as pm
+            >>> with pm.Model() as normal:
+            ...     y = pm.Normal("y", pm.Flat("mu"), observed=3.0)
+            >>> draws = {"mu": np.random.default_rng(0).normal(3, 1, 200)}
+            >>> nearby = sbival.from_pymc(normal).near(draws)
+            >>> sampler = nearby.nuts()
+        """
+        original = self._original
+        if observed is not None or combine is not None:
+            raise TypeError("A PyMC model has its observed data already. Call near(idata).")
+        if obstacle := refusals.obstacle_to_near(original.graphs.model):
+            raise ValueError(f"{obstacle} {refusals.CHECK_FIT}")
+        fit, shapes = original.variables.read(draws), original.graphs.free_shapes()
+        if (came := {name: leaf.shape[1:] for name, leaf in fit.draws.items()}) != shapes:
+            raise ValueError(
+                f"The draws have the shapes {came} after their first axis, but the model has "
+                f"{shapes}. Pass what pm.sample returned for this model, or join the chains."
+            )
+        return PyMCModel(original, fit)
 
     def nuts(
         self,
@@ -237,6 +308,14 @@ class PyMCModel(Simulator):
         )
 
 
+class _NearOnlyModel(NearOnly, PyMCModel):
+    def __init__(self, original: _Original, refusal: ValueError) -> None:
+        NearOnly.__init__(self, refusal, "idata")
+        self._original = original
+
+    nuts = sample = NearOnly._refuse
+
+
 _CURES: dict[Cause, str] = {
     "funnel": "In PyMC: z = pm.Normal('z', dims=...), and then $site = pm.Deterministic('$site', "
     "centre + $scale * z, dims=...). In Bambi: noncentered=True.",
@@ -249,7 +328,7 @@ _OUR_NAMES = {
 }
 
 
-def _notes(graphs: Graphs, held_fixed: list[str]) -> Iterator[str]:
+def _notes(graphs: Graphs, held_fixed: list[str], custom: list[Any]) -> Iterator[str]:
     if held_fixed:
         yield held_fixed_note(listed(held_fixed))
     if not graphs.data:
@@ -257,7 +336,7 @@ def _notes(graphs: Graphs, held_fixed: list[str]) -> Iterator[str]:
             "The model has no observed variable, so its posterior is its prior, and that is what "
             "was validated."
         )
-    if own := [each.name for each in agreement.custom_variables(graphs)]:
+    if own := [each.name for each in custom]:
         yield f"Simulated by a CustomDist's random function, and fitted by its logp: {listed(own)}."
 
 
@@ -272,7 +351,9 @@ def from_pymc(model: Any, /) -> PyMCModel:
 
     Returns:
         A simulator whose parameters and data are dicts by variable name, and whose reports name
-        elements by their coordinates. Its methods `nuts` and `sample` return samplers.
+        elements by their coordinates. Its methods `nuts` and `sample` return samplers. If the
+        prior cannot be simulated, as with a flat one or a `Potential` that does not read the data,
+        only its method `near` works.
 
     Raises:
         ImportError: If PyMC is not installed.
@@ -287,18 +368,16 @@ def from_pymc(model: Any, /) -> PyMCModel:
         >>> sbival.validate(model, model.nuts()).verdict
         'pass'
     """
-    pymc, formula = optional("pymc"), data_reuse.Formula()
-    if library_of(model) == "bambi":
-        if model.backend is None or not model.built:
-            model.build()
-        model, formula = model.backend.model, data_reuse.Formula.of(model)
-    if not isinstance(model, pymc.Model):
-        raise TypeError(
-            f"from_pymc got a {type(model).__name__}, but needs a pm.Model or a bambi.Model. If a "
-            "function builds the model, call it first."
-        )
-    refusals.refuse_by_kind(model)
-    graphs = Graphs(model)
-    forward = Forward(graphs)
-    refusals.refuse_by_trial(graphs, forward)
-    return PyMCModel(graphs, forward, data_reuse.refuse_reuse(graphs, forward, formula))
+    optional("pymc")
+    inner = pymc_model_of(model)
+    formula = data_reuse.Formula() if inner is model else data_reuse.Formula.of(model)
+    refusals.refuse_by_kind(inner)
+    graphs = Graphs(inner)
+    original = _Original(graphs, formula, Variables.of(model))
+    try:
+        refusals.refuse_prior_terms(graphs.model, functools.partial(data_reuse.reads_data, graphs))
+        return PyMCModel(original)
+    except refusals.PriorRefusal as refusal:
+        if refusals.obstacle_to_near(graphs.model):
+            raise ValueError(*refusal.args) from None
+        return _NearOnlyModel(original, refusal)

@@ -4,10 +4,9 @@
 draws ignore it. A correct sampler would fail on such simulations.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from sbival.adapters.pymc.forward import MOST_TRIES, Forward, UnmetConstraint
-from sbival.adapters.pymc.graphs import Graphs, uncompiled
 from sbival.adapters.reuse import copies
 from sbival.core.environment import optional
 
@@ -27,13 +26,19 @@ _UNSIMULABLE = {
         "Pass its function to sbival.Simulator, and wrap pm.sample_smc in sbival.external",
     ),
 }
-_TRIAL_SIMULATIONS = 3
-"""More would find faults that only some draws show, and would make `from_pymc` slower."""
+_FLAT = {"FlatRV", "HalfFlatRV", "ICARRV"}
+"""As priors, these kinds still let data be simulated from given parameters."""
+CHECK_FIT = "To check your fit to the real data, call sbival.check_fit(idata, model=model)."
 
 
-def refusal(name: str, fault: str, remedy: str) -> ValueError:
+class PriorRefusal(ValueError):
+    """The prior cannot be simulated. Data may still be, from given parameters."""
+
+
+def refusal(name: str, fault: str, remedy: str, *, of_prior: bool = False) -> ValueError:
     """Make the error for a variable that cannot be simulated, with its remedy."""
-    return ValueError(f"The model cannot be simulated: {name!r} {fault}. {remedy}.")
+    kind = PriorRefusal if of_prior else ValueError
+    return kind(f"The model cannot be simulated: {name!r} {fault}. {remedy}. {CHECK_FIT}")
 
 
 def kinds_of(variable: Any) -> list[str]:
@@ -41,19 +46,47 @@ def kinds_of(variable: Any) -> list[str]:
     return [kind.__name__ for kind in type(variable.owner.op).__mro__]
 
 
-def refuse_by_kind(model: Any) -> None:
-    """Raise for what shows before the model is copied, such as a potential or a flat prior."""
-    for potential in model.potentials:
+def refuse_prior_terms(model: Any, reads_data: Callable[[Any], bool]) -> None:
+    """Raise for a potential or a flat prior. `reads_data` says if a potential reads the data."""
+    of_data = [potential for potential in model.potentials if reads_data(potential)]
+    for potential in of_data or model.potentials:
         raise refusal(
             potential.name,
-            "is a Potential, which changes the density but not forward draws",
+            f"is a Potential{' that reads the observed data' if of_data else ''}, which changes "
+            "the density but not forward draws",
             "State it as a prior or an observed variable: pm.Truncated for a bound, pm.Censored "
             "for censoring, or pm.CustomDist with a dist or random function",
+            of_prior=not of_data,
         )
+    for variable in model.free_RVs:
+        for kind in _FLAT.intersection(kinds_of(variable)):
+            raise refusal(variable.name, *_UNSIMULABLE[kind], of_prior=True)
+
+
+def obstacle_to_near(model: Any) -> str | None:
+    """Why the observed and the simulated data cannot share the free variables, if so."""
+    if not model.observed_RVs:
+        return "near needs observed data, and the model has no observed variable."
+    ancestors = optional("pytensor.graph.traversal").ancestors
+    # The missing part of a multivariate observation is an output of the same operation.
+    observing = {rv.owner for rv in model.observed_RVs}
+    for variable in model.free_RVs:
+        if any(ancestor.owner in observing for ancestor in ancestors([variable])):
+            return (
+                "near shares the free variables between the observed and the simulated data, but "
+                f"{variable.name!r} depends on an observation. Validate without near, with a "
+                "prior close to your posterior."
+            )
+    return None
+
+
+def refuse_by_kind(model: Any) -> None:
+    """Raise for what shows before the model is copied, such as a minibatch."""
     if not model.free_RVs:
         raise ValueError("The model has no free variable, so there is nothing to infer.")
     for variable in model.basic_RVs:
-        for kind in set(kinds_of(variable)) & set(_UNSIMULABLE):
+        allowed = _FLAT if variable in model.free_RVs else set()
+        for kind in set(kinds_of(variable)) & set(_UNSIMULABLE) - allowed:
             raise refusal(variable.name, *_UNSIMULABLE[kind])
     observers: dict[Any, str] = {}
     # PyMC 5 cannot copy a model in which two variables observe one pm.Data, so this comes first.
@@ -72,39 +105,3 @@ def refuse_by_kind(model: Any) -> None:
                     "reads a Minibatch, which is another part of the data at each step",
                     "Validate with all the data, without Minibatch and total_size",
                 )
-
-
-def refuse_by_trial(graphs: Graphs, forward: Forward) -> None:
-    """Raise unless a few simulations succeed and have the data's shapes."""
-    try:
-        *_, (_, data) = map(forward.joint, range(_TRIAL_SIMULATIONS))
-    except UnmetConstraint as error:
-        raise refusal(
-            error.args[0],
-            f"has a transform whose constraint none of {MOST_TRIES:,} forward draws met",
-            "Build the constraint into its distribution: ZeroSumNormal, Dirichlet, pm.Truncated, "
-            "or the cumulative sum of positive steps for ordered values",
-        ) from None
-    except NotImplementedError as error:
-        raise refusal(
-            _name_without_draws(graphs.model),
-            "has no forward draws",
-            "Give its CustomDist a random or a dist function",
-        ) from error
-    for name, shape in graphs.shapes.items():
-        if data[name].shape != shape:
-            raise refusal(
-                name,
-                f"observes shape {shape} from a distribution of shape {data[name].shape}",
-                "Reshape the data or the distribution's parameters so that they agree",
-            )
-
-
-def _name_without_draws(model: Any) -> str:
-    for variable in model.basic_RVs:
-        try:
-            with uncompiled():
-                optional("pymc").draw(variable)
-        except NotImplementedError:
-            return variable.name
-    return "?"

@@ -74,7 +74,8 @@ class ExternalSource(Source):
     def _draw(self, index: int, catch: bool) -> tuple[PyTree, PyTree] | Failure:
         if isinstance((details := details_of(self._simulator)).joint, External):
             seed = seed_for(self._words, index, Role.LIKELIHOOD)
-            both = _caught(functools.partial(details.joint, seed, None), catch)
+            given = jax.tree.map(lambda leaf: leaf[index % len(leaf)], details.truths)
+            both = _caught(functools.partial(details.joint, seed, given), catch)
             if isinstance(both, Failure):
                 return both
             return checked_arrays(both[0], both[1], _copied, details.has_data)

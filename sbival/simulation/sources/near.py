@@ -5,7 +5,7 @@ the wrong prior, and a right sampler fails. The user's `combine` is therefore ch
 the data and calling it again.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,11 +16,12 @@ from sbival.core import inputs
 from sbival.core.columns import element_name, finite_rows, named_leaves, real_parts, take_rows
 from sbival.core.compile.programs import Program
 from sbival.core.external import External
+from sbival.core.fits import LibraryFit
 from sbival.core.formatting import listed
 from sbival.core.protocols import Simulator
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources.drawing import draw_data, stored_truth
-from sbival.stats import chains
+from sbival.stats import chains, resampling
 
 Combine = Callable[[PyTree, PyTree], PyTree]
 Place = tuple[int, tuple[int, ...]]
@@ -30,26 +31,46 @@ _LEAVES_PROBED = 32
 _TRIAL_SIMULATIONS = 8
 
 
-def independent_truths(draws: PyTree) -> tuple[PyTree, str]:
-    """The posterior draws, thinned if they are autocorrelated, and a note that says so."""
-    draws = jax.tree.map(lambda leaf: np.asarray(inputs.numeric_array("draws", leaf)), draws)
-    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(draws)}
-    if len(lengths) != 1 or min(lengths) < (chains.SHORTEST,):
-        shapes = {name: leaf.shape for name, leaf in named_leaves(draws).items()}
+def independent_truths(fit: LibraryFit) -> tuple[PyTree, str]:
+    """The fit's draws, with each chain thinned if it is autocorrelated, and a note that says so."""
+    draws, num_chains = fit.draws, fit.num_chains or 1
+    if fit.log_weights is not None:
+        draws, num_chains = take_rows(draws, _equally_weighted(fit)), 1
+    if (count := len(jax.tree.leaves(draws)[0])) < chains.SHORTEST:
         raise ValueError(
-            f"The draws have shapes {shapes}. Each needs the same leading draw axis, with a "
-            "draw for every simulation and the chains joined."
+            f"The fit has {count} {'' if fit.log_weights is None else 'equally weighted '}draws "
+            "along its leading draw axis, but near needs one for every simulation. Join the "
+            "chains, or run a longer fit."
         )
-    (count,) = lengths.pop()
     if not finite_rows(draws, count).all():
         raise ValueError("The draws hold NaN or infinity. Mend the fit to the observed data.")
-    chain = chains.as_chains(take_rows(draws, np.newaxis), 1)
+    chain = chains.as_chains(take_rows(draws, np.newaxis), num_chains)
+    if not chains.is_measurable(chain):
+        chain, num_chains = chain.reshape(1, -1, 1, count), 1
     time = chains.autocorrelation_time(chain)
     stride = chains.thinning_for(time) if time > chains.time_of_independent_draws(chain) else 1
-    return take_rows(draws, slice(None, None, stride)), (
+    # The chains take turns, so that a run which uses only the first truths has some from each.
+    kept = np.arange(count).reshape(num_chains, -1)[:, ::stride].T.ravel()
+    return take_rows(draws, kept), (
         f"Posterior SBC: the truths are {count:,} draws given the observed data, thinned by "
         f"{stride}. The verdict holds near those data."
     )
+
+
+def _equally_weighted(fit: LibraryFit) -> np.ndarray:
+    """As many rows of a weighted fit as can be picked without a repeat."""
+    if not np.isfinite(fit.log_weights.max()):
+        raise ValueError("log_weights holds NaN or infinity, or gives no draw any weight.")
+    weights = resampling.normalised(fit.log_weights)
+    size = int(resampling.distinct_size(weights))
+    if fit.num_chains:  # The order is kept, so that the autocorrelation still shows.
+        return resampling.evenly(weights, size)
+    return resampling.at_random(weights, size, np.random.default_rng(0))
+
+
+def prior_terms_note(names: Sequence[str]) -> list[str]:
+    """The report's sentence on a model's factors or potentials, if it has any."""
+    return [f"Counted once, as a part of the prior: {listed(names)}."] if names else []
 
 
 def prior_of(truths: PyTree) -> Callable[[Any], PyTree]:

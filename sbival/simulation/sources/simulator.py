@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from sbival.core import inputs
 from sbival.core.density import density_of_terms
+from sbival.core.fits import library_fit
 from sbival.core.protocols import SimulatorDetails
 from sbival.core.types import PyTree, Quantity
 from sbival.simulation.sources import near
@@ -63,8 +64,9 @@ class Simulator:
         """Make a simulator for posterior SBC, which validates a sampler near the observed data.
 
         Args:
-            draws: Your fit to the real data, with leaves [S, ...]. If they are autocorrelated they
-                are thinned, and as many simulations can be run as draws remain.
+            draws: Your fit to the real data: arrays [S, ...], a `Fit`, NumPyro's `MCMC` or an
+                InferenceData. Chains are thinned if they are autocorrelated, and as many
+                simulations can be run as draws remain.
             observed: The real data.
             combine: combine(observed, new) -> the data that the sampler and the log-likelihood
                 get, such as their concatenation. By default it is the pair (observed, new).
@@ -94,11 +96,29 @@ class Simulator:
         return _NearSimulator(self, draws, observed, combine)
 
 
+class NearOnly(Simulator):
+    """A library's model whose prior cannot be simulated. All its uses but `near` raise an error.
+
+    A run starts by tracing the prior, so it raises before any fit.
+    """
+
+    def __init__(self, refusal: ValueError, fit: str) -> None:
+        """`fit` is the usual name of that library's fit."""
+        self._refusal = (
+            f"{refusal} Or validate near that fit, which needs no draws from the prior: near = "
+            f"simulator.near({fit}), and then sbival.validate(near, near.nuts())."
+        )
+        Simulator.__init__(self, self._refuse, self._refuse)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(self._refusal)
+
+
 class _NearSimulator(Simulator):
     def __init__(
         self, base: Simulator, draws: PyTree, observed: PyTree, combine: near.Combine | None
     ) -> None:
-        truths, note = near.independent_truths(draws)
+        truths, note = near.independent_truths(library_fit(draws))
         super().__init__(
             near.prior_of(truths),
             near.joined_likelihood(base, observed, combine),

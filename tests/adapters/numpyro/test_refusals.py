@@ -155,8 +155,10 @@ def model_with(site):
 def test_a_refusal_names_the_site_and_its_advice_works(case):
     site, words, mended = (QUICK | SLOW)[case]
     with pytest.raises(ValueError, match=words) as caught:
-        model_with(site)
+        model_with(site).prior(jax.random.key(0))
     assert "'bad'" in str(caught.value)
+    assert "sbival.check_fit(mcmc)" in str(caught.value)
+    assert ("simulator.near(mcmc)" in str(caught.value)) == (case == "improper")
     assert "numpyro_samplers" in str(caught.value)
     details = model_with(mended).details
     assert details.is_possible(*details.joint(jax.random.key(0), None))

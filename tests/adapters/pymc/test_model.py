@@ -351,7 +351,7 @@ def test_a_refusal_names_the_variable_and_its_advice_works(pm, case):
         return sbival.from_pymc(model)
 
     bad, words, mended = refused(pm)[case]
-    with pytest.raises(ValueError, match=f"'bad'.*{words}"):
+    with pytest.raises(ValueError, match=rf"'bad'.*{words}.*check_fit\(idata, model=model\)\.$"):
         built(bad)
     params, data = built(mended).details.joint(0)
     assert np.isfinite((params | data)["a"]).all()

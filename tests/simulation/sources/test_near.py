@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import sbival
-from tests.helpers import SD, firmly, log_likelihood
+from tests.helpers import SD, autoregressive, firmly, log_likelihood
 
 MODEL = sbival.Simulator(
     jax.random.normal,
@@ -56,6 +57,23 @@ def test_draws_are_never_used_twice():
         sbival.validate(MODEL.near(DRAWS, observed=OBSERVED), exact)
     with pytest.raises(ValueError, match="independent draws"):
         sbival.validate(MODEL.near(DRAWS.repeat(4), observed=OBSERVED), exact, num_simulations=501)
+
+
+def test_each_chain_is_thinned_and_the_chains_take_turns():
+    series = autoregressive(0, (4, 3001), 0.8)
+    fit = sbival.Fit(series.ravel(), num_chains=4)
+    truths = MODEL.near(fit, observed=OBSERVED).details.truths.reshape(-1, 4).T
+    (stride,) = np.flatnonzero(series[0] == truths[0, 1])
+    np.testing.assert_array_equal(truths, series[:, ::stride])
+    assert 0.8**stride < 0.1 < 0.8 ** (stride / 4)
+
+
+def test_weighted_draws_give_distinct_truths_that_follow_the_weights():
+    proposed = np.sort(np.random.default_rng(0).normal(3, 2, 4000))
+    weights = stats.norm.logpdf(proposed, 4, SD) - stats.norm.logpdf(proposed, 3, 2)
+    truths = MODEL.near(sbival.Fit(proposed, log_weights=weights), observed=OBSERVED).details.truths
+    assert len(set(truths)) == len(truths) > 500
+    assert stats.kstest(truths[:300], stats.norm(4, SD).cdf).pvalue > 1e-6
 
 
 ROWS = sbival.Simulator(jax.random.normal, lambda key, theta: theta + jax.random.normal(key, (4,)))
