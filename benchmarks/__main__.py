@@ -15,7 +15,7 @@ SPEED = (
     *("verdict", "predictive", "neural", "readers"),
 )
 LONG = (
-    *("million", "gallery", "power", "blind_spots"),
+    *("million", "gallery", "power", "blind_spots", "density", "own_fit"),
     *("remedies", "false_alarms", "observed", "weights", "premises"),
 )
 LIBRARIES = (

@@ -23,7 +23,12 @@ from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.explain import notes, premises
 from sbival.explain.findings import density, places
 from sbival.explain.findings.analysis import beyond_edges
-from sbival.explain.findings.diagnosis import explain, measure_coverage, with_coverage
+from sbival.explain.findings.diagnosis import (
+    explain,
+    measure_coverage,
+    only_the_density_rejects,
+    with_coverage,
+)
 from sbival.explain.headline import headline
 from sbival.explain.remedies.causes import with_remedies
 from sbival.explain.remedies.error_patterns import FailedRun
@@ -63,6 +68,9 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
     regions = places.regions_of(faulty_regions, findings, table) if table else ()
     rejected = [name for name, result in quantities.items() if result.rejected]
 
+    # An error that only the density shows is too slight to make any one fit stand out.
+    ranked_badly = None if only_the_density_rejects(settled) else table
+
     estimates, learned = _estimates(table), outcome.details(Learned) or Learned()
     is_unnormalised = run.facts.sampler.density_is_normalised is False
     densities = (
@@ -96,7 +104,7 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         held_out=None if learned.held_out is None else np.sort(learned.held_out),
         set_aside=np.setdiff1d(settled.run.rejected, run.rejected),
         regions=regions,
-        worst_simulations=places.worst_simulations(table, rejected, regions),
+        worst_simulations=places.worst_simulations(ranked_badly, rejected, regions),
         error_map=places.error_map(
             table, outcome.details(ScoreTable), faulty_regions, list(quantities)
         ),
