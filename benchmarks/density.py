@@ -10,9 +10,10 @@ import numpy as np
 from jax.scipy import stats
 
 import sbival
-from benchmarks import demo, models
+from benchmarks import models
 from benchmarks.families import NUM_DRAWS, Gaussian, Skewed
 from benchmarks.measuring import header, in_new_process, judged, row
+from sbival.cli import demo
 from sbival.core.columns import take_rows
 from sbival.core.density import density_of_terms
 from sbival.diagnostics.criteria import Criteria

@@ -11,7 +11,7 @@ from jax.scipy.special import logsumexp
 from numpyro.distributions import constraints
 from numpyro.infer.reparam import LocScaleReparam
 
-from benchmarks.demo import EFFECTS, SIGMA
+from sbival.cli.demo import EFFECTS, SIGMA
 
 random = np.random.default_rng(7)
 FLAT = dist.ImproperUniform(constraints.real, (), ())
