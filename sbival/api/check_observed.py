@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from sbival.adapters.fits import read_fit
 from sbival.api.runs import plain_draws
 from sbival.core import inputs
 from sbival.core.columns import holds_nan, named_leaves, stack_rows, take_rows
+from sbival.core.fits import posterior_of
 from sbival.core.formatting import listed
 from sbival.core.leaves import with_numpy_leaves
 from sbival.core.protocols import Simulator, details_of
-from sbival.core.types import PyTree, Run, Seed
+from sbival.core.types import Fit, PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.observed.typicality import Replicate
 from sbival.explain.observed.answer import judge_observed
@@ -38,14 +40,17 @@ def check_observed(
 
     It asks whether the simulator makes such data, whether the posterior is right in the
     simulations nearest to them and, given `draws` and `simulator`, whether its predictions look
-    like them. Nothing is trained or fitted again.
+    like them. That speaks for `draws` only if they are what the run's sampler gives, so draws that
+    are clearly unlike the fits of similar simulations make it inconclusive. No posterior is fitted
+    again. If you have the model's density, `check_fit` sees far smaller errors in one fit.
 
     Args:
         run: A `Run` with its data and draws, or a `Report` of one. About 1,000 simulations serve.
         observed: One data set in the shapes of the run's, or M of them with leaves [M, ...].
             Several may share their parameters, wholly or in part.
         draws: The posterior's for the observed data: leaves [S, ...], or [M, S, ...] for several.
-            For one data set they may be a `Fit` with weights.
+            For one data set they may be NumPyro's `MCMC`, what `pm.sample` returns, or a `Fit`
+            with weights.
         simulator: Simulates 499 data sets from those draws, and more if they look off. It is a
             `Simulator`, or a function of a batch of parameters [n, ...] as sbi takes.
         embedding: f(data) for one data set, or a torch module. Data sets are near if its summaries
@@ -56,13 +61,14 @@ def check_observed(
         seed: An int or a JAX key. It decides every random number but a plain function's.
 
     Returns:
-        An `ObservedReport`, with one `verdict` over its `typicality`, `local` and `predictive`.
+        An `ObservedReport`, with one `verdict` over its `typicality`, `local`, `predictive` and
+        `draws`.
 
     Raises:
-        TypeError: If an argument has the wrong type, or only one of `draws` and `simulator` is
-            given.
+        TypeError: If an argument has the wrong type, or `simulator` comes without `draws`.
         ValueError: If the run lacks its data or draws, or has under 20 simulations; or if
-            `observed` or `draws` has the wrong names or shapes, NaN or infinity.
+            `observed` or `draws` has the wrong names or shapes, NaN or infinity; or if `draws` is
+            Bambi's own fit, whose variables are not those that it samples.
 
     Example:
         >>> simulator = sbival.Simulator(
@@ -73,6 +79,9 @@ def check_observed(
         >>> run = sbival.simulate(simulator, sampler)
         >>> [sbival.check_observed(run, y).verdict for y in (0.3, 9.0)]
         ['pass', 'fail']
+        >>> narrow = sampler(jax.random.key(0), 0.0) / 20
+        >>> sbival.check_observed(run, 0.0, draws=narrow).draws.mismatch.kind
+        'too_narrow'
     """
     criteria = Criteria(seed=seed, level=level)
     run = _usable_run(run)
@@ -84,11 +93,14 @@ def check_observed(
     if not isinstance(independent, bool | np.bool_):
         raise TypeError(f"independent is {independent!r}, but must be True or False.")
     rows = _observed_rows(observed, run.data)
-    replicate = None
-    if draws is not None or simulator is not None:
-        total = len(jax.tree.leaves(rows)[0])
-        replicate = _replicator(run, draws, simulator, total, criteria.seed_words)
-    return judge_observed(run, rows, replicate, criteria, embedding, independent=bool(independent))
+    params, replicate, words = None, None, criteria.seed_words
+    if draws is not None:
+        params = _draws_by_data_set(_plain(draws, words), run.truth, len(jax.tree.leaves(rows)[0]))
+    if simulator is not None:
+        replicate = _replicator(run, params, simulator, _is_torch(draws), words)
+    return judge_observed(
+        run, rows, params, replicate, criteria, embedding, independent=bool(independent)
+    )
 
 
 def _usable_run(source: Any) -> Run:
@@ -108,21 +120,41 @@ def _usable_run(source: Any) -> Run:
     return with_numpy_leaves(run)
 
 
-def _replicator(run: Run, draws: Any, simulator: Any, total: int, words: list[int]) -> Replicate:
-    """Check the draws and the simulator, and return a function that simulates from the draws."""
-    if draws is None or simulator is None:
+def _plain(draws: Any, words: list[int]) -> PyTree:
+    """The draws of any kind of fit as arrays, resampled if they have weights."""
+    arrays = draws.values() if isinstance(draws, dict) else [draws]
+    if any(isinstance(array, list) for array in arrays):
+        return draws  # Nested lists are arrays here, which `_draws_by_data_set` reads.
+    if getattr(posterior_of(draws), "attrs", {}).get("modeling_interface") == "bambi":
+        raise ValueError(
+            "draws is a fit by Bambi, which reports another intercept than it samples, and no "
+            "offsets. For a run of from_pymc(model), pass pm.sample(model=model.backend.model). "
+            "If the run has the variables that Bambi reports, pass a dict of arrays [S, ...]."
+        )
+    fit = read_fit(draws)
+    weighted = Fit(fit.draws, num_chains=fit.num_chains, log_weights=fit.log_weights)
+    return plain_draws(weighted, words)
+
+
+def _is_torch(draws: Any) -> bool:
+    torch, leaves = sys.modules.get("torch"), jax.tree.leaves(getattr(draws, "draws", draws))
+    return torch is not None and isinstance(leaves[0], torch.Tensor)
+
+
+def _replicator(
+    run: Run, params: PyTree, simulator: Any, takes_torch: bool, words: list[int]
+) -> Replicate:
+    """Check the simulator, and return a function that simulates from the draws [M, S, ...]."""
+    if params is None:
         raise TypeError(
-            f"{'draws' if draws is None else 'simulator'} is missing. Predictions are simulated "
-            "from the posterior's draws for the observed data, so give both or neither."
+            "draws is missing. Predictions are simulated from the posterior's draws for the "
+            "observed data, so give them, or leave out simulator."
         )
     if details_of(simulator).num_stored:
         simulator.likelihood()  # Raises the error that stored simulations cannot make new data.
     if not isinstance(simulator, Simulator):
         inputs.function("simulator", simulator, "of a batch of parameters, or an sbival.Simulator")
-    draws = plain_draws(draws, words)
-    params, calls = _draws_by_data_set(draws, run.truth, total), itertools.count()
-    torch = sys.modules.get("torch")
-    is_torch = torch and isinstance(jax.tree.leaves(draws)[0], torch.Tensor)
+    calls = itertools.count()
 
     def replicate(data_set: int, count: int) -> PyTree:
         random = np.random.default_rng([*words, next(calls), 6])
@@ -134,7 +166,8 @@ def _replicator(run: Run, draws: Any, simulator: Any, total: int, words: list[in
                 simulator, shuffled, count, int(random.integers(2**63))
             )
         else:
-            shuffled = jax.tree.map(torch.from_numpy, shuffled) if torch and is_torch else shuffled
+            if takes_torch:
+                shuffled = jax.tree.map(sys.modules["torch"].from_numpy, shuffled)
             data = replicates.from_function(simulator, shuffled, count)
         return _as_rows("The simulator's output", data, run.data)
 

@@ -119,6 +119,31 @@ class OddSummary(NamedTuple, Generic[Name]):
     high: float
 
 
+class Mismatch(NamedTuple):
+    """The plainest way in which given draws are unlike the fits of similar simulations.
+
+    Attributes:
+        kind: "repeated" means that they are one point, or a few, over and over.
+        parameters: The one that is furthest off, or the two that are swapped or wrongly correlated.
+        size: The number of points, the larger width over the smaller, the shift in posterior sd,
+            or the draws' correlation.
+        expected: The correlation in those fits.
+    """
+
+    kind: Literal["repeated", "too_narrow", "too_wide", "shifted", "swapped", "correlation"]
+    parameters: tuple[str, ...]
+    size: float = np.nan
+    expected: float = np.nan
+
+
+class Unseen(NamedTuple):
+    """The errors of given draws that could pass in some parameter: a shift in sd, and factors."""
+
+    shift: float
+    narrower: float
+    wider: float
+
+
 class Cloud(NamedTuple, Generic[Name]):
     """Simulated and observed data sets in one or two summaries, and how unusual each is."""
 

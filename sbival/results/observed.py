@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from sbival.core.findings import Finding
 from sbival.core.formatting import p_statement, p_text, verdict_line
-from sbival.core.records import Cloud, OddSummary
+from sbival.core.records import Cloud, Mismatch, OddSummary, Unseen
 from sbival.core.types import Verdict
 from sbival.documents.model import BULKY, Document, Figure, Section, Table
 from sbival.results.base import Judged
@@ -19,7 +19,13 @@ _QUESTIONS = {
     "local": "Is the posterior right near them?",
     "predictive": "Do its predictions look like them?",
 }
-_ANSWERS = {"pass": "Yes, as far as was seen", "fail": "No", "inconclusive": "In doubt"}
+_OF_THE_DRAWS = "Are the given draws like the sampler's?"
+_ANSWERS = {
+    "pass": "Yes, as far as was seen",
+    "fail": "No",
+    "inconclusive": "In doubt",
+    None: "Not judged",
+}
 _MOST_ROWS = 10
 
 
@@ -80,6 +86,28 @@ class Local:
     ranks: LocalRanks | None = dataclasses.field(repr=False, metadata=BULKY)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class GivenDraws:
+    """Whether the given draws are like the fits of similar simulations, as the verdict assumes.
+
+    Attributes:
+        verdict: "inconclusive" if they are clearly unlike them, since either may be the wrong ones.
+            It is None if no data set's draws could be compared, and never "fail".
+        text: The result in words.
+        compared: The indices of the data sets whose draws were set against a prediction.
+        doubted: The indices of those whose draws are in doubt.
+        mismatch: What is off in the first of those.
+        unseen: The largest errors that could pass, in any data set that was compared.
+    """
+
+    verdict: Verdict | None
+    text: str
+    compared: tuple[int, ...]
+    doubted: tuple[int, ...]
+    mismatch: Mismatch | None
+    unseen: Unseen | None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ObservedReport(Judged):
     """Whether the posterior can be trusted for the observed data. Print it for a summary.
@@ -88,13 +116,14 @@ class ObservedReport(Judged):
         verdict: "fail" exactly when `p_value` is at most `level`. Otherwise "inconclusive" if a
             pass would mislead, and else "pass".
         reason: Why, in a sentence.
-        p_value: Adjusted for the three parts, and for the number of data sets.
+        p_value: Adjusted for the three tests, and for the number of data sets.
         level: The chance of a failure if the simulator made the data, and the inference is right.
         num_observed: M.
         num_simulations: The number of simulations in the run.
         typicality: Does the simulator make data like these?
         local: Is the posterior right near them?
         predictive: Do its predictions look like them? None without draws and a simulator.
+        draws: Are the given draws like the sampler's? None without draws.
         remedies: What to do about a failure or a doubt.
         notes: What was chosen or left out.
         unchecked: What the verdict says nothing about.
@@ -118,6 +147,7 @@ class ObservedReport(Judged):
     typicality: Typicality
     local: Local
     predictive: Typicality | None
+    draws: GivenDraws | None
     remedies: tuple[str, ...]
     notes: tuple[str, ...]
     unchecked: tuple[str, ...]
@@ -129,6 +159,8 @@ class ObservedReport(Judged):
             _QUESTIONS[name]: f"{_ANSWERS[part.verdict]} ({p_statement(part.p_value)}). {part.text}"
             for name, part in parts.items()
         }
+        if self.draws:
+            answers[_OF_THE_DRAWS] = f"{_ANSWERS[self.draws.verdict]}. {self.draws.text}"
         p_values = np.stack([part.p_values for part in parts.values()], axis=1)
         worst = np.argsort(p_values.min(1), kind="stable")[:_MOST_ROWS]
         rows = [["data set", *parts], *([str(k), *map(p_text, p_values[k])] for k in worst)]

@@ -138,8 +138,34 @@ def test_a_numpyro_model_takes_its_data_and_its_samples_as_they_are():
         draws = exact(jax.random.key(0), {"y": own})
         return sbival.check_observed(report, own, draws=draws, simulator=simulator)
 
-    assert judged(y).predictive.verdict == "pass"
+    assert judged(y).predictive.verdict == judged(y).draws.verdict == "pass"
     assert (judged(4 * y).typicality.verdict, judged(4 * y).predictive.verdict) == ("fail", "fail")
+
+
+@pytest.mark.slow
+def test_draws_come_as_their_library_returns_them():
+    xarray = helpers.library("xarray")
+    named = sbival.Run(truth={"b": run().truth}, draws={"b": run().draws}, data=run().data)
+    draws = posterior([1.0, 0.0])
+
+    def judged(fit):
+        return sbival.check_observed(named, [1.0, 0.0], draws=fit, level=NO_CHANCE)
+
+    fit = xarray.Dataset({"b": (("chain", "draw", "axis"), draws.reshape(2, 100, 2))})
+    assert judged(fit).draws.unseen == judged({"b": draws.tolist()}).draws.unseen is not None
+    assert judged(fit / 20).verdict == "inconclusive"
+    with pytest.raises(ValueError, match="fit by Bambi"):
+        judged(fit.assign_attrs(modeling_interface="bambi"))
+
+
+def test_weighted_draws_are_judged_with_their_weights():
+    wide = 5 * posterior([0.0, 0.0], 20_000)
+    weights = helpers.log_posterior(wide, 0.0) - helpers.log_posterior(wide, 0.0, 5.0)
+    verdicts = [
+        sbival.check_observed(run(), [0.0, 0.0], draws=fit, level=NO_CHANCE).verdict
+        for fit in (sbival.Fit(wide, log_weights=weights), wide)
+    ]
+    assert verdicts == ["pass", "inconclusive"]
 
 
 def test_a_fixed_covariate_in_another_precision_is_no_outlier():
@@ -158,7 +184,7 @@ def test_a_fixed_covariate_in_another_precision_is_no_outlier():
         ([[0, 0], [np.inf, 0]], {}, ValueError, r"index \(1, 0\)"),
         ({"a": 0.0, "b": 0.0}, {}, ValueError, "the arrays a, b, but the run has data"),
         (["a", "b"], {}, TypeError, "real numbers"),
-        ([0, 0], {"draws": np.zeros((9, 2))}, TypeError, "simulator is missing"),
+        ([0, 0], {"simulator": abs}, TypeError, "draws is missing"),
         ([0, 0], {"draws": np.zeros((9, 3)), "simulator": abs}, ValueError, r"\[S, 2\]"),
         ([0, 0], {"draws": np.zeros((9, 2)), "simulator": np.sum}, ValueError, "a row for each"),
         ([0, 0], {"embedding": np.zeros((1000, 2))}, TypeError, "must be a function"),

@@ -20,7 +20,7 @@ from sbival.stats.nulls.scores import normal_scores
 
 FEWEST = 15  # The smallest neighbourhood, since fewer ranks could hardly reject.
 LARGEST_SHARE = 0.25  # A neighbourhood with more of the simulations would no longer be local.
-_MOST_PREDICTED = 32  # This and the next two limit the columns that are used, to save time.
+MOST_PREDICTED = 32  # This and the next two limit the columns that are used, to save time.
 _MOST_SCORED = 64
 _MOST_COMBINED = 6
 _TELLING_WEIGHT = 4.0  # A coordinate that the errors vary along counts this many times over.
@@ -66,21 +66,30 @@ def lay_out(
     scaled, count = space.scaled[rows].clip(-8, 8), len(tables[0].ranks)
     located = scaled[:, space.groups == space.locating]
     assert tables[0].moments is not None
-    predicted = _predicted(scaled, tables[0].moments.pooled_mean[:, :_MOST_PREDICTED])
-    position = [
-        located / max(2 * located[:count].var(0).sum(), 1e-9) ** 0.5,
-        predicted / max(2 * predicted[:count].var(0).sum(), 1) ** 0.5,
-    ]
+    predicted = predict(scaled, tables[0].moments.pooled_mean[:, :MOST_PREDICTED])
     scores = np.hstack([_error_scores(table) for table in tables]).astype(np.float32)
     axes = orthonormal_axes(located, count)
     mixtures = [steepest(axes, scores, chance), most_curved(axes, scores)]
     coordinates = np.hstack([scaled, predicted, _combined(located), *mixtures])
     coordinates /= coordinates[:count].std(0).clip(1e-9)
     telling = _telling(coordinates[:count], scores, chance)
-    return Layout(np.hstack(position), coordinates, scores, telling, chance, axes)
+    position = position_of(located, predicted, count)
+    return Layout(position, coordinates, scores, telling, chance, axes)
 
 
-def _predicted(
+def position_of(
+    located: Float[np.ndarray, "n P"], predicted: Float[np.ndarray, "n D"], count: int
+) -> Float[np.ndarray, "n A"]:
+    """The two parts side by side, with equal weight among the first `count` rows."""
+    return np.hstack(
+        [
+            located / max(2 * located[:count].var(0).sum(), 1e-9) ** 0.5,
+            predicted / max(2 * predicted[:count].var(0).sum(), 1) ** 0.5,
+        ]
+    )
+
+
+def predict(
     summaries: Float[np.ndarray, "n P"], means: Float[np.ndarray, "N D"]
 ) -> Float[np.ndarray, "n D"]:
     """Predict the posterior means by ridge regression, scaled down where it predicts poorly.

@@ -1,10 +1,11 @@
-"""From a run and observed data to one answer, and to the verdict and words of its three parts."""
+"""From a run and observed data to one answer, and to the verdict and words of its three tests."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from sbival.core import inputs
 from sbival.core.columns import finite_rows, take_rows
@@ -17,6 +18,7 @@ from sbival.core.types import PyTree, Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.observed.given_draws import compare_with_fits
 from sbival.diagnostics.observed.local import FEWEST_FITS, Doubt, Tested, judge_neighbourhoods
 from sbival.diagnostics.observed.space import make_space
 from sbival.diagnostics.observed.typicality import (
@@ -34,6 +36,7 @@ from sbival.explain import premises
 from sbival.explain.findings import wording
 from sbival.explain.findings.faults import Fault, spread_kind
 from sbival.explain.notes import thinning_notes
+from sbival.explain.observed import given_draws
 from sbival.results.observed import Local, LocalRanks, ObservedReport, Typicality
 from sbival.stats.z_values import SUGGESTIVE
 
@@ -71,13 +74,15 @@ _DOUBTS = {
 def judge_observed(
     run: Run,
     observed: PyTree,
+    draws: PyTree,
     replicate: Replicate | None,
     criteria: Criteria,
     embedding: object,
     *,
     independent: bool,
 ) -> ObservedReport:
-    """Run the tests and combine them. `observed` has leaves [M, ...], like the run's data."""
+    """Run the tests and combine them. `observed` has leaves [M, ...], and `draws` [M, S, ...]."""
+    run = dataclasses.replace(run, density=None)  # A test over all data says nothing about these.
     simulations = np.flatnonzero(finite_rows(run.data, run.num_simulations))
     if len(simulations) < _FEWEST_SIMULATIONS:
         raise ValueError(
@@ -103,6 +108,13 @@ def judge_observed(
         among_simulated = rank_observed(space, random, independent=independent)
         typicality = _typicality_part(among_simulated, len(simulations), levels[0])
         tested = judge_neighbourhoods(space, simulations, settled, levels[1] / total, random)
+        given = None
+        if draws is not None:
+            inside = _is_inside(among_simulated, tested, levels[0])
+            fitted = outcome.table.simulations if outcome.table else simulations[:0]
+            own = np.random.default_rng([*criteria.seed_words, 0, 7])  # It moves no p-value.
+            found = compare_with_fits(draws, settled.run, fitted, space, simulations, inside, own)
+            given = given_draws.part(found)
     local, predictive = _local_part(tested, levels[1]), None
     if replicate is not None:
         ranked = rank_among_replicates(observed, replicate, embedding, levels[2] / total, random)
@@ -114,6 +126,17 @@ def judge_observed(
     if isinstance(doubt, Decision) and local.verdict == verdict == "inconclusive":
         reason = premises.reason(doubt)
         remedies = [premises.finding(breach, settled).remedy for breach in doubt.causes]
+    if not any(remedies):
+        remedies = list(_remedies(run, typicality, local, predictive))
+    if given and given.mismatch:
+        remedies.insert(0, given_draws.remedy(given.mismatch))
+        if verdict != "fail":
+            verdict = "inconclusive"
+            reason = given_draws.reason(given.mismatch, given.doubted, total)
+    unchecked = (
+        *given_draws.unchecked(given, total, run),
+        *_unchecked(local, predictive, outcome, levels[1] / total, independent),
+    )
     p_value = min(1.0, *(part.p_value / share for part, share in zip(parts, shares, strict=False)))
     return ObservedReport(
         verdict=verdict,
@@ -125,10 +148,10 @@ def judge_observed(
         typicality=typicality,
         local=local,
         predictive=predictive,
-        remedies=tuple(filter(None, remedies))
-        or tuple(_remedies(run, typicality, local, predictive)),
+        draws=given,
+        remedies=tuple(filter(None, remedies)),
         notes=(*premises.repair_notes(settled), *_notes(run, num_finite, len(repeated), outcome)),
-        unchecked=tuple(_unchecked(local, predictive, outcome, levels[1] / total, independent)),
+        unchecked=unchecked,
         settings={
             "seed": inputs.seed_number(criteria.seed_words),
             "level": level,
@@ -138,6 +161,14 @@ def judge_observed(
             "versions": dict(versions()),
         },
     )
+
+
+def _is_inside(ranked: Ranked, tested: list[Tested], level: float) -> Bool[np.ndarray, " M"]:
+    """The data sets that have fitted simulations around them. Any other bars a pass by itself."""
+    inside = ranked.p_values > level / len(tested)
+    inside[ranked.beyond] = False
+    doubts = (result.doubt for result in tested)
+    return inside & [not isinstance(own, Doubt) or own.kind == "fault_nearby" for own in doubts]
 
 
 def _decide(verdicts: list[Verdict], total: int) -> tuple[Verdict, str]:
@@ -195,7 +226,7 @@ def _unchecked(
             "has parameters of its own from the prior, give independent=True."
         )
     if predictive is None:
-        yield "Whether its predictions look like the data. Give draws= and simulator=."
+        yield "Whether its predictions look like the data. That takes both draws= and simulator=."
     if local.ranks is not None and outcome.table is not None:
         per_test = level / 4 / outcome.table.num_parameters
         bias = power.sensitivity(
