@@ -183,7 +183,7 @@ def simulate(
     Raises:
         TypeError: If an argument has the wrong type, or JAX cannot trace a function.
         ValueError: If an option is out of range, the draws do not have the parameters' names and
-            shapes, or the checkpoint is of another run.
+            shapes, the checkpoint is of another run, or the prior gives nothing that can be fitted.
         RuntimeError: If the first simulations all raise an error.
         MemoryError: If the draws would not fit in memory.
         Interrupted: On Ctrl-C, with the finished fits as its `run`. Any other error that comes

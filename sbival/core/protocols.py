@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from sbival.core.density import Density
 from sbival.core.types import PyTree, Quantity
@@ -28,6 +28,14 @@ class Simulator(Protocol):
     log_likelihood: Quantity | None
 
 
+class RaisingDraw(NamedTuple):
+    """A forward draw of a model that ended in an `error` at a `site`, and its `values` so far."""
+
+    site: str
+    error: str
+    values: dict[str, Any]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class SimulatorDetails:
     """What an adapter may know of its model, beyond the prior and the likelihood.
@@ -46,6 +54,7 @@ class SimulatorDetails:
         has_data: False for a model that observes nothing, whose posterior is its prior.
         faults: Sentences on what is wrong with the simulation itself. No run of it can pass.
         faulty_sites: The sites that have those faults, and those that they depend on.
+        raising_draws: raising_draws() makes trial simulations, and gives some of those that raise.
         coordinates: For a parameter's name, the labels along each of its axes. An axis without
             any has an empty list.
         x64: Whether the run needs JAX's 64-bit mode, which it then has without affecting others.
@@ -63,6 +72,7 @@ class SimulatorDetails:
     has_data: bool = True
     faults: tuple[str, ...] = ()
     faulty_sites: tuple[str, ...] = ()
+    raising_draws: Callable[[], list[RaisingDraw]] = list
     coordinates: Mapping[str, list[list[str]]] = dataclasses.field(default_factory=dict)
     x64: bool = False
     is_thread_safe: bool = False

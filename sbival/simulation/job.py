@@ -113,6 +113,11 @@ class Job:
         with self.plan.context.entered():
             return _finished(index, self.source(index), Fitted(index[:0], {}, {}, {}, None))
 
+    def simulate_ahead(self, index: Int[np.ndarray, " n"]) -> FinishedFits:
+        """The same for a few simulations, which the source keeps for their fits."""
+        with self.plan.context.entered():
+            return _finished(index, self.source.ahead(index), Fitted(index[:0], {}, {}, {}, None))
+
     def simulate_and_fit(self, index: Int[np.ndarray, " n"], thinning: int) -> FinishedFits:
         """Do these simulations, and fit those whose data are usable."""
         self.fitter.stopwatch.expect(thinning)

@@ -32,6 +32,7 @@ class History:
 
     Attributes:
         sentences: The notes that came in words: an adapter's, or those in a checkpoint.
+        prior: What is wrong with the first simulations. Each call looks, so it is not stored.
         pilot: The pilot that this call ran.
         lost: What a wrapper kept the runner from using, as in `Description`.
         resumed: How many fits came from a checkpoint.
@@ -45,6 +46,7 @@ class History:
     """
 
     sentences: tuple[str, ...] = ()
+    prior: str | None = None
     pilot: Pilot | None = None
     lost: tuple[str, ...] = ()
     resumed: int = 0
@@ -64,6 +66,8 @@ def before_fits(history: History) -> tuple[str, ...]:
 
 def of_history(history: History) -> Iterator[str]:
     """The notes of a run."""
+    if history.prior:
+        yield history.prior
     if count := history.resumed:
         yield f"{count:,} {'fit was' if count == 1 else 'fits were'} resumed from the checkpoint."
     yield from before_fits(history)

@@ -27,11 +27,13 @@ _NOTE = (
 )
 
 
-def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str]) -> tuple[Run, Job]:
+def make_run(
+    job: Job, assembly: Assembly, count: int, damaged: Collection[str], prior: str | None
+) -> tuple[Run, Job]:
     """The first `count` simulations of a part, and the job with which the next part goes on.
 
     The run's notes and settings cover the earlier parts too. `damaged` names checkpoint files
-    that were redone.
+    that were redone, and `prior` is the note on the first simulations.
     """
     facts = job.sampler_facts
     job = dataclasses.replace(job, structure=assembly.structure or job.structure)
@@ -79,6 +81,7 @@ def make_run(job: Job, assembly: Assembly, count: int, damaged: Collection[str])
         why_no_density=facts.why_no_density,
         narrowed_width=None if widths[0] == widths[1] else widths,
         damaged=tuple(damaged),
+        prior=prior,
     )
     job = dataclasses.replace(job, equalising=plan, history=history)
     details, truth = details_of(job.plan.simulator), _as_params(job, truth)

@@ -23,6 +23,7 @@ from sbival.simulation.job import Job
 from sbival.simulation.parts import carrying_fits, make_run
 from sbival.simulation.pilot import with_pilot
 from sbival.simulation.plan import FAILURES_BEFORE_STOPPING, FIRST_PILOT
+from sbival.simulation.prior.look import Look
 from sbival.simulation.stragglers import naming_stragglers
 
 _SUMMARY_BYTES = (300, 30)
@@ -50,6 +51,7 @@ def run_in_parts(
     assembly: Assembly | None = None  # There is none during the pilot, or while fits are redone.
     last: Run | None = None
     damaged = keeper.checkpoint.unused if keeper else []
+    look = Look(job, has_executor=executor is not None)
 
     def cut_short(*, at_limit: bool) -> Run | None:
         """The present span as far as it has come, with the fits that are overdue."""
@@ -63,7 +65,7 @@ def run_in_parts(
         count = (
             (so_far.fair_count() or int(so_far.start == 0)) if at_limit else so_far.whole_count()
         )
-        return make_run(job, so_far, count, damaged)[0] if count else None
+        return make_run(job, so_far, count, damaged, look.note)[0] if count else None
 
     with (
         contextlib.closing(Workers(job, executor, meanwhile)) as workers,
@@ -75,7 +77,10 @@ def run_in_parts(
         try:
             if keeper and keeper.checkpoint.manifest:
                 job = keeper.resumed(job, workers.fit)
+                look.ahead_of_fits(keeper.stored(0, look.count))
             else:
+                workers.start_compiling()
+                look.ahead_of_fits(())
                 job = prepare(job, workers.fit, kept, bar.describe)
             teller = _Teller(job, workers, bar)
             for start, stop in spans:
@@ -87,10 +92,11 @@ def run_in_parts(
                 for index in (assembly.unfinished, retries):
                     stream = _after_first_success(workers.fit(index, job.thinning), job, kept)
                     stream = keeper.saved(stream, job) if keeper else stream
-                    assembly.add_all(teller.watching(bar.timed(stream)))
-                run, job = make_run(job, assembly, stop - start, damaged)
+                    assembly.add_all(look.watching(teller.watching(bar.timed(stream))))
+                run, job = make_run(job, assembly, stop - start, damaged, look.note)
                 yield run
         except TimeUp:
+            look.conclude()
             last = cut_short(at_limit=True)
     if last is not None:  # The workers have been stopped, and take no time from its judging.
         yield last

@@ -54,7 +54,8 @@ def test_the_sampler_is_traced_once_and_a_repeat_compiles_nothing():
 
     with helpers.compilations() as first:
         sbival.simulate(simulator(6), counted, num_simulations=200, batch_size=64)
-    assert (traces, len(first)) == ([(6,)], 2)
+    # The simulator, the sampler, and the log-likelihood at the first truths.
+    assert (traces, len(first)) == ([(6,)], 3)
     with helpers.compilations() as later:
         sbival.simulate(simulator(6), counted, num_simulations=333, batch_size=64, seed=5)
     assert not later
@@ -144,7 +145,8 @@ def test_absurd_data_are_blamed_on_the_prior_and_a_rule_rejects_them():
         return jnp.where(y[0] > 3, jnp.nan, jnp.where(y[0] < -3, 1e20, y))
 
     model = sbival.Simulator(simulator().prior, likelihood)
-    report = firmly.validate(model, sampler())
+    with pytest.warns(UserWarning, match="NaN or infinity in data"):
+        report = firmly.validate(model, sampler())
     kinds = {(failure.kind, failure.depends_on_data_alone) for failure in report.failures.values()}
     assert kinds == {("not_finite", False), ("absurd_data", True)}
     assert report.verdict == "inconclusive"

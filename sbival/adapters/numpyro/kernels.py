@@ -32,6 +32,13 @@ def built(build: Builder, model: Model, data: PyTree) -> Any:
     return build(model, data=data) if takes_data(build) else build(model)
 
 
+def uses_gradients(kernel: Any) -> bool:
+    """Whether the kernel, or one inside it, is known to follow the density's gradient."""
+    inner = [block for block, _ in getattr(kernel, "blocks", ())]
+    inner += [kernel.inner_kernel] if hasattr(kernel, "inner_kernel") else []
+    return isinstance(kernel, HMC | BarkerMH) or any(map(uses_gradients, inner))
+
+
 def refuse_only_discrete(name: str, sites: Sites) -> None:
     """Raise if all latent sites are discrete, as the method `name` fits only continuous ones."""
     if len(sites.discrete) == len(sites.latent):

@@ -13,7 +13,13 @@ from numpyro.infer.autoguide import AutoNormal
 
 from sbival.adapters.numpyro.chain import run_chains
 from sbival.adapters.numpyro.data_reuse import find_uses
-from sbival.adapters.numpyro.kernels import Builder, built, refuse_only_discrete, refuse_unusable
+from sbival.adapters.numpyro.kernels import (
+    Builder,
+    built,
+    refuse_only_discrete,
+    refuse_unusable,
+    uses_gradients,
+)
 from sbival.adapters.numpyro.lengths import DEFAULT_DRAWS, Lengths
 from sbival.adapters.numpyro.model_call import ModelCall
 from sbival.adapters.numpyro.sites import Model, Values
@@ -153,7 +159,11 @@ class Samplers:
             draws, info = run_chains(kernel, key, lengths, thinning, check_bounds_of=checked)
             return Fit(self._with_discrete(key, model, draws, data), info, num_chains=num_chains)
 
-        return lengths.sampler(SiteSampler(fit, settings, self._facts), max_thinning)
+        def is_by_gradient(data: PyTree) -> bool:
+            return uses_gradients(built(make_kernel, self._call.given(data), data))
+
+        sampler = SiteSampler(fit, settings, self._facts, uses_gradients=is_by_gradient)
+        return lengths.sampler(sampler, max_thinning)
 
     def svi(
         self,

@@ -13,6 +13,7 @@ from sbival.adapters.pymc.density import LOCATION_SCALE, density_of
 from sbival.adapters.pymc.forward import Forward
 from sbival.adapters.pymc.graphs import Graphs, Values
 from sbival.adapters.pymc.native import JITTER, START_TRIES, NativeChains
+from sbival.adapters.pymc.raising import raising_draws
 from sbival.adapters.reuse.copies import held_fixed_note
 from sbival.core import inputs
 from sbival.core.environment import library_of, optional
@@ -71,6 +72,7 @@ class PyMCModel(Simulator):
             has_data=bool(data),
             faults=tuple(faults.values()),
             faulty_sites=tuple(agreement.with_ancestors(graphs, list(faults))),
+            raising_draws=functools.partial(raising_draws, graphs),
             coordinates=graphs.coordinates(),
             x64=graphs.x64,
             is_thread_safe=True,

@@ -60,6 +60,7 @@ class Workers:
     ) -> None:
         self._job, self._is_ours, self._deadline = job, executor is None, job.plan.deadline
         self._meanwhile: Callable[[], None] | None = None
+        self._is_compiling = False
         self._processes: Processes | None = None
         self._work: Work = job.simulate_and_fit
         self.timings = Timings()
@@ -191,12 +192,18 @@ class Workers:
         if self._job.source.program is not None and self._job.fitter.program is None:
             yield from map(self._job.simulate, tasks)
 
+    def start_compiling(self) -> None:
+        """Begin to compile the sampler, if our own threads will run it, and return at once."""
+        if self._meanwhile and not self._is_compiling:
+            self._is_compiling = True
+            self._executor.submit(self._job.compile)
+
     def _start(self, first: Int[np.ndarray, "1"]) -> None:
         """Compile the sampler, the simulator and the diagnostics side by side."""
+        self.start_compiling()
         if meanwhile := self._meanwhile:
             self._meanwhile = None
-            self._executor.submit(self._job.compile)
-            self._job.simulate(first)
+            self._job.simulate_ahead(first)
             meanwhile()
 
     def _failed(self, index: Int[np.ndarray, "1"], reason: str) -> FinishedFits:

@@ -72,6 +72,7 @@ class Description:
         network: For a trained network, the form of its draws and its density.
         names_sites: Whether it draws the named sites of a model, which may differ from the
             simulator's parameters.
+        uses_gradients: uses_gradients(data) says whether it follows that model's gradient.
         is_wrapped: Whether `function` calls the user's wrapper around another function.
         wraps_chain: Whether that other function is `chain`, which the wrapper calls itself.
         lost: What an inner sampler can do that a wrapper around it makes unusable.
@@ -87,6 +88,7 @@ class Description:
     num_chains: int = 1
     network: NetworkForm | None = None
     names_sites: bool = False
+    uses_gradients: Callable[[PyTree], bool] = lambda data: False
     is_wrapped: bool = False
     wraps_chain: bool = False
     lost: tuple[Literal["density", "batching", "pilot"], ...] = ()
@@ -272,6 +274,9 @@ class SiteSampler(Described):
     notes: tuple[str, ...] = ()
     num_chains: int = 1
     is_external: bool = False
+    uses_gradients: Callable[[PyTree], bool] = dataclasses.field(
+        default=lambda data: True, repr=False
+    )
 
     def describe(self) -> Description:
         return Description(names_sites=True, **vars(self))

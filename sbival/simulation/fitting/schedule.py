@@ -79,6 +79,11 @@ def loop_depth(jaxpr: Any) -> int:
     return max((depth for _, depth in _equations(jaxpr)), default=0)
 
 
+def has_while_loop(jaxpr: Any) -> bool:
+    """Whether it has a loop whose length is not fixed, and so may never end."""
+    return any(equation.primitive.name == "while" for equation, _ in _equations(jaxpr))
+
+
 def _inner_conditions(jaxpr: Any) -> list[Any]:
     loops = (eq for eq, depth in _equations(jaxpr) if depth and eq.primitive.name == "while")
     return [loop.params["cond_jaxpr"] for loop in loops]

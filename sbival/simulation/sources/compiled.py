@@ -23,7 +23,10 @@ from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 from sbival.simulation.sources.drawing import checked_arrays, draw_both
 
-_LARGEST_BLOCK, _BLOCK_BYTES = 32, 16 * 2**20  # They bound the memory of the cached blocks.
+_SAMPLE_BLOCKS = 8
+_LARGEST_BLOCK = screening.SAMPLE // _SAMPLE_BLOCKS
+_BLOCK_BYTES = screening.SAMPLE_BYTES // _SAMPLE_BLOCKS
+_CACHED_BLOCKS = _SAMPLE_BLOCKS + 2  # The first blocks must outlast those of a pilot.
 _INDEX = jax.ShapeDtypeStruct((), np.int32)
 
 
@@ -53,20 +56,21 @@ class CompiledSource(Source):
         self._size = power_of_two_below(_BLOCK_BYTES / size_in_bytes(self.shapes), _LARGEST_BLOCK)
         indices = jax.ShapeDtypeStruct((self._size,), np.int32)
         self.program = Program(jax.vmap(one.function, (None, 0)), words, indices)
-        self._block = functools.lru_cache(maxsize=8)(self._simulate_block)
+        self._draw = functools.lru_cache(_CACHED_BLOCKS)(self._draw_block)
+        self._block = functools.lru_cache(_CACHED_BLOCKS)(self._simulate_block)
         self._lock = threading.Lock()
 
-    def _draw(self, index: np.ndarray) -> tuple[PyTree, PyTree, np.ndarray, np.ndarray]:
-        return self.program(self._words, index.astype(np.int32))
+    def _draw_block(self, first: int) -> tuple[PyTree, PyTree, np.ndarray, np.ndarray]:
+        return self.program(self._words, np.arange(first, first + self._size, dtype=np.int32))
 
     @functools.cached_property
     def _first_sizes(self) -> screening.Sizes:
-        return screening.sizes_of(self._draw(np.arange(self._size))[1])
+        return screening.sizes_of(self._draw(0)[1])
 
     @functools.cached_property
     def _limits(self) -> dict[str, float]:
         firsts = range(0, screening.SAMPLE, self._size)
-        blocks = (self._draw(first + np.arange(self._size))[1] for first in firsts)
+        blocks = (self._draw(first)[1] for first in firsts)
         return screening.size_limits(
             join_rows(list(map(screening.sizes_of, blocks))), self.shapes[1]
         )
@@ -80,7 +84,7 @@ class CompiledSource(Source):
 
     def _simulate_block(self, first: int) -> Simulated:
         index = np.arange(first, first + self._size)
-        truth, data, skipped, possible = self._draw(index)
+        truth, data, skipped, possible = self._draw(first)
         if isinstance(self._rule, External):
             skipped = screening.skipped_rows(self._rule, data, len(index))
         failures = (

@@ -46,6 +46,10 @@ class Source(Protocol):
     def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
         """The simulations with these increasing indices. With `catch`, an error fails only one."""
 
+    def ahead(self, index: Int[np.ndarray, " n"]) -> Simulated:
+        """The same for a few simulations that will be asked for again, and are kept for that."""
+        return self(index)
+
 
 def shapes_of(tree: PyTree) -> PyTree:
     """Each leaf's shape and dtype."""

@@ -85,6 +85,13 @@ class ExternalSource(Source):
         data = self._step(Role.LIKELIHOOD, index, truth, catch)
         return data if isinstance(data, Failure) else checked_arrays(truth, data, _copied)
 
+    def ahead(self, index: Int[np.ndarray, " n"]) -> Simulated:
+        made = {i: self._ahead.get(i) or self._one(i, catch=True) for i in map(int, index)}
+        self._ahead |= made
+        simulated = self(index)
+        self._ahead |= made  # The call has taken them out.
+        return simulated
+
     def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
         rows, failures = {}, {}
         for i in map(int, index):

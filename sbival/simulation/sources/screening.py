@@ -10,12 +10,13 @@ from sbival.core.protocols import Rule
 from sbival.core.types import Failure, PyTree
 
 Sizes = dict[str, Float[np.ndarray, " n"]]
-SAMPLE = 256
-"""How many simulations are used to learn how large the data usually are."""
+SAMPLE, SAMPLE_BYTES = 256, 128 * 2**20
+"""How many simulations show what the prior gives, and the most memory that they may be kept in."""
 _REMEDY = "narrow the prior, or use reject=."
 IMPOSSIBLE = Failure(
     "prior",
-    f"the simulated data have no finite density, as when a tiny value rounds to 0; {_REMEDY}",
+    "the simulated data have no finite density, as when a scale is negative or a tiny value rounds "
+    "to 0; keep the prior away from such values.",
     "impossible_data",
 )
 _ABSURD = {4: 1e6, 8: 1e13}

@@ -204,6 +204,7 @@ def test_data_that_round_out_of_their_support_are_blamed_on_the_prior():
         sample("y", dist.Gamma(sample("shape", dist.LogNormal(-1, 2)), 1), obs=y)
 
     simulator = sbival.from_numpyro(model, np.ones(5))
-    run = sbival.simulate(simulator, lambda *_: {"shape": jnp.ones(1)}, num_simulations=100)
+    with pytest.warns(UserWarning, match=r"density of y .* \(data\['y'\] == 0\).any\(\)"):
+        run = sbival.simulate(simulator, lambda *_: {"shape": jnp.ones(1)}, num_simulations=100)
     np.testing.assert_array_equal(run.failed, np.flatnonzero((run.data["y"] == 0).any(1)))
     assert {failure.stage for failure in run.failures.values()} == {"prior"}
