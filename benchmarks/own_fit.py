@@ -217,7 +217,7 @@ def print_times():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the posteriors whose names hold this")
-    parser.add_argument("--repeats", type=int, nargs=2, default=(8, 3), metavar=("RIGHT", "WRONG"))
+    parser.add_argument("--repeats", type=int, nargs=2, default=(5, 2), metavar=("RIGHT", "WRONG"))
     parser.add_argument("--part", choices=("verdicts", "times"))
     options = parser.parse_args()
     sbival.tune_jax()

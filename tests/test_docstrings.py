@@ -44,7 +44,15 @@ RETURNED = {
     f"{name}()": return_type(function)
     for name, function in EXPORTED.items()
     if name.removeprefix("sbival.")
-    in ("from_numpyro", "from_pymc", "check_kernel", "check_observed", "compare", "compare_draws")
+    in (
+        "from_numpyro",
+        "from_pymc",
+        "check_fit",
+        "check_kernel",
+        "check_observed",
+        "compare",
+        "compare_draws",
+    )
     or name.startswith("sbival.predictive.fit_")
 }
 CLASSES = {name: thing for name, thing in EXPORTED.items() if inspect.isclass(thing)} | RETURNED

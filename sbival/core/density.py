@@ -108,17 +108,26 @@ class SiteVector:
     """Lays a model's named sites side by side in one vector.
 
     The numbers of a site that is `mixed`, such as a simplex, belong to no single element of it, and
-    so all have the site's name.
+    so all have the site's name. `labels` has those along the axes of any site.
     """
 
-    def __init__(self, free_shapes: Mapping[str, tuple[int, ...]], mixed: Collection[str]) -> None:
+    def __init__(
+        self,
+        free_shapes: Mapping[str, tuple[int, ...]],
+        mixed: Collection[str],
+        labels: Mapping[str, list[list[str]]] | None = None,
+    ) -> None:
         self._shapes = dict(free_shapes)
         sizes = [math.prod(shape) for shape in free_shapes.values()]
         self._spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
         self.names = tuple(
             scalar
             for (name, shape), size in zip(free_shapes.items(), sizes, strict=True)
-            for scalar in ([name] * size if name in mixed else column_names(name, shape))
+            for scalar in (
+                [name] * size
+                if name in mixed
+                else column_names(name, shape, (labels or {}).get(name, ()))
+            )
         )
 
     def joined(self, values: Mapping[str, Any], absent: float = 0.0) -> Free:

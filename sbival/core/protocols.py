@@ -29,11 +29,15 @@ class Simulator(Protocol):
 
 
 class RaisingDraw(NamedTuple):
-    """A forward draw of a model that ended in an `error` at a `site`, and its `values` so far."""
+    """A forward draw of a model that ended in an `error` at a `site`, and its `values` so far.
+
+    The site `has_no_draws` if its distribution lacks a random function altogether.
+    """
 
     site: str
     error: str
     values: dict[str, Any]
+    has_no_draws: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

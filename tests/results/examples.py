@@ -39,6 +39,11 @@ def kernel():
     )
 
 
+def fit():
+    draws = np.random.default_rng(0).normal(1, 1, 500).astype(np.float32)
+    return sbival.check_fit({NAME: draws}, log_posterior=lambda params: -(params[NAME] ** 2) / 2)
+
+
 def predictive():
     y = np.random.default_rng(0).normal(size=300)
     given = Predictions("interval", y, (0 * y - 1, 0 * y + 1, 0.9), (f"Unused: {NAME}.",))
@@ -47,5 +52,5 @@ def predictive():
 
 EXAMPLES = {
     make.__name__.replace("_", "-"): make
-    for make in (report, observed, comparison, draw_comparison, kernel, predictive)
+    for make in (report, observed, comparison, draw_comparison, kernel, fit, predictive)
 }

@@ -77,7 +77,9 @@ def _density(graphs: Graphs, *, in_jax: bool) -> Density:
     model = graphs.model
     moved = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in model.continuous_value_vars]
     free_shapes = {rv.name: graphs.start[_value_name(graphs, rv)].shape for rv in moved}
-    vector = SiteVector(free_shapes, [rv.name for rv in moved if _mixes_elements(model, rv)])
+    vector = SiteVector(
+        free_shapes, [rv.name for rv in moved if _mixes_elements(model, rv)], graphs.coordinates()
+    )
 
     def of_point(outputs: Callable[[], Values]) -> Callable[[Free, Values, PyTree], Values]:
         """Evaluate graphs of the unconstrained variables. They are built when first needed."""

@@ -3,12 +3,9 @@
 NumPy raises for a negative scale or a Poisson rate of 1e19, which a vague prior easily gives.
 """
 
-from typing import Any
-
-import numpy as np
-
 from sbival.adapters.pymc.forward import MOST_TRIES, Forward, Simulation, UnmetConstraint
-from sbival.adapters.pymc.graphs import Graphs, uncompiled
+from sbival.adapters.pymc.graphs import Graphs
+from sbival.adapters.pymc.raising import raising_draws
 from sbival.adapters.pymc.refusals import refusal
 from sbival.core.environment import optional
 from sbival.core.formatting import listed
@@ -52,15 +49,14 @@ def trial_simulations(graphs: Graphs, forward: Forward) -> list[Simulation]:
 
 
 def _refusal_of(graphs: Graphs, forward: Forward, error: Exception, share: float) -> Exception:
-    if (found := _first_raising(graphs, forward)) is None:
+    if not (found := raising_draws(graphs, forward.truths)):
         return error
-    variable, error = found
-    if isinstance(error, NotImplementedError):
+    variable, cause = graphs.model[found[0].site], found[0].error
+    if found[0].has_no_draws:
         remedy = "Give its CustomDist a random or a dist function"
         is_free = variable in graphs.model.free_RVs
         return refusal(variable.name, "has no forward draws", remedy, of_prior=is_free)
-    cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
-    ancestors = _ancestors(variable) - {variable}
+    ancestors = set(optional("pytensor.graph.traversal").ancestors(variable.owner.inputs))
     parents = listed([n for n in graphs.order if graphs.model[n] in ancestors] or [variable.name])
     if forward.truths is None:
         source, remedy = "the prior", f"Keep the priors of {parents} to values that it can take"
@@ -68,26 +64,3 @@ def _refusal_of(graphs: Graphs, forward: Forward, error: Exception, share: float
         source, remedy = "the fit", f"See that the draws of {parents} are those of this model"
     fault = f"cannot be drawn in {share:.0%} of the simulations from {source} ({cause})"
     return refusal(variable.name, fault, remedy, of_prior=forward.truths is None)
-
-
-def _ancestors(variable: Any) -> set[Any]:
-    return set(optional("pytensor.graph.traversal").ancestors([variable]))
-
-
-def _first_raising(graphs: Graphs, forward: Forward) -> tuple[Any, Exception] | None:
-    """A variable whose draws raise an error though those of its parents do not, with that error."""
-    model, truths = graphs.model, forward.truths or {}
-    given = [model[name] for name in truths]
-    drawn = [rv for rv in (*model.basic_RVs, *model.deterministics) if rv not in given]
-    for variable in sorted(drawn, key=lambda rv: len(_ancestors(rv))):
-        try:
-            with uncompiled(), np.errstate(all="ignore"):
-                draw = optional("pymc").compile(
-                    given, variable, random_seed=0, on_unused_input="ignore"
-                )
-                for row in range(_ALL_TRIALS):
-                    values = (truths[rv.name][row % len(truths[rv.name])] for rv in given)
-                    draw(*map(np.asarray, values, (rv.dtype for rv in given)))
-        except Exception as error:
-            return variable, error
-    return None

@@ -9,14 +9,25 @@ from jaxtyping import Float
 from sbival.core.facts import SamplerFacts
 from sbival.core.findings import Cause
 from sbival.core.formatting import percent
-from sbival.diagnostics.density.one_fit import DISAGREEING, FEWEST_EFFECTIVE, MEAN, FitEvidence
+from sbival.diagnostics.density.one_fit import (
+    DISAGREEING,
+    FEWEST_EFFECTIVE,
+    MEAN,
+    PLACE,
+    FitEvidence,
+)
 from sbival.explain.remedies.causes import SHORT_WARM_UP, library_cure, non_centred_form
 from sbival.explain.remedies.chain_patterns import funnel_among
 from sbival.explain.remedies.error_patterns import MOST_COLUMNS, sites_of
 
 _MISSED_SHARE, _MOST_CROSSINGS = 0.04, 0.002
 """A mode is missed if the fit lacks this much of it, and plain steps next to never get there."""
+_NECK, _MISSED_NECK = 0.01, 0.025
+"""A scale's small values are missed if the refit has this much below that quantile of the fit."""
+_FAR_TOO_LOW = 1.0
+"""A scale whose draws are so many sd too low has sunk into its funnel for another reason."""
 _CORRELATED = 0.3
+"""A correlation from which leaving it out makes a guide visibly too narrow."""
 _MENDED = 0.35
 """A lost Jacobian is named if putting it back leaves at most this share of the bias."""
 _DRIFTING = 1.5
@@ -90,9 +101,11 @@ def _funnel(fit: DoubtedFit) -> Cure | None:
         return None
     draws, reference = fit.samples
     # The scale must have small values that the chains miss, or at which they diverge or stick.
-    missed = (reference < np.quantile(draws, 0.01, axis=0)).mean(0) > 0.025
-    slow = fit.evidence.comparison.ess < 2 * fit.evidence.comparison.ess.min()
-    suspects = np.flatnonzero(missed | (slow & bool(fit.divergences)))[:MOST_COLUMNS]
+    missed = (reference < np.quantile(draws, _NECK, axis=0)).mean(0) > _MISSED_NECK
+    comparison = fit.evidence.comparison
+    slow = comparison.ess < 2 * comparison.ess.min()
+    is_too_low = comparison.gaps[PLACE] < -_FAR_TOO_LOW
+    suspects = np.flatnonzero(missed | (slow & bool(fit.divergences) & ~is_too_low))[:MOST_COLUMNS]
     if funnel := funnel_among(fit.facts, fit.names, reference[None], suspects.tolist()):
         return "funnel", non_centred_form(fit.facts, funnel)
     return None
@@ -128,7 +141,9 @@ def _divergences(fit: DoubtedFit) -> Cure | None:
 
 
 def _longer_chains(fit: DoubtedFit) -> Cure | None:
-    if not fit.is_mcmc or not fit.mixes_badly:
+    # Chains that agree on a wrong answer would only repeat it.
+    agree = fit.evidence.comparison.r_hat.max() <= DISAGREEING
+    if not fit.is_mcmc or not fit.mixes_badly or (fit.is_wrong and agree):
         return None
     factor = max(2, round(4 * FEWEST_EFFECTIVE / fit.evidence.comparison.ess.min()))
     return (
@@ -184,7 +199,7 @@ def _otherwise(fit: DoubtedFit) -> Cure | None:
         return None
     if fit.is_mcmc:
         return None, (
-            "The chains mix well, but follow another density. Check that the model and the data "
+            "The chains agree with each other, but follow another density. Check that the model and the data "
             "given here are those of the fit, and then the sampler's own code."
         )
     corrected = ", or take corrected_draws from this answer" * fit.is_correctable

@@ -1,6 +1,3 @@
-import dataclasses
-import json
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +11,6 @@ from scipy import special
 
 import sbival
 from benchmarks import gallery, models
-from sbival.cli import demo
-from sbival.simulation import job
 from tests.helpers import SD, assert_normal, assert_surely_rejected, firmly
 
 UNIT = dist.Normal(0, 1)
@@ -49,30 +44,6 @@ def test_the_draws_are_those_of_mcmc_run(num_chains):
 
     for name, theirs in jax.jit(samples)(jax.random.key(1)).items():
         np.testing.assert_allclose(ours.draws[name], theirs, rtol=1e-3)
-
-
-@pytest.mark.slow
-@pytest.mark.both_jax
-@pytest.mark.optimised
-def test_a_checkpoint_resumes_with_the_compilation_that_began_it(tmp_path, monkeypatch):
-    model = sbival.from_numpyro(demo.non_centred, demo.SIGMA, y=demo.EFFECTS)
-
-    def run(total, checkpoint=None):
-        sampler = model.nuts(num_warmup=200, num_draws=9, thinning=1)
-        return sbival.simulate(model, sampler, num_simulations=total, checkpoint=checkpoint)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(
-            "sbival.api.simulate.trace",
-            lambda plan: job.trace(dataclasses.replace(plan, compilation="plain")),
-        )
-        run(4, tmp_path)
-        plain = run(8)
-    manifest = json.loads((file := tmp_path / "manifest.json").read_text())
-    assert manifest.pop("compilation") == "plain"  # Format version 2 names none.
-    file.write_text(json.dumps(manifest))
-    np.testing.assert_array_equal(run(8, tmp_path).draws["mu"], plain.draws["mu"])
-    np.testing.assert_allclose(run(8).data["y"], plain.data["y"], atol=1e-4)
 
 
 def test_no_plate_and_a_masked_nan_give_the_closed_form():

@@ -11,7 +11,7 @@ del xla_bridge.backends_are_initialized, mlir.LoweringParameters
 sys.modules["jax._src.interpreters.partial_eval"] = None
 del jax._src.interpreters.partial_eval
 import sbival
-from sbival.core import compat, programs
+from sbival.core.compile import compat, programs
 sbival.tune_jax()
 compat.forget_traces()
 assert not compat.can_compile_quickly()

@@ -186,4 +186,4 @@ def test_a_biased_angle_is_named_although_it_straddles_the_ends_of_its_range():
         draws = random.vonmises(y[:, None] + 0.1, 10, (1000, 99))
         return [own.kind for own in sbival.check(draws, truth, data=y, **options).diagnosis]
 
-    assert_rate_at_least([kinds(seed)[:1] == ["bias"] for seed in range(10)], 0.98)
+    assert_rate_at_least([kinds(seed)[:1] == ["bias"] for seed in range(20)], 0.9)

@@ -48,7 +48,7 @@ def test_version_1_kept_its_facts_in_settings_and_sentences(tmp_path):
         [0, "prior", "absurd simulated data (y reaches 1e+20)"],
         [1, "sampler", "the fit has no draws"],
         [2, "sampler", "its process died, with SIGKILL(-9)"],
-        [3, "sampler", "a reason of the user's"],
+        [3, "quantity", "a reason of the user's"],
     ]
     more = {"failures": failures, "notes": [f"{PILOT} Raise max_thinning."]}
     file = edited(
