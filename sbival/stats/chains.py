@@ -109,6 +109,8 @@ def series_time(
 ) -> np.ndarray:
     """The same for any series. Chains whose means differ have a long time."""
     num_chains, length = values.shape[-2:]
+    # A constant would differ from its own mean by a rounding error, and that never decays.
+    values = values - values[..., :1, :1]
     series = values.sum(-2, keepdims=True) / math.sqrt(num_chains) if shuffled else values
     means, size = series.mean(-1, keepdims=True), fft.next_fast_len(2 * length, real=True)
     spectrum = fft.rfft(series - means, size)

@@ -60,14 +60,23 @@ def fit_shape(
     movable: Bool[np.ndarray, " F"],
     *,
     dense: bool,
+    is_walled: bool = False,
 ) -> Shape:
-    """Fit each group's shape to its usable points."""
+    """Fit each group's shape to its usable points.
+
+    If `is_walled`, steps may not leave the points' range. Where the density is flatter than the
+    points are, a wall is then what holds them, so the shape is made narrower there and not wider.
+    """
     count, size = usable.sum(1).clip(2)[:, None, None], points.shape[2]
 
     def centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = np.where(usable[..., None], values, 0).astype(float)
         mean = values.sum(1, keepdims=True) / count
         return mean[:, 0], (values - mean) * usable[..., None] / np.sqrt(count - 1)
+
+    def widths_for(curvatures: np.ndarray) -> np.ndarray:
+        widths = curvatures.clip(_WIDEST**-4) ** -0.25
+        return np.minimum(widths, 1 / widths) if is_walled else widths
 
     centre, gaps = centred(points)
     sd = np.linalg.norm(gaps, axis=1)
@@ -87,12 +96,12 @@ def fit_shape(
     if dense:
         root = _root(gaps.mT @ gaps, moves, _RIDGE)
         curvatures, axes = np.linalg.eigh((slopes @ root).mT @ (slopes @ root))
-        widths = curvatures.clip(_WIDEST**-4) ** -0.25
+        widths = widths_for(curvatures)
         # The product is made symmetric in the turn, so that numbers which stay put keep apart.
         factor, scale = root @ (axes * widths[:, None]) @ axes.mT, sd * moves
         slopes = slopes @ factor
     else:
-        widths = (slopes**2).sum(1).clip(_WIDEST**-4) ** -0.25
+        widths = widths_for((slopes**2).sum(1))
         factor, scale, slopes = None, sd * moves * widths, slopes * widths[:, None]
     return Shape(centre, sd, scale, factor, _longest_step(slopes * np.sqrt(count)))
 

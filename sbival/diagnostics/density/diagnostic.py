@@ -211,7 +211,14 @@ def _by_fit(
     others: PyTree = jax.tree.map(lambda leaf: leaf[partner, 1:], start)
     gradients = others.gradient if mover.has_gradient else None
     known = np.isfinite(others.log_density)
-    shape = fit_shape(others.free, gradients, known, state.movable, dense=mover.dense)
+    shape = fit_shape(
+        others.free,
+        gradients,
+        known,
+        state.movable,
+        dense=mover.dense,
+        is_walled=not state.knows_support,
+    )
     step = drift.step_for(shape, has_gradient=mover.has_gradient)
     proposal = mover.propose(start, setting, shape, step, drift.NUM_STEPS, random)
     if not state.knows_support:

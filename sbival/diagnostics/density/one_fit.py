@@ -293,4 +293,5 @@ def _test_draws(
     matters = (squared > 0) & (np.abs(unit * mean) > _FLOORS[PLACE])
     p_values = np.where(matters, alone / shares.clip(1e-300), 1).clip(max=1)
     errors = unit * mean, np.abs(unit) * error
-    return DensityTest("tested", 1, mover.coordinates.names, *errors, p_values, shares)
+    in_funnel = np.zeros(len(shares), bool)
+    return DensityTest("tested", 1, mover.coordinates.names, *errors, p_values, shares, in_funnel)

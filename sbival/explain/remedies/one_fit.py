@@ -199,8 +199,8 @@ def _otherwise(fit: DoubtedFit) -> Cure | None:
         return None
     if fit.is_mcmc:
         return None, (
-            "The chains agree with each other, but follow another density. Check that the model and the data "
-            "given here are those of the fit, and then the sampler's own code."
+            "The chains agree with each other, but follow another density. Check that the model "
+            "and the data given here are those of the fit, and then the sampler's own code."
         )
     corrected = ", or take corrected_draws from this answer" * fit.is_correctable
     return None, f"If the draws are an approximation, use a richer one or MCMC{corrected}."
