@@ -114,9 +114,10 @@ def test_the_tests_of_one_column_are_merged():
     assert after.quantities.keys() == before.quantities.keys()
 
 
-@pytest.mark.parametrize("order", [(5, 4, 3, 2, 1, 0), (1, 3, 5, 0, 2, 4)])
+@pytest.mark.parametrize("order", [(6, 5, 4, 3, 2, 1, 0), (1, 3, 5, 0, 2, 4, 6)])
 def test_the_order_of_the_diagnostics_changes_no_result(order):
     diagnostics = (*pipeline.DIAGNOSTICS, LastBit(), SecondOpinion())
+    assert len(order) == len(diagnostics)
     usual = check_with(diagnostics, bias=0.25)
     other = check_with(tuple(diagnostics[k] for k in order), bias=0.25)
     assert p_values(other) == pytest.approx(p_values(usual), rel=1e-12, abs=0)
