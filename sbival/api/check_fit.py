@@ -31,6 +31,7 @@ from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.density.one_fit import examine_fit
 from sbival.explain.fit import GivenFit, judge_fit
 from sbival.results.fit import FitReport
+from sbival.simulation.sources.simulator import Simulator
 from sbival.stats import psis
 
 _FEWEST_DRAWS, _FEWEST_IN_CHAIN = 20, 8
@@ -58,7 +59,8 @@ def check_fit(
 
     Args:
         fit: NumPyro's `MCMC` after its run, which knows its model and data; what `pm.sample` or
-            Bambi returns; a `Fit`; or draws as an array [S, ...] or a dict of such arrays.
+            Bambi returns; a `Fit`; or draws as an array [S, ...], a dict of such arrays, or a
+            DataFrame, whose columns become such a dict.
         model: A `pm.Model`, a `bambi.Model`, or a NumPyro model with its arguments bound, as by
             `functools.partial(model, x, y=y)`.
         log_posterior: In place of a model, f(params) for one draw, up to a constant. It must be
@@ -142,6 +144,11 @@ def _fitted_model(fit: Any, draws: PyTree, model: Any, log_posterior: Any) -> Fi
         raise TypeError("model and log_posterior both give the density. Give one of them.")
     if log_posterior is not None:
         return FittedModel.of_function(log_posterior)
+    if isinstance(model, Simulator):
+        raise TypeError(
+            "model is a simulator, whose data are only a template. Give the model itself: a "
+            "pm.Model, a bambi.Model, or functools.partial(model, x, y=y) for NumPyro."
+        )
     if library_of(model):
         from sbival.adapters.pymc.density import fitted_model as of_pymc
 

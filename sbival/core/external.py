@@ -67,7 +67,9 @@ def pointing_to_external(what: str) -> Iterator[None]:
         by_jax = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
         # NumPy and PyTorch refuse a traced key with errors of their own, which quote it.
         quoted = any(sign in str(error) for sign in ("Tracer", "Traced<", "key<", "PRNGKey"))
-        is_bug = isinstance(error, AttributeError) or "unsupported operand" in str(error)
+        # PyTorch asks a traced array for the attributes by which arrays share their memory.
+        is_misspelt = isinstance(error, AttributeError) and "__dlpack" not in str(error)
+        is_bug = is_misspelt or "unsupported operand" in str(error)
         if (is_bug or not quoted) and not any(isinstance(cause, by_jax) for cause in causes):
             raise
         raise TypeError(

@@ -50,6 +50,11 @@ def library_fit(fit: Any, axes: Mapping[str, Sequence[Any]] | None = None) -> Li
         count = fit.info.get("divergences") if isinstance(fit.info, Mapping) else None
         weights = None if fit.log_weights is None else _array(fit.log_weights, "log_weights")
         read = LibraryFit(_arrays(fit.draws), fit.num_chains, _total(count), None, weights)
+    elif hasattr(fit, "losses") and hasattr(fit, "params"):
+        raise TypeError(
+            "The result of SVI holds the guide's parameters, and no draws. Pass "
+            "guide.sample_posterior(key, result.params, sample_shape=(2000,))."
+        )
     else:
         read = LibraryFit(_arrays(fit))
     _check_lengths(read)
@@ -103,6 +108,8 @@ def _arrays(draws: PyTree) -> PyTree:
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(map(np.isscalar, node))
 
+    if hasattr(draws, "to_dict") and hasattr(draws, "columns"):  # A table names its parameters.
+        draws = {str(name): np.asarray(draws[name]) for name in draws.columns}
     is_other_mapping = isinstance(draws, Mapping) and not isinstance(draws, dict)
     return jax.tree.map(_array, dict(draws) if is_other_mapping else draws, is_leaf=is_numbers)
 

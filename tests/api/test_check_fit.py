@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas
 import pytest
 from jax.scipy import stats
 from numpyro.infer import MCMC, NUTS
 from numpyro.infer.reparam import LocScaleReparam
+from numpyro.infer.svi import SVIRunResult
 
 import sbival
 from sbival.cli.demo import EFFECTS, SIGMA
@@ -203,6 +205,21 @@ def test_a_numpyro_model_that_cannot_be_simulated():
     assert firmly({"mean": mean + 0.3}, model=model).quantities["mean"].bias == pytest.approx(
         0.6, abs=0.12
     )
+
+
+def test_a_table_keeps_the_names_of_its_columns():
+    table = pandas.DataFrame(draws_of(0) + np.float32([0, 1]), columns=["a", "b"])
+    answer = firmly(table, log_posterior=lambda p: gaussian(jnp.stack([p["a"], p["b"]])))
+    assert answer.diagnosis[0].quantities == ("b",)
+
+
+def test_what_is_no_fit_or_no_model_is_told_what_to_pass():
+    with pytest.raises(TypeError, match="sample_posterior"):
+        firmly(SVIRunResult({}, None, np.zeros(3)), log_posterior=gaussian)
+    with pytest.raises(TypeError, match="Give the model itself"):
+        firmly(draws_of(0), model=helpers.simulator())
+    with pytest.raises(TypeError, match=r"sbival\.external"):
+        firmly(draws_of(0), log_posterior=lambda theta: np.from_dlpack(theta).sum())
 
 
 def test_bad_input():
