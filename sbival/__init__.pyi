@@ -12,6 +12,7 @@ from .api.check_kernel import check_kernel as check_kernel
 from .api.check_observed import check_observed as check_observed
 from .api.compare import compare as compare
 from .api.compare_draws import compare_draws as compare_draws
+from .api.correction import load_correction as load_correction
 from .api.from_simulations import from_simulations as from_simulations
 from .api.planning import required_simulations as required_simulations
 from .api.ranks import Ranks as Ranks
@@ -19,6 +20,7 @@ from .api.ranks import sbc_rank_histogram as sbc_rank_histogram
 from .api.ranks import sbc_uniformity_pvalue as sbc_uniformity_pvalue
 from .api.ranks import simulation_based_calibration_ranks as simulation_based_calibration_ranks
 from .api.read_draws import read_draws as read_draws
+from .api.recalibrate import recalibrate as recalibrate
 from .api.simulate import replay as replay
 from .api.simulate import simulate as simulate
 from .api.tarp import tarp_coverage as tarp_coverage

@@ -89,10 +89,7 @@ def check_fit(
         ('fail', 'too_narrow')
     """
     criteria = Criteria(seed=seed, level=level, tolerance=tolerance)
-    if criteria.accepted_overconfidence is not None:
-        raise ValueError(
-            "One fit has no expected coverage. Give a tolerance in 'bias' and 'spread'."
-        )
+    criteria.refuse_coverage("One fit has no expected coverage.")
     given = read_fit(fit, model)
     if num_chains is not None:
         given = given._replace(num_chains=inputs.whole_number("num_chains", num_chains))

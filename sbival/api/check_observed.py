@@ -33,6 +33,7 @@ def check_observed(
     simulator: Simulator | Callable[[PyTree], PyTree] | None = None,
     embedding: Callable[[PyTree], Any] | None = None,
     independent: bool = False,
+    tolerance: float | Mapping[str, float] | None = None,
     level: float = 0.01,
     seed: Seed = 0,
 ) -> ObservedReport:
@@ -57,6 +58,8 @@ def check_observed(
             are, and typicality is judged on them as well as on the built-in ones.
         independent: True if each of several data sets has parameters of its own from the prior.
             They are then tested as one sample, which shows a small misfit that they all have.
+        tolerance: Errors to accept near the data, such as {"bias": 0.2, "spread": 0.2}, or one
+            number for both. It then passes only if their bounds lie inside that.
         level: The chance of a failure if the simulator made the data, and the inference is right.
         seed: An int or a JAX key. It decides every random number but a plain function's.
 
@@ -83,7 +86,8 @@ def check_observed(
         >>> sbival.check_observed(run, 0.0, draws=narrow).draws.mismatch.kind
         'too_narrow'
     """
-    criteria = Criteria(seed=seed, level=level)
+    criteria = Criteria(seed=seed, level=level, tolerance=tolerance)
+    criteria.refuse_coverage("One data set has no expected coverage.")
     run = _usable_run(run)
     if embedding is not None and not callable(embedding):
         raise TypeError(

@@ -189,7 +189,7 @@ def _part_length(job: Job) -> int:
 def check_parts(
     parts: Iterator[Run], state: pipeline.State, looks: list[int], *, keep_draws: bool
 ) -> tuple[Run, pipeline.Outcome, float]:
-    """Feed the parts of a run to the diagnostics, until they end or a look rejects.
+    """Feed the parts of a run to the diagnostics, until they end or a look has a verdict.
 
     Returns the joined run, the diagnostics' outcome, and the part of the level to judge it at.
     """
@@ -209,16 +209,23 @@ def check_parts(
             state = pipeline.update(state, part)
             if state.seen in looks:
                 outcome, share = pipeline.finish(state, early=True), EARLY_SHARE / len(looks)
-                if combine(outcome.evidence, share).p_value <= state.criteria.level:
-                    # Stop only for a failure, not for a rejection that a broken premise explains.
+                is_rejected = combine(outcome.evidence, share).p_value <= state.criteria.level
+                if is_rejected or _may_be_proved(outcome):
+                    # A rejection that a broken premise explains is no reason to stop.
                     run = run_parts.joined_runs(seen)
-                    if settle(run, outcome, level_share=share).decision.is_wrong:
+                    if settle(run, outcome, level_share=share).decision.verdict != "inconclusive":
                         return run, outcome, share
         return (
             run_parts.joined_runs(seen),
             pipeline.finish(state),
             1 - EARLY_SHARE if looks else 1.0,
         )
+
+
+def _may_be_proved(outcome: pipeline.Outcome) -> bool:
+    """A part of the tolerance that is 0 is met only by finding no error in the whole run."""
+    stated = outcome.criteria.stated_tolerance
+    return stated is not None and 0 not in dataclasses.astuple(stated)
 
 
 def _kept_on_the_way(parts: Iterator[Run], keep: Callable[[Run], None]) -> Iterator[Run]:

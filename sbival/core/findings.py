@@ -31,6 +31,7 @@ FaultKind = Literal[
     "simulator",
     "stale_bounds",
     "no_power",
+    "unproved_tolerance",
 ]
 
 

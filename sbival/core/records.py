@@ -21,12 +21,15 @@ class ErrorMap:
         rows: The places in `Report.ranks` of about 1,000 simulations, or of all if there are fewer.
         coordinates: Name to the values in those simulations, for the data, their summaries, and the
             parameters' estimates.
+        errors: Name to the error in those simulations, in the draws' sd, for the parameters and
+            your own quantities.
     """
 
     quantity: str
     over: tuple[str, ...]
     rows: Int[np.ndarray, " shown"] = dataclasses.field(repr=False)
     coordinates: Mapping[str, Float[np.ndarray, " shown"]] = dataclasses.field(repr=False)
+    errors: Mapping[str, Float[np.ndarray, " shown"]] = dataclasses.field(repr=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,12 @@ class QuantityResult:
         chi_square_p_value: For comparison with other tools; it has no part in the verdict.
         bias: How far the draws lie above the true posterior, in posterior sd.
         spread: The draws' sd over the true posterior's.
+        bias_bounds: Lower and upper. All bounds of the parameters and of your own quantities hold
+            together, but for a chance of the report's `level`.
+        spread_bounds: Likewise. Information that the sampler has lost unseen counts as part of
+            the posterior's sd, so without a density these bound the calibration.
+        varying_bias: A lower bound on the root mean square of the bias that changes with the
+            data, in posterior sd. It is 0 if none shows.
         coverage: For central 50, 80, 90 and 95% intervals, how often they held the truth. It is
             empty for "hpd", whose coverage `Report.expected_coverage` gives.
     """
@@ -57,6 +66,9 @@ class QuantityResult:
     chi_square_p_value: float = np.nan
     bias: float = np.nan
     spread: float = np.nan
+    bias_bounds: tuple[float, float] = (-np.inf, np.inf)
+    spread_bounds: tuple[float, float] = (0.0, np.inf)
+    varying_bias: float = 0.0
     coverage: Mapping[float, float] = dataclasses.field(default_factory=dict)
 
 
@@ -110,6 +122,23 @@ class Tolerance:
     bias: float
     spread: float
     coverage: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalError:
+    """A parameter's error at an observed data set, as the simulations around it show it.
+
+    Attributes:
+        bias: How far the draws lie above the posterior, in posterior sd.
+        bias_bounds: Lower and upper. They hold if the error changes smoothly with the data.
+        spread: The draws' sd over the posterior's.
+        spread_bounds: Likewise.
+    """
+
+    bias: float
+    bias_bounds: tuple[float, float]
+    spread: float
+    spread_bounds: tuple[float, float]
 
 
 class OddSummary(NamedTuple, Generic[Name]):

@@ -12,6 +12,8 @@ from sbival.core.findings import FaultKind
 from sbival.diagnostics.candidates.blocks import Block
 from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.criteria import Criteria
+from sbival.stats.errors.model import ErrorModel
+from sbival.stats.errors.moments import Halves
 from sbival.stats.nulls import ecdf
 
 
@@ -34,6 +36,7 @@ class RankTable:
         num_ranks: The number of draws plus 1.
         simulations: The index of each row's simulation; empty if the rows are made up.
         moments: Of the parameters.
+        halves: Of all columns, in the first simulations. A long run keeps only enough of them.
         features: Summaries of each simulation's data, if there are data.
         constant: The quantities that were left out, as they equalled their draws throughout.
         correlation_gap: The largest gap between the truths' and the draws' correlations, less
@@ -50,11 +53,24 @@ class RankTable:
     features: Float[np.ndarray, "N F"] | None = None
     constant: tuple[str, ...] = ()
     correlation_gap: float = 0.0
+    halves: Halves | None = None
 
     @functools.cached_property
     def counts(self) -> Int[np.ndarray, "Q K"]:
         """How often each quantity had each rank."""
         return ecdf.rank_counts(self.ranks, self.num_ranks)
+
+    @functools.cached_property
+    def errors(self) -> ErrorModel | None:
+        """The model that every size of an error comes from."""
+        if self.halves is None or self.moments is None or not self.columns:
+            return None
+        held = len(self.halves.gap)
+        features = None if self.features is None else self.features[:held]
+        judged = sum(column.kind in ("parameter", "user") for column in self.columns)
+        return ErrorModel(
+            self.halves, self.num_ranks - 1, self.moments.truth[:held], features, judged
+        )
 
     @property
     def num_parameters(self) -> int:

@@ -72,6 +72,11 @@ class Criteria:
         """Whether every parameter is judged as it was given."""
         return not (self.only_names or self.excluded_names or self.transform)
 
+    def refuse_coverage(self, why: str) -> None:
+        """Raise if the tolerance names the coverage. `why` is the sentence that says why not."""
+        if self.accepted_overconfidence is not None:
+            raise ValueError(f"{why} Give a tolerance in 'bias' and 'spread'.")
+
     def require_embedding_of(self, total: int) -> None:
         """Refuse an embedding that is neither a function nor an array with a row per simulation."""
         if self.embedding is None or callable(self.embedding):

@@ -17,13 +17,13 @@ from sbival.core.types import PyTree
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.density import one_fit
 from sbival.diagnostics.density.one_fit import DENSITY_SHARE, Comparison, FitEvidence
-from sbival.diagnostics.premises.contract import Breach
 from sbival.diagnostics.premises.one_fit import breaches_of_fit
 from sbival.diagnostics.premises.settling import decide
+from sbival.diagnostics.premises.tolerance import sizes_are_proved
 from sbival.explain import premises
 from sbival.explain.findings import density, wording
 from sbival.explain.findings.faults import Fault
-from sbival.explain.headline import tolerance_in_words
+from sbival.explain.headline import proof_in_words, tolerance_in_words
 from sbival.explain.remedies.one_fit import DoubtedFit, cure_for
 from sbival.results.fit import FitReport, ParameterError
 
@@ -66,7 +66,10 @@ def judge_fit(evidence: FitEvidence, given: GivenFit, criteria: Criteria) -> Fit
     held = [name for name, flag in zip(given.names, is_held, strict=True) if flag]
     has_discrete = (evidence.values[..., is_held] % 1 == 0).all((0, 1)).any()
     breaches = list(breaches_of_fit(evidence, names, given.divergences, has_discrete=has_discrete))
-    breaches += _near_tolerance(comparison, names, accepted) if accepted else []
+    total = evidence.values[..., 0].size
+    if accepted and names:
+        unproved = sizes_are_proved(names, comparison.bounds(level), accepted, total)
+        breaches += [dataclasses.replace(breach, counts_draws=True) for breach in unproved]
     # No doubt about a fit excuses its error, since the error's own size allows for those.
     decision = decide(breaches, rejected=p_value <= level, stands=lambda _: True)
 
@@ -82,7 +85,6 @@ def judge_fit(evidence: FitEvidence, given: GivenFit, criteria: Criteria) -> Fit
     findings += tuple(
         map(premises.plain_finding, decision.causes or breaches[:1] * decision.is_wrong)
     )
-    total = evidence.values[..., 0].size
     is_mcmc = given.is_mcmc or comparison.ess.min(initial=total) < total / _CHAIN_TIME
     doubted = DoubtedFit(
         evidence,
@@ -129,20 +131,9 @@ def judge_fit(evidence: FitEvidence, given: GivenFit, criteria: Criteria) -> Fit
 
 def _headline(is_wrong: bool, accepted: Tolerance | None) -> str:
     if accepted is not None:
-        claim = "the errors exceed" if is_wrong else "no error was found beyond"
-        return f"{claim} {tolerance_in_words(accepted)}."
+        exceeded = f"the errors exceed {tolerance_in_words(accepted)}."
+        return exceeded if is_wrong else f"{proof_in_words(accepted)}."
     return "the fit is wrong." if is_wrong else "no error was found beyond Monte Carlo error."
-
-
-def _near_tolerance(comparison: Comparison, names: list[str], accepted: Tolerance) -> list[Breach]:
-    """An error that is real, and that looks too large, cannot pass for want of proof."""
-    is_outside = np.abs(comparison.gaps[one_fit.MEAN]) > accepted.bias
-    is_outside |= np.abs(comparison.spread - 1) > accepted.spread
-    is_real = comparison.p_values_beyond(0, 0).min(0) < 0.05
-    doubted = tuple(name for name, flag in zip(names, is_outside & is_real, strict=True) if flag)
-    return [Breach("no_power", "near_tolerance", quantities=doubted, blocks_pass=True)] * bool(
-        doubted
-    )
 
 
 def _error(comparison: Comparison, q: int, p_value: float, level: float) -> ParameterError:

@@ -6,10 +6,6 @@ from sbival.core.records import Tolerance
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.verdict.pipeline import Outcome
 from sbival.explain.findings.wording import two_digits
-from sbival.stats.z_values import CONVINCING
-
-_ROWS_PER_FEATURE = 10
-"""The regression takes one summary of the data for this many simulations, so as not to overfit."""
 
 
 def headline(outcome: Outcome, *, is_wrong: bool) -> str:
@@ -19,11 +15,11 @@ def headline(outcome: Outcome, *, is_wrong: bool) -> str:
     if is_wrong:
         return f"the errors exceed {tolerance_in_words(accepted)}."
     if not outcome.criteria.judges_only_coverage or outcome.table is None:
-        return f"no error was found beyond {tolerance_in_words(accepted)}."
+        return f"on average over the data, {proof_in_words(accepted)}."
     claim = (
         f"only the coverage was judged, and it is within the tolerance of {accepted.coverage:g}."
     )
-    if (worst := _largest_bias(outcome.table)) is None:
+    if (worst := _largest_bias(outcome.table, outcome.criteria.level)) is None:
         return claim
     return f"{claim} But {worst[0]} is biased by about {two_digits(worst[1])} posterior sd."
 
@@ -38,34 +34,23 @@ def tolerance_in_words(accepted: Tolerance) -> str:
     return f"the tolerance of {' and '.join(parts)}"
 
 
-def _largest_bias(table: RankTable) -> tuple[str, float] | None:
-    """The parameter with the largest convincing bias, if any, and its rms over the data sets.
+def proof_in_words(accepted: Tolerance) -> str:
+    """What a pass has shown. A part of the tolerance that is 0 cannot be proved."""
+    proved = [f"bias is within {accepted.bias:g} sd"] * (accepted.bias > 0)
+    proved += [f"width is within {100 * accepted.spread:g}%"] * (accepted.spread > 0)
+    unseen = ["bias"] * (not accepted.bias) + ["error in width"] * (not accepted.spread)
+    claims = [f"each parameter's {' and its '.join(proved)}"] * bool(proved)
+    claims += [f"no {' or '.join(unseen)} was found"] * bool(unseen)
+    if accepted.coverage is not None:
+        claims.append(f"the coverage is within {accepted.coverage:g}")
+    return ", and ".join(claims)
 
-    The bias is the part of the error that a regression on the data's summaries and on the estimate
-    predicts. Its unit is the sd of the remaining error, since a wide posterior's own sd would make
-    its bias look small.
-    """
-    if table.moments is None or not table.num_parameters:
+
+def _largest_bias(table: RankTable, level: float) -> tuple[str, float] | None:
+    """The parameter with the largest bias that is shown, if any, and its rms over the data sets."""
+    if table.errors is None or not (size := table.num_parameters):
         return None
-    truth, mean, sd = (part.astype(float) for part in table.moments[:3])
-    total, errors = len(truth), mean - truth
-    features = (
-        np.zeros((total, 0))
-        if table.features is None
-        else table.features[:, : total // _ROWS_PER_FEATURE]
-    )
-    basis = np.linalg.qr(np.column_stack([np.ones(total), features]))[0]
-    residuals, estimates = (values - basis @ (basis.T @ values) for values in (errors, mean))
-    # The estimate and its error share their Monte Carlo noise, which must not count as a bias.
-    noise = (sd**2).sum(0) / (table.num_ranks - 1)
-    signal = (estimates**2).sum(0) - noise
-    by_estimate = ((estimates * residuals).sum(0) - noise) ** 2 / np.where(
-        signal > noise, signal, np.inf
-    )
-    num_terms = basis.shape[1] + 1
-    unexplained = ((residuals**2).sum(0) - by_estimate).clip(1e-300)
-    excess = ((errors**2).sum(0) / unexplained - 1) * max(1, total - num_terms) - num_terms
-    # Without a bias, `excess` is a chi-square with `num_terms` degrees of freedom, less its mean.
-    if excess[q := int(excess.argmax())] < CONVINCING**2 + CONVINCING * (2 * num_terms) ** 0.5:
-        return None
-    return table.columns[q].name, float(np.sqrt(excess[q] / total))
+    bias, _, varying = (part[:, :size] for part in table.errors.bounds(level))
+    sizes = np.hypot(np.where(bias[1] * bias[2] > 0, bias[0], 0), varying[0])
+    q = int(np.nan_to_num(sizes).argmax())
+    return (table.columns[q].name, float(sizes[q])) if sizes[q] > 0 else None

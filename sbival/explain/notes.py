@@ -25,7 +25,13 @@ from sbival.explain import premises
 from sbival.explain.findings import density
 from sbival.explain.findings.diagnosis import only_the_density_rejects
 
-_TOLD_UNDER_FITS = ("missing_fits", "few_effective_draws", "divergences", "no_power")
+_TOLD_UNDER_FITS = (
+    "missing_fits",
+    "few_effective_draws",
+    "divergences",
+    "no_power",
+    "unproved_tolerance",
+)
 """The broken premises that need no note, since other sections of the report give their figures."""
 _FEW_PARAMETERS = 4
 """Among up to this many parameters, the joint tests can still see a plainly wrong shape."""
@@ -169,8 +175,12 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
         yield from _unseen_errors(table, scores, criteria.level)
     if criteria.accepted is not None:
         yield (
-            "Any error of shape or correlation that the tolerated bias and spread could also "
-            "cause, and the log-likelihood and TARP, which a tolerance leaves unjudged."
+            "The bias in single data sets, which has only a lower bound: a posterior that loses "
+            "information, and is wider for it, can be calibrated."
+        )
+        yield (
+            "An error of shape or correlation that upsets the ranks no more than a tolerated bias "
+            "would, and the log-likelihood and TARP, which a tolerance leaves unjudged."
         )
     yield _REAL_DATA
 

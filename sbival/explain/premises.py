@@ -12,6 +12,7 @@ from sbival.explain.remedies.causes import funnel_remedy
 _FROM_THE_PRIOR = "Draw each simulation's parameters afresh from the prior that the sampler uses."
 _PLAIN_SAMPLING = "Turn off antithetic or quasi-random sampling while you validate."
 _SIMULATE = "Judge the sampler by simulation, with sbival.validate or a model's near()."
+_SEE_THE_SHAPE = "Check again without the tolerance to see how the shape is wrong."
 _MEND_FITS = "Mend the missing fits first; report.failures has the reason for each."
 _MORE_DRAWS = (
     "Draws with a tiny effective size cannot stand for a posterior. Take more draws, or bring the "
@@ -121,9 +122,31 @@ _WORDS: dict[FaultKind | Variant, tuple[str, str | None]] = {
         _SIMULATE,
     ),
     "nothing_moves": ("the refit could move no parameter", _SIMULATE),
-    "near_tolerance": (
-        "the error in {names} looks larger than the tolerance, though that is not shown",
-        "Give more draws, or a wider tolerance.",
+    "unproved_tolerance": (
+        "the tolerance is not proved for {names}: that takes about {count:,} {units}",
+        "Give about {count:,} {units}, or accept a wider tolerance.",
+    ),
+    "looks_outside": (
+        "the error in {names} looks larger than the tolerance; about {count:,} {units} would tell",
+        "Give more {units}, accept a wider tolerance, or lessen the error.",
+    ),
+    "unbounded": (
+        "the error in {names} has no bound, so the tolerance is not proved",
+        "Give more {units}, or more draws. For heavy tails, judge the log by transform=.",
+    ),
+    "shape_of": (
+        "the shape in {names} is wrong, by as much as a bias of {value:.2g} sd would make it, and "
+        "the measured bias and width do not explain that",
+        _SEE_THE_SHAPE,
+    ),
+    "shape_of_all": (
+        "the posterior's shape is wrong, by as much as a bias of {value:.2g} sd would make it, and "
+        "the measured bias and width do not explain that",
+        _SEE_THE_SHAPE,
+    ),
+    "local_error": (
+        "the error in {names} changes with the data, and may exceed the tolerance",
+        "Check again without the tolerance to see where, or give more simulations.",
     ),
 }
 """For each variant of a breach, or else its kind: what was seen, and the usual remedy."""
@@ -145,6 +168,7 @@ def _filled(template: str, breach: Breach) -> str:
         "names": listed(breach.quantities, 8 if breach.variant == "unmoved" else 4),
         "simulations": f"{noun} {listed(breach.simulations, 4)}",
         "quoted": " ".join(breach.quoted),
+        "units": "draws" if breach.counts_draws else "simulations",
     }
     return template.format_map(vars(breach) | words)
 
@@ -169,13 +193,14 @@ def plain_finding(breach: Breach) -> Finding:
 def finding(breach: Breach, settled: Settled) -> Finding:
     """The breach as it stands in a diagnosis, with the remedy that suits the run's sampler."""
     sampler, remedy = settled.run.facts.sampler, usual_remedy(breach)
-    size = breach.value if breach.kind == "autocorrelation" else None
+    sizes = {"autocorrelation": breach.value, "unproved_tolerance": breach.count or None}
+    size = sizes.get(breach.kind)
     if breach.kind == "divergences":
         remedy = funnel_remedy(settled.run, settled.names, settled.sampled_draws)
     elif breach.kind == "stale_bounds":
         cure = sampler.cures.get("stale_bounds", "Make it compute the bounds anew for each draw.")
         remedy = f"{remedy} {cure}"
-    elif size and sampler.thinning:
+    elif breach.kind == "autocorrelation" and size and sampler.thinning:
         more = sampler.thinning * size
         remedy = f"Raise the thinning from {sampler.thinning} to {more}: thinning={more}."
     text, cause = f"{capitalised(clause(breach))}.", _CAUSES.get(breach.kind) if remedy else None
@@ -208,7 +233,8 @@ def reason(decision: Decision) -> str:
     named = decision.causes if decision.only_together else decision.causes[:1]
     seen = ", and ".join(map(clause, named))
     if not decision.explain_rejection:
-        return f"nothing was rejected, but {seen}."
+        lead = "" if named[0].kind == "unproved_tolerance" else "nothing was rejected, but "
+        return f"{lead}{seen}."
     return f"{seen}. That alone could explain why the tests reject, so the inference may be right."
 
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import special
+from scipy import special, stats
 
 from sbival.core.formatting import listed, printable
 from sbival.plots import style
 from sbival.plots.quantities import choose_quantity
 from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, VERMILION, short_name
-from sbival.stats.error_profiles import profile, rank_errors
+from sbival.stats.error_profiles import profile
 
 if TYPE_CHECKING:
     from sbival.results.report import Report
@@ -36,7 +36,7 @@ def plot_error_map(
 ) -> Axes:
     """Plot a quantity's error over the data, or over the parameters' estimates.
 
-    The error is the truth's rank as a normal score: about (posterior mean - truth) / posterior sd.
+    The error is (posterior mean - truth) / posterior sd.
     Over one coordinate, its mean should stay in the band around 0, and its sd in the band around 1;
     above that band, the draws are too narrow. Over two, the colour is the bias among each
     simulation's neighbours, or the error in spread if that is the fault. It shows up to about 1,000
@@ -73,10 +73,7 @@ def plot_error_map(
     if not 1 <= len(labels) <= 2:
         raise ValueError(f"over has {len(labels)} names, but must have one or two.")
     values = [_coordinate(report, key, label) for key, label in zip(asked, labels, strict=True)]
-    errors, ax = (
-        rank_errors(report.ranks[name][view.rows], report.num_draws),
-        style.prepare_axes(ax),
-    )
+    errors, ax = view.errors[name], style.prepare_axes(ax)
     region = next((r for r in report.regions if r.finding.quantities == (name,)), None)
     if len(values) == 1:
         _along(ax, values[0], errors, report.level)
@@ -114,13 +111,16 @@ def _along(ax: Axes, values: np.ndarray, errors: np.ndarray, level: float) -> No
     place, count, mean, sd = profile(values, errors)
     reach = -special.ndtri(level / (4 * len(place))) / np.sqrt(count)
     ends = np.concatenate([[values.min()], place, [values.max()]])
-    for centre, width in ((0, reach), (1, reach / np.sqrt(2))):
+    # An sd is noisier if the errors have heavy tails.
+    of_sd = np.sqrt(max(stats.kurtosis(errors), 0) + 2) / 2
+    for centre, width in ((0, reach), (1, reach * of_sd)):
         width = np.pad(width, 1, "edge")
         ax.fill_between(ends, centre - width, centre + width, color=BAND, linewidth=0)
     ax.plot(values, errors, ".", color="0.35", markersize=2, alpha=0.4)
     ax.plot(place, mean, "o-", color=VERMILION, markersize=3.5, label="mean (0 if right)")
     ax.plot(place, sd, "s--", color=BLUE, markersize=3, label="sd (1 if right)")
-    ax.set(ylabel="Error, in posterior sd", ylim=(-2.8, 3.4))
+    low, high = min(-2.8, (mean - sd).min()), max(2.8, (mean + sd).max(), sd.max())
+    ax.set(ylabel="Error, in posterior sd", ylim=(low, high + (high - low) / 9))
     ax.legend(loc="upper center", ncols=2, frameon=False, fontsize="small", borderaxespad=0)
 
 

@@ -9,10 +9,11 @@ from jaxtyping import Float, Int
 
 from sbival.core.findings import Finding
 from sbival.core.formatting import p_statement, p_text, verdict_line
-from sbival.core.records import Cloud, Mismatch, OddSummary, Unseen
+from sbival.core.records import Cloud, LocalError, Mismatch, OddSummary, Tolerance, Unseen
 from sbival.core.types import Verdict
 from sbival.documents.model import BULKY, Document, Figure, Section, Table
 from sbival.results.base import Judged
+from sbival.results.sizes import sizes_table
 
 _QUESTIONS = {
     "typicality": "Does the simulator make data like these?",
@@ -72,6 +73,7 @@ class Local:
         distance: The neighbours' median distance from the data set, divided by the median distance
             between two simulated data sets.
         diagnosis: For a failure, what is wrong there.
+        errors: Each parameter's estimated bias and spread at the data set, with their bounds.
         ranks: What the plot draws.
     """
 
@@ -83,6 +85,7 @@ class Local:
     simulations: Int[np.ndarray, " near"] = dataclasses.field(repr=False)
     distance: float
     diagnosis: tuple[Finding, ...]
+    errors: Mapping[str, LocalError]
     ranks: LocalRanks | None = dataclasses.field(repr=False, metadata=BULKY)
 
 
@@ -124,6 +127,7 @@ class ObservedReport(Judged):
         local: Is the posterior right near them?
         predictive: Do its predictions look like them? None without draws and a simulator.
         draws: Are the given draws like the sampler's? None without draws.
+        tolerance: The errors that were accepted near the data, if any.
         remedies: What to do about a failure or a doubt.
         notes: What was chosen or left out.
         unchecked: What the verdict says nothing about.
@@ -148,6 +152,7 @@ class ObservedReport(Judged):
     local: Local
     predictive: Typicality | None
     draws: GivenDraws | None
+    tolerance: Tolerance | None
     remedies: tuple[str, ...]
     notes: tuple[str, ...]
     unchecked: tuple[str, ...]
@@ -165,6 +170,7 @@ class ObservedReport(Judged):
         worst = np.argsort(p_values.min(1), kind="stable")[:_MOST_ROWS]
         rows = [["data set", *parts], *([str(k), *map(p_text, p_values[k])] for k in worst)]
         several = self.num_observed > 1
+        place = f"data set {self.local.data_set}" if several else "these data"
         return Document(
             format="sbival-observed",
             data=self,
@@ -177,6 +183,7 @@ class ObservedReport(Judged):
             parts=[
                 *(Section(question, [answer]) for question, answer in answers.items()),
                 Section("What to do", self.remedies),
+                sizes_table(f"Estimated errors at {place}, largest first", self.local.errors),
                 Section("Notes", self.notes),
                 Section("Not checked", self.unchecked if self.verdict != "fail" else ()),
                 Table(

@@ -14,7 +14,8 @@ from sbival.core.types import OUTSIDE_PRIOR
 from sbival.diagnostics.candidates.fits import short_fits
 from sbival.diagnostics.ranks.effects import INTERVALS
 from sbival.documents.model import Document, Figure, Section, Table
-from sbival.stats.error_profiles import profile, rank_errors
+from sbival.results.sizes import sizes_table
+from sbival.stats.error_profiles import profile
 
 if TYPE_CHECKING:
     from sbival.results.report import Report
@@ -60,6 +61,7 @@ def report_document(report: Report) -> Document:
             Section("What is wrong", [finding.text for finding in findings]),
             Section("Where", [*_places(report)]),
             Section("What to do", [*remedies]),
+            _sizes(report),
             _worst_quantities(report),
             Section("Expected coverage of highest-density regions", [*_coverage(report)]),
             Section("What this run could catch", [*_power(report)]),
@@ -80,8 +82,7 @@ def _derived_keys(report: Report) -> dict[str, Any]:
         "median_contraction": {n: np.median(c) for n, c in report.contraction.items()},
     }
     if (view := report.error_map) is not None:
-        errors = rank_errors(report.ranks[view.quantity][view.rows], report.num_draws)
-        along = profile(view.coordinates[view.over[0]], errors)
+        along = profile(view.coordinates[view.over[0]], view.errors[view.quantity])
         keys["error_map"] = {"quantity": view.quantity, "over": view.over[0], **along._asdict()}
     return keys
 
@@ -94,6 +95,12 @@ def _places(report: Report) -> Iterable[str]:
         worst = listed(report.worst_simulations[:_WORST_SHOWN])
         replay = " sbival.replay repeats one." if report.run.facts.is_replayable else ""
         yield f"The worst fits are those of simulations {worst}.{replay}"
+
+
+def _sizes(report: Report) -> Table:
+    sized = {n: q for n, q in report.quantities.items() if q.kind in ("parameter", "user")}
+    sure = f"all bounds hold together {100 * (1 - report.level):g}% of the time"
+    return sizes_table(f"Errors, largest first ({sure})", sized)
 
 
 def _worst_quantities(report: Report) -> Table:
@@ -152,8 +159,8 @@ def _outside_prior(report: Report) -> Iterable[str]:
 
 
 def _power(report: Report) -> Iterable[str]:
-    only_coverage = report.tolerance is not None and np.isinf(report.tolerance.bias)
-    if report.p_value <= report.level or not report.quantities or only_coverage:
+    # Under a tolerance, the bounds say more than the power does.
+    if report.p_value <= report.level or not report.quantities or report.tolerance is not None:
         return
     by_ranks, by_density = report.sensitivity, report.sensitivity.density
     often = f"{STATED_POWER:.0%} of the time"

@@ -1,11 +1,9 @@
-"""How the ranks' errors change along one coordinate."""
+"""How the errors change along one coordinate."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-
-from sbival.stats.nulls.weighted_sums import unit_scores
 
 _MOST_GROUPS, _GROUP_SIZE = 12, 40  # Smaller groups would show more detail, and more noise.
 
@@ -17,11 +15,6 @@ class Profile(NamedTuple):
     simulations: Int[np.ndarray, " groups"]
     mean: Float[np.ndarray, " groups"]
     sd: Float[np.ndarray, " groups"]
-
-
-def rank_errors(ranks: Int[np.ndarray, " N"], num_draws: int) -> Float[np.ndarray, " N"]:
-    """Normal scores with mean 0 and sd 1 if all is right; positive where the draws lie too high."""
-    return -unit_scores(num_draws + 1, 1)[ranks]
 
 
 def profile(values: Float[np.ndarray, " N"], errors: Float[np.ndarray, " N"]) -> Profile:

@@ -13,6 +13,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from sbival.stats.errors.moments import FEWEST_DRAWS
 from sbival.stats.ranks import count_below_and_tied, differ, row_sums
 
 JOINT_NAMES = ("tarp", "tarp_data", "mahalanobis", "joint_bias", "shrinkage", "correlation")
@@ -47,6 +48,8 @@ class BlockSummary(NamedTuple):
     pooled_mean: Float[Array, "*B D"]
     mean: Float[Array, "*B D"]
     sd: Float[Array, "*B D"]
+    half_gap: Float[Array, "*B 2 columns"]
+    half_sd: Float[Array, "*B 2 columns"]
     residual: Float[Array, "*B D"]
     correlation_sum: Float[Array, "paired paired"]
 
@@ -70,6 +73,28 @@ def _squared_mahalanobis(
     gram = (1 - shrink) * jnp.matmul(z.T, z, precision=_EXACT) / count + 1 / count
     factor = jnp.linalg.cholesky(gram + shrink * identity)
     return -jnp.square(solve_triangular(factor, identity, lower=True)).sum(0)
+
+
+def _halves(
+    values: Float[Array, "C K"], position: Int[Array, ""]
+) -> tuple[Float[Array, "2 C"], Float[Array, "2 C"]]:
+    """The mean less the truth, and the sd, of each half of the draws."""
+    num_draws = values.shape[1] - 1
+    # The halves are scattered, so that they are alike even if the draws were sorted.
+    is_first = np.random.default_rng(0).permutation(num_draws) < num_draws // 2
+    members = np.stack([is_first, ~is_first], axis=1) | (num_draws < FEWEST_DRAWS)
+    # The last candidate is the draw that the truth has displaced.
+    weights, sizes = jnp.asarray(np.vstack([members, [0, 0]]), values.dtype), members.sum(0)
+    weights = weights.at[-1].set(weights[position]).at[position].set(0)
+    # Steps from one draw are exact for equal draws, and small even if the truth is far away.
+    origin = values[:, (position == 0).astype(jnp.int32)]
+    steps = jnp.where(weights.any(1), values - origin[:, None], 0)
+    span = jnp.abs(steps).max(1, keepdims=True)
+    unit = steps / jnp.where(span > 0, span, 1)
+    mean, square = (jnp.matmul(x, weights, precision=_EXACT) / sizes for x in (unit, unit**2))
+    sd = jnp.sqrt((square - mean**2).clip(0) * (sizes / np.maximum(sizes - 1, 1)))
+    gap = (origin - values[:, position])[:, None] + span * mean
+    return gap.T.astype(values.dtype), (span * sd).T.astype(values.dtype)
 
 
 def _summarise(
@@ -123,12 +148,15 @@ def _summarise(
     is_draw = jnp.arange(count) != position
     draw_mean = row_sums(unit * is_draw) / (count - 1)
     squares = row_sums(jnp.square(unit - draw_mean[:, None]) * is_draw)
+    half_gap, half_sd = _halves(values, position)
     return BlockSummary(
         ranks=ranks.astype(jnp.int32),
         varies=varies,
         pooled_mean=pooled_mean,
         mean=low + span * draw_mean,
         sd=span * jnp.sqrt(squares / max(1, count - 2)),
+        half_gap=jnp.where(varies, half_gap, 0),
+        half_sd=jnp.where(varies, half_sd, 0),
         residual=z[:, position],
         correlation_sum=jnp.where(usable, products, 0),
     )

@@ -11,7 +11,7 @@ _WIDTH, _BATCH, _ROUNDS, _STEPS_PER_ROUND = 48, 32, 40, 15
 
 
 def _initial(key: PRNGKeyArray, size: int, shared: int) -> Weights:
-    """Starting weights that score all candidates alike, as is best if the posterior is right."""
+    """Starting weights that add nothing to the scores, as is best if the posterior is right."""
     shapes = {"params": (2 * size, _WIDTH), "shared": (shared, _WIDTH), "middle": (_WIDTH, _WIDTH)}
     keys = jax.random.split(key, len(shapes))
     weights = {
@@ -24,18 +24,22 @@ def _initial(key: PRNGKeyArray, size: int, shared: int) -> Weights:
 
 @jax.jit
 def scores_of(
-    weights: Weights, within: Float[Array, "N K D"], shared: Float[Array, "N F"]
+    weights: Weights,
+    within: Float[Array, "N K D"],
+    shared: Float[Array, "N F"],
+    start: Float[Array, "N K"],
 ) -> Float[Array, "N K"]:
     """Each candidate's log probability of being the truth.
 
     `within` holds the standardised candidates, and `shared` the features of their simulation.
+    The network learns what to add to the scores `start`.
     """
     # The second input grows like a square near 0 and linearly in the tails, and is about centred.
     inputs = jnp.concatenate([within, jnp.hypot(within, 2.0) * 2 - 4.5], axis=-1)
     context = shared @ weights["shared"] + weights["bias"]
     hidden = jax.nn.silu(inputs @ weights["params"] + context[:, None])
     hidden = jax.nn.silu(hidden @ weights["middle"] + weights["middle_bias"])
-    return jax.nn.log_softmax(hidden @ weights["out"] + inputs @ weights["direct"])
+    return jax.nn.log_softmax(start + hidden @ weights["out"] + inputs @ weights["direct"])
 
 
 @jax.jit
@@ -43,6 +47,7 @@ def train(
     key: PRNGKeyArray,
     within: Float[Array, "N K D"],
     shared: Float[Array, "N F"],
+    start: Float[Array, "N K"],
     position: Int[Array, " N"],
 ) -> Weights:
     """Fit on four fifths of the rows, and keep the weights that did best on the rest."""
@@ -50,7 +55,7 @@ def train(
     optimiser = optax.adamw(5e-3, weight_decay=0.05)
 
     def loss(weights: Weights, rows: Int[Array, " B"]) -> Float[Array, ""]:
-        scores = scores_of(weights, within[rows], shared[rows])
+        scores = scores_of(weights, within[rows], shared[rows], start[rows])
         return -jnp.take_along_axis(scores, position[rows, None], axis=1).mean()
 
     def step(state: tuple, key: PRNGKeyArray) -> tuple[tuple, None]:

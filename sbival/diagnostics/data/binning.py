@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy import sparse
 
-from sbival.diagnostics.data.features import Scaling
 from sbival.diagnostics.data.summaries import Coordinate, Summaries, groups_of
+from sbival.stats.scaling import Scaling
 
 QUANTILES = np.array([2, 5, 10, 17, 25, 33, 42, 50, 58, 67, 75, 83, 90, 95, 98]) / 100
 """The bins' edges. They lie closer in the tails, so that a fault in a few extreme data sets

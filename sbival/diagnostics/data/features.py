@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from sbival.core.columns import real_parts
 from sbival.core.types import PyTree
+from sbival.stats.scaling import Scaling
 
 MOST_FEATURES = 16  # Each further feature costs the test on the data a degree of freedom.
 _LONGEST_LEAF = 2**14  # A longer leaf is summed in stretches, which limits the time and memory.
@@ -39,27 +40,6 @@ def data_columns(data: PyTree) -> DataColumns:
         columns.append(flat)
         weights += [1.0] * flat.shape[1]
     return DataColumns(np.concatenate(columns, axis=1), np.array(weights))
-
-
-class Scaling(NamedTuple):
-    """A centre and a scale for each column that heavy tails do not upset."""
-
-    centre: Float[np.ndarray, " C"]
-    scale: Float[np.ndarray, " C"]
-
-    @classmethod
-    def of(cls, values: Float[np.ndarray, "N C"]) -> "Scaling":
-        """The median, and the quartile range as a Gaussian's sd or, if 0, the mean deviation."""
-        ordered = np.sort(values.astype(np.float64), axis=0)
-        low, centre, high = ordered[[len(values) * quarter // 4 for quarter in (1, 2, 3)]]
-        scale = np.where(high > low, (high - low) / 1.349, np.abs(ordered - centre).mean(0))
-        has_scale = scale > np.finfo(np.result_type(values, np.float32)).tiny
-        return cls(centre, np.where(has_scale, scale, 1))
-
-    def squash(self, values: Float[np.ndarray, "... C"]) -> Float[np.ndarray, "... C"]:
-        """Standardised: nearly linear within two scales of the centre, logarithmic beyond."""
-        with np.errstate(over="ignore"):
-            return 2 * np.arcsinh(((values - self.centre) / (2 * self.scale)).clip(-1e300, 1e300))
 
 
 class DataModel:

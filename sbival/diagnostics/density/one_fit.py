@@ -16,6 +16,7 @@ from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.diagnostics.density.moves import Mover, Points, Setting
 from sbival.diagnostics.density.refit import NUM_CHAINS, Refit, effective_sizes, refit
 from sbival.stats import chains
+from sbival.stats.errors.model import Bounds
 
 PLACE, WIDTH, LOW_TAIL, HIGH_TAIL, MEAN, SQUARE = range(6)
 """The features of a parameter. The first four are of its ranks, and the last two of its values."""
@@ -74,6 +75,12 @@ class Comparison(NamedTuple):
         ]
         alone = special.stdtr(self.freedom[MEAN:], -np.array(excess) / self.errors[MEAN:])
         return (2 * alone.size * alone).clip(max=1)
+
+    def bounds(self, level: float) -> Bounds:
+        """On each bias and width. A proof needs all to hold, so none allows for the others."""
+        reach = -special.stdtrit(self.freedom[MEAN:], level) * self.errors[MEAN:]
+        bias, width = reach[:, None] * [[0], [-1], [1]]
+        return Bounds(self.gaps[MEAN] + bias, self.spread * np.exp(width), np.zeros_like(bias))
 
     def least_caught(self, level: float, power: float) -> Float[np.ndarray, "2 C"]:
         """The least bias, and the least log ratio of widths, that a test at this level catches."""

@@ -147,7 +147,7 @@ def _uniform_ranks(
         columns = [Column(name, name, "parameter") for name in names]
         return RankTable(columns, (below + random.integers(tied)).T, values.shape[2])
 
-    plain = column_p_values(rank_evidence(table(states), None))
+    plain = column_p_values(rank_evidence(table(states)))
     finite = states.clip(-1e300, 1e300)
     folded = score_p_value(table(abs(finite - np.median(finite, (1, 2), keepdims=True))).counts, 1)
     return np.minimum(plain / (1 - _FOLDED_SHARE), folded / _FOLDED_SHARE)

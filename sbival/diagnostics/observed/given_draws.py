@@ -16,12 +16,12 @@ from jaxtyping import Bool, Float, Int
 from sbival.core.columns import as_columns, block_size, column_names, named_leaves
 from sbival.core.records import Mismatch, Unseen
 from sbival.core.types import PyTree, Run
-from sbival.diagnostics.data.features import Scaling
 from sbival.diagnostics.observed import neighbours
 from sbival.diagnostics.observed.local import FEWEST_FITS
 from sbival.diagnostics.observed.regression import Prediction, Ridge, best_prediction
 from sbival.diagnostics.observed.space import Space
 from sbival.stats import chains
+from sbival.stats.scaling import Scaling
 
 MOST_PARAMETERS = 256  # This and the next three limit the time and the memory.
 MOST_CORRELATED = 12

@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from sbival.core.records import LocalError, Tolerance
 from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.observed import neighbours
+from sbival.diagnostics.observed.errors import LocalErrors, local_breaches
 from sbival.diagnostics.observed.space import Space, isolation
 from sbival.diagnostics.premises.leeway import rejection_stands
 from sbival.diagnostics.premises.settling import Decision, Settled, decide
@@ -19,6 +21,7 @@ from sbival.diagnostics.ranks.uniformity import rank_evidence
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined, combine
 from sbival.diagnostics.verdict.pipeline import Outcome
+from sbival.stats.errors.model import Bounds
 from sbival.stats.feature_ranks import PAIR_FEATURES
 
 FEWEST_FITS = math.ceil(neighbours.FEWEST / neighbours.LARGEST_SHARE)
@@ -60,6 +63,7 @@ class Tested(NamedTuple):
         distance: Their median distance, over that between two typical data sets.
         worst: The neighbours' ranks in each of the few worst rejected quantities, or else in the
             worst parameter.
+        errors: The model's estimates at the data set, by name, unless no simulation is near.
     """
 
     p_value: float = 1.0
@@ -67,6 +71,7 @@ class Tested(NamedTuple):
     simulations: Int[np.ndarray, " near"] = np.zeros(0, int)
     distance: float = math.nan
     worst: tuple[RankTable, ...] = ()
+    errors: Mapping[str, LocalError] = {}
 
 
 def judge_neighbourhoods(
@@ -74,6 +79,7 @@ def judge_neighbourhoods(
     simulations: Int[np.ndarray, " simulated"],
     settled: Settled,
     level: float,
+    accepted: Tolerance | None,
     random: np.random.Generator,
 ) -> list[Tested]:
     """`simulations` are the indices of the space's rows, and `level` that of each data set."""
@@ -94,6 +100,8 @@ def judge_neighbourhoods(
     typical = np.linalg.norm(pairs[0] - pairs[1], axis=1)
     typical = np.median(typical) or typical.mean() or 1.0
 
+    assert table.errors is not None
+    model = LocalErrors(table.errors, located[rows], len(fitted))
     results = []
     for data_set in range(num_observed):
         distances = np.linalg.norm(located[:count] - located[count + data_set], axis=1) / typical
@@ -106,12 +114,28 @@ def judge_neighbourhoods(
         axes, place = layout.axes[: len(fitted)], layout.axes[len(fitted) + data_set]
         carry = functools.partial(neighbours.carried, axes, place)
         tested, size = _test_sizes(tables, near, carry, settled, level)
+        judged = near[:size]
+        bounds = model.bounds(judged, data_set, level)
+        tested = tested._replace(errors=_by_name(bounds, table))
+        if accepted is not None:
+            # A fault must be there, and be shown to exceed the tolerance.
+            p_value = max(tested.p_value, model.p_value(judged, data_set, accepted))
+            causes = tuple(local_breaches(bounds, tables, judged, accepted, level))
+            doubt = tested.doubt or (Decision("inconclusive", causes) if causes else None)
+            tested = tested._replace(p_value=p_value, doubt=doubt if p_value > level else None)
         if (unfitted := 1 - np.isin(closest, fitted).mean()) > _MOST_UNFITTED:
             tested = tested._replace(doubt=Doubt("unfitted", unfitted))
-        judged = near[:size]
         distance = float(np.median(distances[fitted[judged]]))
         results.append(tested._replace(simulations=table.simulations[judged], distance=distance))
     return results
+
+
+def _by_name(bounds: Bounds, table: RankTable) -> dict[str, LocalError]:
+    by_column = zip(table.columns, bounds.bias.T.tolist(), bounds.spread.T.tolist(), strict=False)
+    return {
+        column.name: LocalError(bias[0], tuple(bias[1:]), spread[0], tuple(spread[1:]))
+        for column, bias, spread in by_column
+    }
 
 
 def _tables(outcome: Outcome) -> list[RankTable]:
@@ -153,7 +177,7 @@ def _test_sizes(
     for step, share in enumerate(shares):
         rows = near[: len(near) // _SIZE_RATIO**step]
         nearby = [RankTable(table.columns, table.ranks[rows], table.num_ranks) for table in tables]
-        combined = combine(evidence := [rank_evidence(table, None) for table in nearby], share)
+        combined = combine(evidence := [rank_evidence(table) for table in nearby], share)
         if combined.p_value <= level:
             part = len(rows) / len(tables[0].ranks)
             stands = functools.partial(

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from sbival.core.columns import block_size, equal_blocks, join_rows
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.embedding import embedder
-from sbival.diagnostics.data.features import Scaling
 from sbival.diagnostics.data.summaries import Coordinate, groups_of, summarise
+from sbival.stats.scaling import Scaling
 
 _BLOCK_BYTES = 2**20  # This and the next limit the memory that summarising takes.
 _LARGEST_BLOCK = 256

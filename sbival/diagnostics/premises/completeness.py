@@ -84,9 +84,9 @@ def coverage_can_tell(facts: Facts) -> Iterator[Breach]:
 def simulations_are_enough(facts: Facts) -> Iterator[Breach]:
     """A run is too short if even ranks that were all 0 would not be rejected."""
     criteria, table = facts.outcome.criteria, facts.table
-    if len(table.ranks) > _SURELY_ENOUGH and criteria.accepted is None:
+    if len(table.ranks) > _SURELY_ENOUGH:
         return
     extreme = RankTable(table.columns[:1], np.zeros_like(table.ranks[:, :1]), table.num_ranks)
     largest_level = criteria.level * np.concatenate(facts.combined.shares).max()
-    if not column_p_values(rank_evidence(extreme, criteria.accepted))[0] <= largest_level:
+    if not column_p_values(rank_evidence(extreme))[0] <= largest_level:
         yield Breach("no_power", blocks_pass=True)

@@ -39,7 +39,11 @@ Variant = Literal[
     "refit_is_stuck",
     "unweighed_mode",
     "nothing_moves",
-    "near_tolerance",
+    "unbounded",
+    "looks_outside",
+    "shape_of",
+    "shape_of_all",
+    "local_error",
 ]
 """Tells apart the different ways in which premises of one kind can be broken."""
 
@@ -76,6 +80,7 @@ class Breach:
         quantities: The quantities that it concerns, if not all.
         simulations: The simulations that it concerns, if it names any.
         count: How many fits, chains or truths it has counted.
+        counts_draws: Whether `count` is of the draws of one fit, where it could be of simulations.
         total: How many those are out of, or how many there should be.
         value: A share, an effective size or a thinning factor, depending on the kind.
         quoted: Messages from the user's code or from an adapter, to be passed on unread.
@@ -92,6 +97,7 @@ class Breach:
     quantities: tuple[str, ...] = ()
     simulations: tuple[int, ...] = ()
     count: int = 0
+    counts_draws: bool = False
     total: int = 0
     value: float = 0
     quoted: tuple[str, ...] = ()
@@ -116,6 +122,7 @@ class Facts:
         sampled_draws: The draws of the same fits, after thinning and rounding.
         dependence: How those draws depend on each other.
         repaired: The breaches that have had their repair, in that order.
+        level: The part of the level that this look may spend.
     """
 
     run: Run
@@ -128,6 +135,7 @@ class Facts:
     sampled_draws: Draws
     dependence: Dependence
     repaired: tuple[Breach, ...]
+    level: float
 
     @property
     def table(self) -> RankTable:

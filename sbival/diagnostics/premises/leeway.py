@@ -88,8 +88,9 @@ def _kindest_p_values(
     weight = 1 / (1 + total / leeway.worth)
     on_data = {
         test: _discounted(evidence.p_values[test][chosen], total, leeway.missing + moved, weight)
-        for test in _NOT_ON_COUNTS
-        if test in evidence.p_values
+        for test in evidence.p_values
+        # A tolerance is tested on the errors' sizes, which the counts do not hold either.
+        if test in _NOT_ON_COUNTS or (criteria.accepted and test != coverage.TEST)
     }
     if leeway.pooled:
         on_data |= {test: np.maximum(on_data[test], 1) for test in _POOLED_TESTS if test in on_data}
@@ -98,8 +99,9 @@ def _kindest_p_values(
         counts = change(change(table.counts[chosen], -moved), moved + leeway.missing)
         counts = _whole(max(weight, 1 / total) * counts)
         ranks = np.stack([np.repeat(np.arange(table.num_ranks), row) for row in counts], axis=1)
-        retested = rank_evidence(RankTable(columns, ranks, table.num_ranks), criteria.accepted)
-        retested = dataclasses.replace(retested, p_values={**retested.p_values, **on_data})
+        retested = rank_evidence(RankTable(columns, ranks, table.num_ranks))
+        on_counts = {} if criteria.accepted else retested.p_values
+        retested = dataclasses.replace(retested, p_values={**on_counts, **on_data})
         results.append(column_p_values(retested))
     kindest = np.max(results, axis=0)
     if leeway.keeps_mean and criteria.stated_tolerance is None:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from sbival.core.types import Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.candidates.dependence import Dependence, Draws, find_dependence
-from sbival.diagnostics.premises import completeness, draws, truths
+from sbival.diagnostics.premises import completeness, draws, tolerance, truths
 from sbival.diagnostics.premises.contract import Breach, Facts, Leeway, Premise
 from sbival.diagnostics.premises.leeway import rejection_stands, together
 from sbival.diagnostics.verdict import pipeline
@@ -36,7 +36,12 @@ OF_THE_PARAMETERS: list[Premise] = [
     draws.weights_are_spread,
 ]
 """These need a parameter that varies."""
-OF_THE_TESTS: list[Premise] = [completeness.coverage_can_tell, completeness.simulations_are_enough]
+OF_THE_TESTS: list[Premise] = [
+    completeness.coverage_can_tell,
+    tolerance.errors_are_bounded,
+    tolerance.coverage_is_bounded,
+    completeness.simulations_are_enough,
+]
 """These need something that was ranked. In each list, the likelier causes come first."""
 
 
@@ -123,7 +128,8 @@ def _facts(
     usable[list(failures)] = False
     fit_summary = fits.summarise_fits(run.info, usable)
     combined, sample = combine(outcome.evidence, level_share), _sample(run, outcome)
-    return Facts(run, outcome, combined, failures, num_tried, fit_summary, *sample, repaired)
+    level = level_share * outcome.criteria.level
+    return Facts(run, outcome, combined, failures, num_tried, fit_summary, *sample, repaired, level)
 
 
 def _examine(facts: Facts) -> Settled:

@@ -49,9 +49,21 @@ def finish(state: State) -> Evidence:
     return Evidence(details=LogDensities(values[simulations.argsort()]))
 
 
+def _cuts(num_ranks: int) -> Int[np.ndarray, " levels"]:
+    return np.unique(np.round(_TESTED_LEVELS * num_ranks).astype(int).clip(1, num_ranks - 1))
+
+
+def shortfalls(counts: Int[np.ndarray, " K"], chance: float) -> Float[np.ndarray, "2 levels"]:
+    """How far the coverage is below each level, and Clopper and Pearson's upper bound on that."""
+    cuts, total = _cuts(len(counts)), counts.sum()
+    held = counts.cumsum()[cuts - 1]
+    least = np.nan_to_num(special.betaincinv(held, total - held + 1, chance))
+    return cuts / len(counts) - np.array([held / total, least])
+
+
 def overconfidence_p_value(counts: Int[np.ndarray, " K"], accepted: float) -> float:
     """Test that at every level, the coverage is at most `accepted` below it."""
-    cuts = np.unique(np.round(_TESTED_LEVELS * len(counts)).astype(int).clip(1, len(counts) - 1))
+    cuts = _cuts(len(counts))
     least = (cuts / len(counts) - accepted).clip(0)
     p_values = special.bdtr(counts.cumsum()[cuts - 1], counts.sum(), least)
     return float(min(1, len(cuts) * p_values.min()))

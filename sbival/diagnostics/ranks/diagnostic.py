@@ -17,10 +17,13 @@ from sbival.diagnostics.data.features import DataColumns, data_columns
 from sbival.diagnostics.ranks import coverage, joint_quantities
 from sbival.diagnostics.ranks.uniformity import rank_evidence
 from sbival.stats.blocks import keeping_precision
+from sbival.stats.errors.moments import Halves
 from sbival.stats.joint_ranks import JOINT_NAMES, BlockSummary, summarise_block
 
 IN_EARLY_LOOKS = True
 _MOST_WAITING = 4  # So many blocks may be computing at once. More would only hold memory.
+_MOST_SIZED, _FEWEST_SIZED = 2**21, 4096
+"""Errors are sized on this many ranks, or simulations, unless a tolerance is to be proved."""
 
 
 class _Ranked(NamedTuple):
@@ -30,6 +33,7 @@ class _Ranked(NamedTuple):
     ranks: Int[np.ndarray, "n Q"]
     moments: Moments
     features: Float[np.ndarray, "n F"] | None
+    halves: Halves | None
 
 
 class _Launched(NamedTuple):
@@ -52,6 +56,7 @@ class State(NamedTuple):
     varies: Bool[np.ndarray, " Q"]
     ranked: tuple[_Ranked, Any] | None = None
     waiting: tuple[_Launched, ...] = ()
+    num_ranked: int = 0
 
 
 def init(criteria: Criteria, first: Block) -> State:
@@ -95,10 +100,16 @@ def _collect(state: State) -> State:
         mean, sd, residual = summary.mean[usable], summary.sd[usable], summary.residual[usable]
         moments = Moments(truth, mean, sd, summary.pooled_mean[usable])
         adapted = joint_quantities.update(adapted, truth, residual, summary.correlation_sum, data)
+        halves: Halves | None = Halves(summary.half_gap[usable], summary.half_sd[usable])
+        enough = max(_FEWEST_SIZED, _MOST_SIZED // len(state.columns))
+        if state.num_ranked >= enough and state.criteria.accepted is None:
+            halves = None
+        ranked = _Ranked(simulations, summary.ranks[usable], moments, features, halves)
         state = state._replace(
             adapted=adapted,
             varies=state.varies | summary.varies[usable].any(0),
-            ranked=(_Ranked(simulations, summary.ranks[usable], moments, features), state.ranked),
+            ranked=(ranked, state.ranked),
+            num_ranked=state.num_ranked + len(truth),
         )
     return state._replace(waiting=())
 
@@ -127,6 +138,7 @@ def finish(state: State) -> Evidence:
         features=features,
         constant=tuple(c.name for c, keep in marked if not keep and c.kind != "joint"),
         correlation_gap=state.adapted.correlation_gap,
+        halves=join_rows([b.halves for b in blocks if b.halves]).take(np.s_[:], kept),
     )
     evidence = rank_evidence(table, state.criteria.accepted) if table.columns else Evidence()
     evidence = coverage.with_tolerance_test(evidence, table, state.criteria.accepted_overconfidence)

@@ -1,4 +1,4 @@
-"""How large each quantity's errors are, and whether the fits differ between data sets at all."""
+"""The signs of a bias or a wrong spread in the ranks, and whether the fits differ at all."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from sbival.diagnostics.candidates.dependence import HARMFUL_TIME
 from sbival.diagnostics.contract import RankTable
-from sbival.stats.nulls.gaussian_fault import LARGEST_BIAS, matching_bias, matching_fault
+from sbival.stats.nulls.gaussian_fault import matching_bias, matching_fault
 from sbival.stats.nulls.scores import normal_scores
 from sbival.stats.z_values import agreed
 
@@ -18,11 +18,13 @@ _BIAS_HIDING_SPREAD = 2  # With a bias of this many sd, the ranks pile up whatev
 
 
 class Effects(NamedTuple):
-    """Each quantity's bias and spread as in `gaussian_fault`, their z-values, and its coverage."""
+    """The Gaussian fault that would give each quantity's ranks, its z-values, and the coverage.
+
+    The fault says how far the ranks have saturated. Reported sizes come from the error model.
+    """
 
     bias: Float[np.ndarray, " Q"]
     spread: Float[np.ndarray, " Q"]
-    bias_is_bound: Bool[np.ndarray, " Q"]
     bias_z: Float[np.ndarray, " Q"]
     spread_z: Float[np.ndarray, " Q"]
     coverage: Float[np.ndarray, "Q intervals"]
@@ -57,7 +59,6 @@ def measure_effects(counts: Int[np.ndarray, "Q K"]) -> Effects:
     return Effects(
         bias=bias,
         spread=spread,
-        bias_is_bound=(ends.max(1) == 1) | (np.abs(bias) >= LARGEST_BIAS),
         bias_z=-mean / np.sqrt(variance.clip(null_variance / 2) / total),
         spread_z=spread_z,
         coverage=counts @ inside.clip(0) / total,

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from sbival.diagnostics.data.features import DataColumns, DataModel, Scaling
+from sbival.diagnostics.data.features import DataColumns, DataModel
 from sbival.stats.joint_ranks import JointSettings
+from sbival.stats.scaling import Scaling
 
 _ERROR_REFITS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 """The numbers of simulations after which the bias and the correlations are fitted again."""

@@ -17,8 +17,11 @@ from sbival.diagnostics.candidates.quantities import Column, built_in_column
 from sbival.diagnostics.candidates.rounding import Rounding, pool_candidates
 from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
-from sbival.diagnostics.data.features import DataModel, Scaling, data_columns
+from sbival.diagnostics.data.features import DataModel, data_columns
 from sbival.diagnostics.ranks.uniformity import rank_evidence
+from sbival.stats.errors.design import Design
+from sbival.stats.errors.regression import NUM_WAVES, Regression, terms_at
+from sbival.stats.scaling import Scaling
 
 IN_EARLY_LOOKS = False
 FEWEST_SIMULATIONS = 40  # Half train the network and half test it, and fewer would serve neither.
@@ -78,7 +81,7 @@ def finish(state: State) -> Evidence:
     divergence = Divergence(float(gain.mean()), float(gain.std(ddof=1) / math.sqrt(len(gain))))
     held_out = np.concatenate(state.simulations)[split:]
     table = RankTable([state.column], ranks[:, None], num_ranks, held_out)
-    return dataclasses.replace(rank_evidence(table, None), details=Learned(divergence, held_out))
+    return dataclasses.replace(rank_evidence(table), details=Learned(divergence, held_out))
 
 
 @lenient()
@@ -105,11 +108,24 @@ def _train_and_rank(
             shared.append(model.features(data_columns(data).values, _DATA_FEATURES))
         return within.astype(np.float32), np.concatenate(shared, 1, dtype=np.float32), position
 
-    weights = train(key_of(np.array(state.seed, np.uint32)), *examples(training))
-    results = []
+    within, shared, position = examples(training)
+    design = Design.of([shared[:, : within.shape[2]], shared[:, within.shape[2] :]], NUM_WAVES)
+
+    def terms_of(shared: np.ndarray) -> np.ndarray:
+        return terms_at(design, [shared])
+
+    errors = within[np.arange(len(position)), position].astype(float)
+    shift = Regression(terms_of(shared), design.axes.shape[1]).fit(errors)
+
+    def by_the_model(within: np.ndarray, shared: np.ndarray) -> np.ndarray:
+        """The scores if the model's bias were the only error, and the draws were Gaussian."""
+        return np.einsum("nkd,nd->nk", within, terms_of(shared) @ shift).astype(np.float32)
+
+    key = key_of(np.array(state.seed, np.uint32))
+    weights, results = train(key, within, shared, by_the_model(within, shared), position), []
     for start in range(0, len(held_out), _SCORED_AT_ONCE):
         within, shared, position = examples(held_out[start : start + _SCORED_AT_ONCE])
-        log_chances = np.asarray(scores_of(weights, within, shared))
+        log_chances = np.asarray(scores_of(weights, within, shared, by_the_model(within, shared)))
         true = np.take_along_axis(log_chances, position[:, None], axis=1)
         ranks = (log_chances < true).sum(1) + random.integers((log_chances == true).sum(1))
         results.append((ranks, true[:, 0]))

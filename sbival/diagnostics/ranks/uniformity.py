@@ -1,7 +1,5 @@
 """The tests that a quantity's ranks are uniform, and independent of the data."""
 
-import itertools
-
 import numpy as np
 from jaxtyping import Float
 from scipy import special
@@ -9,9 +7,9 @@ from scipy import special
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.records import Tolerance
 from sbival.diagnostics.contract import Evidence, RankTable
-from sbival.diagnostics.data.features import Scaling
-from sbival.stats.nulls import ecdf, gaussian_fault
+from sbival.stats.nulls import ecdf
 from sbival.stats.nulls.scores import normal_scores, score_p_value, whole_scores
+from sbival.stats.scaling import Scaling
 
 TEST_WEIGHTS = {
     "ecdf": 0.05,
@@ -35,52 +33,37 @@ _ROWS_PER_FEATURE = 5  # A short run uses fewer features, to leave residual degr
 
 
 @one_blas_thread()
-def rank_evidence(table: RankTable, tolerance: Tolerance | None) -> Evidence:
+def rank_evidence(table: RankTable, tolerance: Tolerance | None = None) -> Evidence:
     """Test uniformity or, given a tolerance, that the errors lie within it."""
     counts = table.counts
     p_values = {test: np.full(len(counts), np.nan) for test in _RANK_TESTS}
-    allowed, judged = None, np.ones(len(counts), bool)
-    if tolerance is None:
-        p_values["ecdf"] = ecdf.ecdf_p_value(counts)
-        if table.num_ranks > 3:
-            p_values["skew"] = score_p_value(counts, 3)
-    else:
-        allowed = edge_of_tolerance(table.num_ranks, tolerance)
-        judged = np.array([column.kind in ("parameter", "user") for column in table.columns])
-    p_values["bias"] = score_p_value(counts, 1, allowed)
-    if table.num_ranks > 2:
-        p_values["spread"] = score_p_value(counts, 2, allowed)
+    if tolerance is not None:
+        assert table.errors is not None
+        for test, found in table.errors.p_values_beyond(tolerance.bias, tolerance.spread).items():
+            p_values[test][: len(found)] = found
+        return Evidence(table.columns, p_values, TEST_WEIGHTS, table)
+    p_values["ecdf"] = ecdf.ecdf_p_value(counts)
+    for power, test in enumerate(("bias", "spread", "skew")[: table.num_ranks - 1], 1):
+        p_values[test] = score_p_value(counts, power)
     if table.moments is not None and len(table.ranks) >= _FEWEST_FOR_REGRESSION:
         num_given = sum(column.kind != "joint" for column in table.columns)
         scores = normal_scores(table.num_ranks)[table.ranks[:, :num_given]]
         scores -= scores.mean(0)
         if table.features is not None and table.features.size:
-            bias = 0.0 if tolerance is None else tolerance.bias
-            p_values["data"][:num_given] = _regression_p_value(scores, table.features, bias)
-        if tolerance is None:
-            estimates = table.moments.pooled_mean
-            size = estimates.shape[1]
-            p_values["estimate"][:size] = _correlation_p_value(scores[:, :size], estimates)
-    for p in p_values.values():
-        p[~judged] = np.nan
+            p_values["data"][:num_given] = _regression_p_value(scores, table.features)
+        estimates = table.moments.pooled_mean
+        size = estimates.shape[1]
+        p_values["estimate"][:size] = _correlation_p_value(scores[:, :size], estimates)
     terms = {}
-    if tolerance is None and len(table.ranks) >= _FEWEST_FOR_TERMS and table.num_ranks > 3:
+    if len(table.ranks) >= _FEWEST_FOR_TERMS and table.num_ranks > 3:
         for power, test in enumerate(("bias", "spread", "skew"), 1):
             whole = whole_scores(table.num_ranks, power).astype(np.float32)
             terms[test] = whole[table.ranks[:_TERMS_KEPT]]
     return Evidence(table.columns, p_values, TEST_WEIGHTS, table, terms=terms)
 
 
-def edge_of_tolerance(num_ranks: int, tolerance: Tolerance) -> Float[np.ndarray, "laws K"]:
-    """Rank distributions at the extremes of the accepted bias and spread."""
-    biases = {-tolerance.bias, 0.0, tolerance.bias}
-    spreads = {1 - tolerance.spread, 1 + tolerance.spread}
-    faults = itertools.product(biases, spreads)
-    return np.array([gaussian_fault.rank_distribution(num_ranks, *fault) for fault in faults])
-
-
 def _regression_p_value(
-    scores: Float[np.ndarray, "N Q"], features: Float[np.ndarray, "N F"], accepted_bias: float
+    scores: Float[np.ndarray, "N Q"], features: Float[np.ndarray, "N F"]
 ) -> Float[np.ndarray, " Q"]:
     """The F test of centred scores on the data: it sees a bias that changes sign with the data."""
     total = len(scores)
@@ -91,8 +74,6 @@ def _regression_p_value(
     residual = (np.einsum("nq,nq->q", scores, scores) - explained).clip(1e-9)
     free = used.shape[1], total - used.shape[1] - 1
     ratio = explained.clip(0) / free[0] / (residual / free[1])
-    if accepted_bias:
-        return 1 - np.nan_to_num(special.ncfdtr(*free, total * accepted_bias**2, ratio), nan=1)
     return special.fdtrc(*free, ratio)
 
 

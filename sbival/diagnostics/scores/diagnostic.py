@@ -1,5 +1,6 @@
 """The score diagnostic: wrong shapes, errors that depend on the data, and unused information."""
 
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -17,9 +18,16 @@ from sbival.diagnostics.data import binning
 from sbival.diagnostics.data.summaries import Coordinate, Summaries, summarise
 from sbival.diagnostics.ranks.uniformity import TEST_WEIGHTS
 from sbival.diagnostics.scores import local, shapes
-from sbival.diagnostics.scores.table import BinnedData, Features, ScoreTable, list_features
+from sbival.diagnostics.scores.table import (
+    BinnedData,
+    Features,
+    LocalEffects,
+    ScoreTable,
+    list_features,
+)
 from sbival.stats.blocks import keeping_precision
 from sbival.stats.feature_ranks import MOST_CANDIDATES, FeatureRanks, rank_features
+from sbival.stats.nulls.ecdf import largest_gaps
 from sbival.stats.nulls.scores import score_p_value
 from sbival.stats.nulls.weighted_sums import unit_scores
 
@@ -48,18 +56,21 @@ class _Launched(NamedTuple):
 
 
 class _Binned(NamedTuple):
-    """The local tests' sums, and for the findings the bins along the named coordinates."""
+    """The local tests' sums, and for the findings the bins along the named coordinates.
+
+    Under a tolerance, `sums` has the exact scores and then their ranges.
+    """
 
     binning: binning.Binning
     named: Int[np.ndarray, " named"]
     first_bins: UInt8[np.ndarray, "n P"]
     first_values: Float[np.ndarray, "n named"]
-    sums: local.BinSums | None = None
+    sums: tuple[local.BinSums, ...] = ()
     bins: tuple[np.ndarray, ...] = ()
 
 
 class State(NamedTuple):
-    """`counts` has the ranks of all features, or under a tolerance the least and the greatest.
+    """`counts` has the ranks of all features, and under a tolerance the least and the greatest.
 
     `kept` has, for each chunk, the simulations, their local ranks and their ranks of "shape".
     """
@@ -81,7 +92,7 @@ def init(criteria: Criteria, first: Block) -> State:
     features = list_features(first.layout.columns, size, random)
     # More candidates resolve finer shapes, but only if there are few parameters.
     num_ranks = min(full_ranks, MOST_CANDIDATES if size <= _FEW_PARAMETERS else _FEWER_CANDIDATES)
-    counts = np.zeros((2 if tolerance else 1, len(features.kinds), num_ranks), int)
+    counts = np.zeros((3 if tolerance else 1, len(features.kinds), num_ranks), int)
     return State(features, tolerance, num_ranks, full_ranks, counts)
 
 
@@ -106,7 +117,7 @@ def _collect(state: State) -> State:
     finished = jax.device_get([block[:4] for block in state.waiting])
     ranked, usable, simulations, noise = join_rows(finished)
     ranked = take_rows(ranked, usable)
-    bounds = [ranked.ranks] if state.tolerance is None else [ranked.least, ranked.greatest]
+    bounds = [ranked.ranks] if state.tolerance is None else [*ranked[:3]]
     starts = state.num_ranks * np.arange(state.counts[..., 0].size, dtype=np.int32)
     counts = np.bincount((np.concatenate(bounds, axis=1) + starts).ravel(), None, state.counts.size)
     # The rank in "neighbours" is rescaled to 0..S, so that it can be reported like any other.
@@ -114,10 +125,12 @@ def _collect(state: State) -> State:
     shape = (within * state.full_ranks / state.num_ranks).astype(np.int32)
     ranks, *limits = jax.tree.map(lambda r: r[:, features.local].astype(np.uint8), ranked[:3])
     summaries = _summaries([part.data for part in state.waiting], ranked, features)
+    scores = [_scores(state, ranks, None, None)]
+    scores += [_scores(state, ranks, *limits)] if state.tolerance else []
     return state._replace(
         counts=state.counts + counts.reshape(state.counts.shape),
         waiting=(),
-        binned=_binned(state, summaries, _scores(state, ranks, *limits)),
+        binned=_binned(state, summaries, scores),
         kept=(*state.kept, (simulations, ranks, shape)),
     )
 
@@ -191,7 +204,7 @@ def _scored(features: Features) -> tuple[np.ndarray, np.ndarray]:
     return places, np.repeat([1, 2], [len(features.local), len(squared)])
 
 
-def _binned(state: State, summaries: Summaries, scores: tuple) -> _Binned | None:
+def _binned(state: State, summaries: Summaries, scores: list[tuple]) -> _Binned | None:
     """Add a chunk to the sums by bin. The first chunk fixes the bins, if it is large enough."""
     if binned := state.binned:
         fitted, values = binned.binning, binning.coordinate_values(binned.binning, summaries.values)
@@ -206,7 +219,8 @@ def _binned(state: State, summaries: Summaries, scores: tuple) -> _Binned | None
         named = np.flatnonzero(~np.isin(fitted.groups, binning.UNNAMED))
         named = np.sort(named[np.argsort(-fitted.weights[named], kind="stable")[:_MOST_NAMED]])
         binned = _Binned(fitted, named, bins, values[:, named])
-    sums = local.add_sums(binned.sums, bins, *scores)
+    pairs = itertools.zip_longest(binned.sums, scores)
+    sums = tuple(local.add_sums(before, bins, *new) for before, new in pairs)
     return binned._replace(sums=sums, bins=(*binned.bins, bins[:, binned.named]))
 
 
@@ -220,7 +234,7 @@ def finish(state: State) -> Evidence:
     weights = shapes.feature_weights(features, tolerant=tolerant)
     overall, tested = np.full(len(weights), np.nan), weights > 0
     if tolerant:
-        overall[tested] = shapes.tolerant_p_values(*state.counts[:, tested])
+        overall[tested] = shapes.tolerant_p_values(*state.counts[1:, tested])
     else:
         overall[tested] = shapes.exact_p_values(state.counts[0, tested], features.kinds[tested])
     along_data, along = _local_p_values(state)
@@ -242,7 +256,11 @@ def finish(state: State) -> Evidence:
         tests["spread"] = np.append(unranked, score_p_value(table.counts, 2))
         neighbours = float(min(tests["bias"][-1], tests["spread"][-1]))
     binned, num_ranks = _binned_data(state), state.num_ranks
-    scores = ScoreTable(features, ranks, num_ranks, overall, neighbours, along_data, along, binned)
+    gaps = largest_gaps(state.counts[0])
+    tested_for = overall, neighbours, along_data, along
+    scores = ScoreTable(
+        features, ranks, num_ranks, *tested_for, binned, gaps, _local_effects(state)
+    )
     return Evidence(features.columns, tests, TEST_WEIGHTS, table, details=scores)
 
 
@@ -253,19 +271,33 @@ def _by_owner(p_values: np.ndarray, owner: np.ndarray, features: Features) -> np
     return least.clip(max=1)
 
 
-def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[Coordinate, int]]]:
-    """Each local feature's p-value, and the coordinate along which it is least."""
-    features, binned = state.features, state.binned
-    if binned is None or binned.sums is None:
-        return np.full(len(features.local), np.nan), []
-    (places, powers), fitted = _scored(features), binned.binning
+def _strongest(state: State, sums: local.BinSums) -> tuple[np.ndarray, np.ndarray]:
+    """Each score's p-value along all coordinates, and the coordinate along which it is least."""
+    assert state.binned is not None
+    (places, powers), fitted = _scored(state.features), state.binned.binning
     weights = np.tile(fitted.weights[:, None], len(places))
-    column_of = {column.name: q for q, column in enumerate(features.columns)}
+    column_of = {column.name: q for q, column in enumerate(state.features.columns)}
     for row in np.flatnonzero(np.isin(fitted.groups, ("centre", "spread"))):
         weights[row, places == column_of[fitted.coordinates[row].of[0]]] += _OWN_SHARE / 2
-    p_values, strongest = local.strongest_tests(
-        binned.sums, binned.first_bins, weights / weights.sum(0), powers, state.num_ranks
+    return local.strongest_tests(
+        sums, state.binned.first_bins, weights / weights.sum(0), powers, state.num_ranks
     )
+
+
+def _local_effects(state: State) -> LocalEffects | None:
+    if state.binned is None or state.tolerance is None:
+        return None
+    sums = local.centred(state.binned.sums[0])
+    p_values, _ = _strongest(state, sums)
+    return LocalEffects(*_scored(state.features), p_values, local.largest_effects(sums))
+
+
+def _local_p_values(state: State) -> tuple[Float[np.ndarray, " L"], list[tuple[Coordinate, int]]]:
+    """Each local feature's p-value, and the coordinate along which it is least."""
+    if (binned := state.binned) is None:
+        return np.full(len(state.features.local), np.nan), []
+    (places, powers), fitted = _scored(state.features), binned.binning
+    p_values, strongest = _strongest(state, binned.sums[-1])
     p_values = p_values * np.bincount(places)[places]
     order = np.lexsort([p_values, places])
     best = order[np.diff(places[order], prepend=-1) > 0]

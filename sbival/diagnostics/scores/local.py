@@ -76,6 +76,20 @@ def _z_values(shapes: np.ndarray, least: np.ndarray, greatest: np.ndarray | None
     return middle - middle.clip(-reach, reach)
 
 
+def centred(sums: BinSums) -> BinSums:
+    """Exact sums, less what each score has on average over all the data."""
+    mean = sums.least[0].sum(0) / sums.counts[0].sum()
+    return sums._replace(least=sums.least - sums.counts[..., None] * mean)
+
+
+def largest_effects(sums: BinSums) -> Float[np.ndarray, " H"]:
+    """For exact sums, the root mean square of each score's mean along its best fitting shape."""
+    shapes, size = _shapes(sums.counts), sums.least.shape[2]
+    batches = np.split(sums.least, range(_AT_ONCE, size, _AT_ONCE), axis=2)
+    largest = np.concatenate([np.abs(shapes @ batch).max((0, 1)) for batch in batches])
+    return largest / np.sqrt(sums.counts[0].sum())
+
+
 def strongest_tests(
     sums: BinSums,
     bins: UInt8[np.ndarray, "n P"],

@@ -86,6 +86,22 @@ class BinnedData(NamedTuple):
     values: Float[np.ndarray, "n P"]
 
 
+class LocalEffects(NamedTuple):
+    """For H scores, how much they change along the coordinate along which they change most.
+
+    Attributes:
+        places: Of each score's feature, among the local ones.
+        powers: 1 for a normal score, and 2 for its square.
+        p_values: That it does not change at all.
+        sizes: The root mean square of the change, in the score's sd.
+    """
+
+    places: Int[np.ndarray, " H"]
+    powers: Int[np.ndarray, " H"]
+    p_values: Float[np.ndarray, " H"]
+    sizes: Float[np.ndarray, " H"]
+
+
 class ScoreTable(NamedTuple):
     """What the score tests found. Rows are the usable simulations, in the order of ranking.
 
@@ -99,6 +115,8 @@ class ScoreTable(NamedTuple):
         along: For each local feature, its most telling coordinate, and the power of the score
             that shows most there.
         binned: None if there are too few simulations, or nothing varies.
+        ecdf_gaps: The largest gap between each feature's ECDF and the uniform one.
+        local_effects: What a tolerance must bound. It is None without one.
     """
 
     features: Features
@@ -109,3 +127,5 @@ class ScoreTable(NamedTuple):
     local: Float[np.ndarray, " L"]
     along: list[tuple[Coordinate, int]]
     binned: BinnedData | None
+    ecdf_gaps: Float[np.ndarray, " F"]
+    local_effects: LocalEffects | None

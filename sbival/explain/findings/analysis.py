@@ -21,60 +21,34 @@ from sbival.explain.findings.fault_z_values import (
     with_shared_noise,
     z_values_in_ranks,
 )
-from sbival.explain.findings.residuals import Residuals, measure_residuals
+from sbival.explain.findings.residuals import measure_residuals
 from sbival.explain.findings.score_faults import ScoreFaults, score_faults, without_local_faults
-from sbival.stats.nulls.gaussian_fault import LARGEST_SPREAD
 from sbival.stats.z_values import CONVINCING, SUGGESTIVE, ZValues, discounted
 
-_SLIGHT_BIAS, _SLIGHT_LOG_SPREAD = 0.6, 0.4
-"""Ranks measure faults up to these sizes. They saturate under larger ones, unlike residuals."""
+_FOR_SIZES = 0.5
+"""The run has failed already, so a varying bias is sized if it shows at this lax level."""
 FINE_MARGINALS = 3.3
 """The marginals are called fine if no sign of a fault in them reaches this z-value."""
 
 
 class Sizes(NamedTuple):
-    """The sizes that `Residuals` describes, but with biases in true posterior sd.
-
-    Where a size `is_bound`, the fault may be larger still.
-    """
+    """The model's estimates, in posterior sd. Where a size `is_bound`, the fault may be larger."""
 
     bias: Float[np.ndarray, " Q"]
     spread: Float[np.ndarray, " Q"]
-    overall_spread: Float[np.ndarray, " Q"]
     trend: Float[np.ndarray, " Q"]
-    bias_is_bound: Bool[np.ndarray, " Q"]
     spread_is_bound: Bool[np.ndarray, " Q"]
 
 
-def fault_sizes(effects: Effects, residuals: Residuals | None) -> Sizes:
-    """Size slight faults by the ranks and large ones by the residuals, which alone give `trend`."""
-    sizes = Sizes(
-        bias=effects.bias.copy(),
-        spread=effects.spread.copy(),
-        overall_spread=effects.spread.copy(),
-        trend=np.full(len(effects.bias), np.nan),
-        bias_is_bound=effects.bias_is_bound.copy(),
-        spread_is_bound=(effects.spread >= LARGEST_SPREAD) | (effects.spread <= 1 / LARGEST_SPREAD),
-    )
-    if residuals is None:
-        return sizes
-    size = len(residuals.offset)
-    large = np.flatnonzero(
-        (np.abs(effects.bias[:size]) > _SLIGHT_BIAS)
-        | (np.abs(np.log(effects.spread[:size])) > _SLIGHT_LOG_SPREAD)
-        | (residuals.trend_z.each > CONVINCING)
-    )
-    # Biases are wanted in true posterior sd. The draws' sd stands for that, unless the spread is
-    # clearly wrong, since correcting by a spread that is only noise would add to the error.
-    rescaled = (np.abs(residuals.spread_z.each) > 3) & (residuals.spread > 0)
-    unit = np.where(rescaled, residuals.spread, 1)
-    sizes.trend[:size] = residuals.trend * unit
-    sizes.bias[large] = (residuals.offset * unit)[large]
-    sizes.spread[large] = residuals.spread[large]
-    sizes.overall_spread[large] = residuals.overall_spread[large]
-    sizes.bias_is_bound[large] = False
-    sizes.spread_is_bound[large] = residuals.spread_is_bound[large]
-    return sizes
+def fault_sizes(table: RankTable, level: float) -> Sizes:
+    """The sizes are NaN for a table that has only ranks."""
+    if table.errors is None:
+        unknown = np.full(len(table.columns), np.nan)
+        return Sizes(unknown, unknown, unknown, unknown > 0)
+    bias, spread, _ = table.errors.bounds(level)
+    trend = table.errors.bounds(_FOR_SIZES).varying[0]
+    is_bound = np.isinf(spread[2]) & (spread[1] > 1)
+    return Sizes(bias[0], np.where(is_bound, spread[1], spread[0]), trend, is_bound)
 
 
 class RankAnalysis(NamedTuple):
@@ -83,7 +57,7 @@ class RankAnalysis(NamedTuple):
     Attributes:
         table: The ranks.
         rejected: The columns that a test rejected.
-        effects: Bias and spread as the ranks show them.
+        effects: The signs of a bias and a wrong spread in the ranks.
         sizes: The best estimates of the faults' sizes.
         z_values: The z-values of each kind of fault.
         fallback: The largest z-values in the ranks alone, for when `z_values` lead to no finding.
@@ -132,7 +106,7 @@ def analyse(
         table=table,
         rejected=rejected,
         effects=effects,
-        sizes=fault_sizes(effects, residuals),
+        sizes=fault_sizes(table, facts.level),
         z_values=without_local_faults(z_values, scores, table),
         fallback=only_the_strongest(of_ranks_alone),
         ignoring=np.zeros(len(table.columns), bool),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -53,7 +53,7 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
             # The score tests' faults are weighed in the analysis of the parameters' ranks.
             if is_wrong and not isinstance(evidence.details, ScoreTable):
                 analysis = rules.with_clearest_z_values(analyse(facts, evidence, effects, rejected))
-            tested = _with_effects(tested, evidence.table, effects, analysis)
+            tested = _with_effects(tested, evidence.table, effects, analysis, facts.level)
         results += tested
         if evidence.table is outcome.table:
             of_parameters = analysis
@@ -114,10 +114,26 @@ def _test_results(
 
 
 def _with_effects(
-    results: list[QuantityResult], table: RankTable, effects: Effects, analysis: RankAnalysis | None
+    results: list[QuantityResult],
+    table: RankTable,
+    effects: Effects,
+    analysis: RankAnalysis | None,
+    level: float,
 ) -> list[QuantityResult]:
-    """Add what the ranks show. The analysis of a failed run measures large faults better."""
-    bias, spread = (analysis.sizes.bias, analysis.sizes.overall_spread) if analysis else effects[:2]
+    """Add the sizes of the errors, and the coverage that the ranks show."""
+    sizes: list[dict[str, Any]] = [{} for _ in results]
+    if table.errors is not None:
+        by_column = zip(*(part.T.tolist() for part in table.errors.bounds(level)), strict=True)
+        sizes = [
+            {
+                "bias": bias[0],
+                "bias_bounds": tuple(bias[1:]),
+                "spread": spread[0],
+                "spread_bounds": tuple(spread[1:]),
+                "varying_bias": varying[1],
+            }
+            for bias, spread, varying in by_column
+        ]
     edges = chi_square.bin_edges(len(table.ranks), table.num_ranks)
     _, chi_square_p = chi_square.chi_square_test(
         np.add.reduceat(table.counts, edges[:-1], axis=1),
@@ -129,8 +145,7 @@ def _with_effects(
             result,
             problem=_problem(analysis, q) if analysis and result.rejected else result.problem,
             chi_square_p_value=float(chi_square_p[q]),
-            bias=float(bias[q]),
-            spread=float(spread[q]),
+            **sizes[q],
             # Central intervals of a density's ranks would be mistaken for the expected coverage.
             coverage={} if table.columns[q].built_in == "hpd" else coverage[q],
         )
@@ -150,7 +165,7 @@ def _problem(analysis: RankAnalysis, q: int) -> str:
         )
     if abs(effects.bias_z[q]) < SUGGESTIVE:
         return "ranks are not uniform"
-    return f"the truth tends to rank {'below' if effects.bias[q] > 0 else 'above'} the draws"
+    return f"the truth tends to rank {'below' if effects.bias_z[q] > 0 else 'above'} the draws"
 
 
 def measure_coverage(

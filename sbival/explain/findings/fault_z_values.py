@@ -125,7 +125,7 @@ def confirmed(
     ranks: FaultZValues, table: RankTable, effects: Effects, residuals: Residuals, independent: bool
 ) -> FaultZValues:
     """Keep the parameters' z-values that the residuals confirm. The others have only ranks."""
-    size, alone = len(residuals.offset), unconfirmed(ranks, table)
+    size, alone = len(residuals.bias_z.each), unconfirmed(ranks, table)
 
     def merged(of_ranks: ZValues, each: np.ndarray, pooled: np.ndarray | float) -> ZValues:
         return ZValues(np.concatenate([each, of_ranks.each[size:]]), float(pooled) * (size > 1))

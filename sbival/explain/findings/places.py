@@ -76,7 +76,10 @@ def error_map(
     name = shown.fault.quantities[0] if shown else next(n for n in worst if n in parameters)
     estimate = (c for c in coordinates if (c.group, c.of) == ("centre", (name,)))
     over = [c for c in (shown or faulty[0]).over if c in coordinates] if faulty else []
+    assert table.errors is not None
+    errors = table.errors.each(len(values)).T[: table.errors.num_judged]
     return ErrorMap(
+        errors={column.name: own for column, own in zip(table.columns, errors, strict=False)},
         quantity=name,
         over=tuple(map(wording.label, over[:2] or [next(estimate, coordinates[0])])),
         rows=np.sort(table.simulations).searchsorted(table.simulations[: len(values)]),

@@ -17,7 +17,6 @@ from sbival.core.records import Tolerance
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.data.binning import NUM_BINS, sum_by_bin
 from sbival.diagnostics.data.summaries import Coordinate
-from sbival.diagnostics.ranks.effects import measure_effects
 from sbival.diagnostics.scores.table import BinnedData, ScoreTable
 from sbival.explain.findings.faults import Condition, Fault, feature_fault
 from sbival.stats.nulls.weighted_sums import unit_scores
@@ -183,7 +182,7 @@ def find_regions(
             split = split._replace(p_value=split.p_value * len(places))
             if split.p_value <= (_AFTER_LOCAL_REJECTION if place in decisive else _FALSE_REGIONS):
                 split = _without_product(scores.binned, x, split, weights)
-                found += _wrong_sides(scores, place, x, split, weights, tolerance)
+                found += _wrong_sides(scores, table, place, x, split, weights, tolerance)
         if found or not decisive:
             break
     return sorted(found, key=lambda region: -abs(region.z))
@@ -276,6 +275,7 @@ def _sides(split: _Split, binned: BinnedData) -> tuple[Range, Range]:
 
 def _wrong_sides(
     scores: ScoreTable,
+    table: RankTable,
     place: int,
     x: Float[np.ndarray, " N"],
     split: _Split,
@@ -293,7 +293,7 @@ def _wrong_sides(
             ranges.append(second)
         rows = np.all([condition.rows for condition in ranges], axis=0)
         z, elsewhere = (_error_z(x[part], split.of_spread) for part in (rows, ~rows))
-        if fault := _fault(scores, place, rows, split.of_spread, tolerance):
+        if fault := _fault(scores, table, place, rows, split.of_spread, tolerance):
             fault = dataclasses.replace(fault, where=tuple(r.condition() for r in ranges))
             yield FaultyRegion(z, contrast, elsewhere * np.sign(z) < _WRONG, rows, fault)
 
@@ -333,18 +333,26 @@ def _wrong_part(
 
 
 def _fault(
-    scores: ScoreTable, place: int, rows: np.ndarray, of_spread: bool, tolerance: Tolerance | None
+    scores: ScoreTable,
+    table: RankTable,
+    place: int,
+    rows: Bool[np.ndarray, " N"],
+    of_spread: bool,
+    tolerance: Tolerance | None,
 ) -> Fault | None:
     """What is wrong in these rows, unless it is tolerated."""
     feature = scores.features.local[place]
     kind, names = scores.features.kinds[feature], scores.features.names(feature)
-    counts = np.bincount(scores.ranks[rows, place], minlength=scores.num_ranks)
-    effects = measure_effects(counts[None])
-    bias, spread = float(effects.bias[0]), float(effects.spread[0])
     if kind != "given":
-        return dataclasses.replace(feature_fault(kind, names), is_excess=bias > 0)
+        is_excess = scores.ranks[rows, place].mean() < (scores.num_ranks - 1) / 2
+        return dataclasses.replace(feature_fault(kind, names), is_excess=is_excess)
+    column = scores.features.columns[scores.features.owner[feature]]
+    if table.errors is None or column not in table.columns:
+        return None
+    sizes = table.errors.among(np.flatnonzero(rows), [table.columns.index(column)])
+    bias, spread = sizes.bias.item(), sizes.spread.item()
     if tolerance and abs(bias) <= tolerance.bias and abs(spread - 1) <= tolerance.spread:
         return None
     if of_spread:
         return Fault("data_dependent_spread", "quantity", names, spread)
-    return Fault("data_dependent_bias", "quantity", names, bias, is_bound=effects.bias_is_bound[0])
+    return Fault("data_dependent_bias", "quantity", names, bias)

@@ -6,7 +6,6 @@ then the spread, so that each is measured without those before it. The errors ar
 those that a draw has in place of the truth, so the posterior need not be normal.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy import special
 
 from sbival.diagnostics.candidates.dependence import Dependence, Draws, lag_one_time
 from sbival.diagnostics.contract import RankTable
-from sbival.diagnostics.data.features import Scaling
+from sbival.stats.scaling import Scaling
 from sbival.stats.z_values import (
     CONVINCING,
     ZValues,
@@ -133,18 +132,8 @@ def find_trend(
 
 
 class Residuals(NamedTuple):
-    """Sizes and evidence for each parameter.
+    """The evidence for each kind of fault in the parameters."""
 
-    `offset` is the bias and `trend` the sd of the bias over data sets, both in the draws' sd.
-    `spread` is the draws' sd over the true one; `overall_spread` counts the trend as scatter.
-    Where `spread_is_bound`, Monte Carlo error hides how much wider still the draws are.
-    """
-
-    offset: ByParameter
-    trend: ByParameter
-    spread: ByParameter
-    overall_spread: ByParameter
-    spread_is_bound: Bool[np.ndarray, " D"]
     bias_z: ZValues
     trend_z: ZValues
     spread_z: ZValues
@@ -319,21 +308,7 @@ def _spread_z(errors: _Errors, left_over: ByParameter, skew: ByParameter) -> ZVa
     return mean_z(-_spread_terms(errors.values), -expected, either_way + narrower, either_way)
 
 
-def _spread(
-    errors: _Errors, variance: ByParameter, at_most: ByParameter
-) -> tuple[ByParameter, Bool[np.ndarray, " D"]]:
-    """The spread, from the errors' relative variance, and whether it is only a lower bound."""
-    noise = 0.0 if errors.patterned else 1 / errors.num_draws
-    true_variance = variance * (1 + noise) - noise
-    least = 2 * noise * math.sqrt(2 / len(errors.values))
-    is_bound = true_variance < least
-    true_variance = np.where(is_bound, np.minimum(least, at_most), true_variance)
-    return ~errors.is_point / np.sqrt(true_variance.clip(1e-24)), is_bound
-
-
-def _take_apart(
-    errors: _Errors, truth: Errors, mean: Errors, sd: Errors, features: np.ndarray
-) -> Residuals:
+def _take_apart(errors: _Errors, mean: Errors, sd: Errors, features: np.ndarray) -> Residuals:
     offset, bias_z = _measure_bias(errors)
     unbiased, is_shift = _without_bias(errors.values, sd)
     trend = _measure_trend(errors._replace(values=unbiased), mean, sd, features)
@@ -343,11 +318,6 @@ def _take_apart(
     blur = _blur(errors, explained + ~is_shift * offset**2)
     left_over = ((blur + trend.missed_variance) / variance).clip(0, 0.999)
 
-    expected = np.where(errors.expected.any(0), errors.expected.var(0), 1)
-    ratio = expected.clip(variance - blur, variance) / expected
-    at_most = truth.var(0) / (sd**2).mean(0)  # No posterior is wider, on average, than the prior.
-    spread, is_bound = _spread(errors, ratio, at_most)
-
     # Monte Carlo error and what is left of a bias change the errors' shape.
     sharp = ~errors.is_point & (errors.noise_share() < 0.15) & (left_over < 0.15)
     skew, skew_z = _measure_skew(errors, sharp, left_over)
@@ -355,11 +325,6 @@ def _take_apart(
     paired = np.flatnonzero(sharp & ~skewed & (left_over < 0.02))[:_MOST_PAIRED]
     bent = np.flatnonzero(sharp & (left_over < 0.02))[:_MOST_PAIRED]
     return Residuals(
-        offset=offset,
-        trend=np.sqrt(explained),
-        spread=spread,
-        overall_spread=_spread(errors, ratio + explained / expected, at_most)[0],
-        spread_is_bound=is_bound,
         bias_z=bias_z,
         trend_z=trend.z,
         spread_z=_spread_z(errors, left_over, skew * skewed),
@@ -373,7 +338,7 @@ def _take_apart(
 
 @np.errstate(all="ignore")
 def measure_residuals(table: RankTable, draws: Draws, dependence: Dependence) -> Residuals | None:
-    """Measure each fault. None means too few simulations or draws, or moments that overflowed."""
+    """Weigh each fault. None means too few simulations or draws, or moments that overflowed."""
     num_fits, num_draws, size = draws.shape
     if table.moments is None or not size or num_fits < 2 or num_draws < _FEWEST_DRAWS:
         return None
@@ -392,4 +357,4 @@ def measure_residuals(table: RankTable, draws: Draws, dependence: Dependence) ->
     expected, patterned = _errors_of_draws(draws, usual_sd), dependence.pattern is not None
     errors = _Errors(gap / sd, expected, num_fits, num_draws, is_point, time, patterned)
     features = np.zeros((len(gap), 0)) if table.features is None else table.features[rows]
-    return _take_apart(errors, truth, mean, sd, features)
+    return _take_apart(errors, mean, sd, features)

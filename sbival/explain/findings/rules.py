@@ -17,7 +17,7 @@ from sbival.stats.z_values import CONVINCING, SUGGESTIVE, discounted
 
 def _bias(analysis: RankAnalysis, q: int) -> Proposal:
     bias = float(analysis.sizes.bias[q])
-    fault = Fault("bias", size=bias, is_bound=analysis.sizes.bias_is_bound[q])
+    fault = Fault("bias", size=bias)
     return analysis.z_values.bias.each[q] * np.sign(bias), fault
 
 

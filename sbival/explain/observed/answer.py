@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -13,7 +13,7 @@ from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.environment import versions
 from sbival.core.findings import Finding
 from sbival.core.formatting import listed
-from sbival.core.records import Cloud, OddSummary
+from sbival.core.records import Cloud, LocalError, OddSummary, Tolerance
 from sbival.core.types import PyTree, Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.contract import RankTable
@@ -35,6 +35,7 @@ from sbival.diagnostics.verdict import pipeline
 from sbival.explain import premises
 from sbival.explain.findings import wording
 from sbival.explain.findings.faults import Fault, spread_kind
+from sbival.explain.headline import proof_in_words
 from sbival.explain.notes import thinning_notes
 from sbival.explain.observed import given_draws
 from sbival.results.observed import Local, LocalRanks, ObservedReport, Typicality
@@ -89,6 +90,7 @@ def judge_observed(
             f"The run has {len(simulations)} simulations with finite data, and at least "
             f"{_FEWEST_SIMULATIONS} are needed. Run about 1,000."
         )
+    accepted, criteria = criteria.accepted, dataclasses.replace(criteria, tolerance=None)
     settled = settle(run, pipeline.check_whole(run, criteria), thin_always=True)
     outcome, num_finite = settled.outcome, len(simulations)
     # Typicality needs independent data sets, so it too leaves out those that repeat a truth. Those
@@ -107,7 +109,9 @@ def judge_observed(
     with one_blas_thread():
         among_simulated = rank_observed(space, random, independent=independent)
         typicality = _typicality_part(among_simulated, len(simulations), levels[0])
-        tested = judge_neighbourhoods(space, simulations, settled, levels[1] / total, random)
+        tested = judge_neighbourhoods(
+            space, simulations, settled, levels[1] / total, accepted, random
+        )
         given = None
         if draws is not None:
             inside = _is_inside(among_simulated, tested, levels[0])
@@ -115,13 +119,15 @@ def judge_observed(
             own = np.random.default_rng([*criteria.seed_words, 0, 7])  # It moves no p-value.
             found = compare_with_fits(draws, settled.run, fitted, space, simulations, inside, own)
             given = given_draws.part(found)
-    local, predictive = _local_part(tested, levels[1]), None
+    local, predictive = _local_part(tested, levels[1], accepted), None
     if replicate is not None:
         ranked = rank_among_replicates(observed, replicate, embedding, levels[2] / total, random)
         predictive = _predictive_part(ranked, levels[2])
 
     parts: list[Typicality | Local] = [typicality, local, *filter(None, [predictive])]
     verdict, reason = _decide([part.verdict for part in parts], total)
+    if accepted and verdict == "pass":
+        reason = f"near these data, {proof_in_words(accepted)}."
     doubt, remedies = tested[local.data_set].doubt, []
     if isinstance(doubt, Decision) and local.verdict == verdict == "inconclusive":
         reason = premises.reason(doubt)
@@ -149,6 +155,7 @@ def judge_observed(
         local=local,
         predictive=predictive,
         draws=given,
+        tolerance=accepted,
         remedies=tuple(filter(None, remedies)),
         notes=(*premises.repair_notes(settled), *_notes(run, num_finite, len(repeated), outcome)),
         unchecked=unchecked,
@@ -358,14 +365,14 @@ def _is_beyond(result: Predicted) -> bool:
     return result.ranked is not None and len(result.ranked.beyond) > 0
 
 
-def _local_part(results: list[Tested], level: float) -> Local:
+def _local_part(results: list[Tested], level: float, accepted: Tolerance | None) -> Local:
     """Combine the data sets' local tests into one verdict at `level`, and word it."""
     total, p_values = len(results), np.array([result.p_value for result in results])
     doubted = [k for k, result in enumerate(results) if result.doubt]
     p_value, verdict, worst = _over_data_sets(p_values, doubted, level)
     tested, subject = results[worst], _subject(worst, total)
     nearest = f"the {len(tested.simulations):,} simulations nearest to {subject}"
-    findings = _local_findings(tested.worst) if verdict == "fail" else ()
+    findings = _local_findings(tested) if verdict == "fail" else ()
     if tested.doubt and verdict == "inconclusive":
         others = f" There is doubt about {listed(doubted[1:])} too." if doubted[1:] else ""
         text = f"For {subject}, {_doubt(tested.doubt)}{others}"
@@ -374,7 +381,9 @@ def _local_part(results: list[Tested], level: float) -> Local:
         others = f" It is wrong near data sets {listed(wrong)}." if len(wrong) > 1 else ""
         text = f"In {nearest}: {' '.join(finding.text for finding in findings)}{others}"
     else:
-        text = f"No fault was found in {nearest}{', or near any other' * (total > 1)}."
+        found = "The errors are within the tolerance" if accepted else "No fault was found"
+        others = f", {'and near every' if accepted else 'or near any'} other" * (total > 1)
+        text = f"{found} in {nearest}{others}."
     if len(tested.simulations):
         text += (
             f" {'The nearest simulations' if tested.doubt else 'They'} lie at "
@@ -390,6 +399,7 @@ def _local_part(results: list[Tested], level: float) -> Local:
         simulations=tested.simulations,
         distance=tested.distance,
         diagnosis=findings,
+        errors=tested.errors,
         ranks=next(ranks, None),
     )
 
@@ -400,9 +410,9 @@ def _doubt(doubt: Doubt | Decision) -> str:
     return _DOUBTS[doubt.kind].format(doubt.value)
 
 
-def _local_findings(rejected: tuple[RankTable, ...]) -> tuple[Finding, ...]:
+def _local_findings(tested: Tested) -> tuple[Finding, ...]:
     """The findings that name a fault, with a wrong shape told once. If none does, the first."""
-    findings = [finding for table in rejected for finding in _shown_by(table)]
+    findings = [finding for table in tested.worst for finding in _shown_by(table, tested.errors)]
     clear = {
         (finding.kind, () if finding.kind == "shape" else finding.quantities): finding
         for finding in findings
@@ -411,20 +421,21 @@ def _local_findings(rejected: tuple[RankTable, ...]) -> tuple[Finding, ...]:
     return tuple(clear.values()) or tuple(findings[:1])
 
 
-def _shown_by(table: RankTable) -> Iterator[Finding]:
+def _shown_by(table: RankTable, errors: Mapping[str, LocalError]) -> Iterator[Finding]:
     """What the ranks of one rejected quantity show."""
     column, effects = table.columns[0], measure_effects(table.counts)
-    names, bias, spread = (column.name,), float(effects.bias[0]), float(effects.spread[0])
+    names = (column.name,)
     by_bias, by_spread = abs(effects.bias_z[0]), abs(effects.spread_z[0])
     if column.kind == "parameter" and max(by_bias, by_spread) > SUGGESTIVE:
+        bias, spread = errors[column.name].bias, errors[column.name].spread
         if by_bias > min(by_spread, 2 * SUGGESTIVE):
-            is_bound = effects.bias_is_bound[0]
-            yield wording.finding(Fault("bias", "quantity", names, bias, is_bound=is_bound))
+            yield wording.finding(Fault("bias", "quantity", names, bias))
         if by_spread >= by_bias:
             yield wording.finding(Fault(spread_kind(spread), "quantity", names, spread))
     elif column.built_in == "hpd" and by_bias > SUGGESTIVE:
-        how = "overconfident" if bias < 0 else "conservative"
-        yield Finding(spread_kind(1 + bias), f"The posterior is {how}.", names)
+        is_narrow = effects.bias_z[0] < 0
+        text = f"The posterior is {'overconfident' if is_narrow else 'conservative'}."
+        yield Finding("too_narrow" if is_narrow else "too_wide", text, names)
     elif column.built_in == "correlation":
         which = (
             f"correlation of {' and '.join(column.pair)} is" if column.pair else "correlations are"

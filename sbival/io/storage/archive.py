@@ -17,7 +17,7 @@ from sbival.core.types import Failure, FailureKind
 from sbival.io.files import LARGEST_ARRAYS, BadFile, require_whole_members
 from sbival.io.storage.migrations import migrated
 
-FORMAT_VERSIONS = {"run": 2, "checkpoint": 4, "piece": 4}
+FORMAT_VERSIONS = {"run": 2, "checkpoint": 4, "piece": 4, "correction": 1}
 UNFINISHED_SUFFIX = ".unfinished"
 HEADER = "header.json"
 _ADDED_BY_A_LIBRARY = 2  # NumPy's `isbuiltin` for a dtype that another package has defined.

@@ -25,6 +25,10 @@ from sbival.core.protocols import Simulator
 from sbival.core.types import Fit, PyTree
 
 THINNING_WITHOUT_PILOT = 10
+WEIGHTS_UNMAPPED = (
+    "The draws have weights, and a correction reads their plain mean and quantiles. Resample them "
+    "by their weights first."
+)
 _EXTERNAL_BATCH = 32
 _NARROWEST_LAYER = 8
 """Smaller matrices often share a size by chance, without being the weights of a network."""
@@ -312,6 +316,8 @@ class MappedSampler(Described):
         fit, forward = _as_fit(result), self.draw_map.forward
         if fit.draws is None:  # The fitter reports that.
             return fit
+        if fit.log_weights is not None:
+            raise ValueError(WEIGHTS_UNMAPPED)
         if inner.batch_size and inner.network is None:
             draws = for_each_data_set(forward, fit.draws, data)
         elif isinstance(forward, External) and inputs.is_traced(fit.draws):

@@ -138,3 +138,9 @@ def simultaneous_band(
     inside = tables.tails > critical_gamma(total, num_ranks, level) * _TIE
     lower = tables.first + inside.argmax(1)
     return lower / total, (lower + inside.sum(1) - 1) / total
+
+
+def largest_gaps(counts: Int[np.ndarray, "Q K"]) -> Float[np.ndarray, " Q"]:
+    """Kolmogorov's distance between the ECDF of each quantity's ranks and the uniform one."""
+    uniform = np.arange(1, 1 + counts.shape[1]) / counts.shape[1]
+    return np.abs(counts.cumsum(1) / counts.sum(1, keepdims=True) - uniform).max(1)

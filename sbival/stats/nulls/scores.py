@@ -67,22 +67,11 @@ def upper_tail(
     return tail.clip(0, 1)
 
 
-def score_p_value(
-    counts: Int[np.ndarray, "Q K"], power: int, allowed: Float[np.ndarray, "laws K"] | None = None
-) -> Float[np.ndarray, " Q"]:
-    """The two-sided p-value of the sum of z to a power.
-
-    Args:
-        counts: How often each rank occurred.
-        power: 1 for bias, 2 for spread, 3 for skew.
-        allowed: The rank distributions at the edge of the null hypothesis; by default the uniform
-            one. Each tail is taken under the one that makes it largest.
-    """
+def score_p_value(counts: Int[np.ndarray, "Q K"], power: int) -> Float[np.ndarray, " Q"]:
+    """The two-sided p-value of the sum of z to a power: 1 for bias, 2 for spread, 3 for skew."""
     total, num_ranks = int(counts[0].sum()), counts.shape[1]
-    laws = np.full((1, num_ranks), 1 / num_ranks) if allowed is None else allowed
-    scores = whole_scores(num_ranks, power)
+    scores, uniform = whole_scores(num_ranks, power), np.full(num_ranks, 1 / num_ranks)
     upper, lower = (
-        np.max([upper_tail(counts @ signed, total, signed, law) for law in laws], axis=0)
-        for signed in (scores, -scores)
+        upper_tail(counts @ signed, total, signed, uniform) for signed in (scores, -scores)
     )
     return np.minimum(1, 2 * np.minimum(upper, lower))
