@@ -14,7 +14,12 @@ from benchmarks.measuring import header, installed, row
 from benchmarks.power import LEVEL, sbi_checks
 
 NUM_SIMULATIONS = 500
-SETS = {"tuning": "subtle_faults", "held-out": "held_out_faults"}
+SETS = {
+    "tuning": "subtle_faults",
+    "held-out": "held_out_faults",
+    "oblique-tuning": "oblique_faults",
+    "oblique-held-out": "held_out_directions",
+}
 TRAINING_STEPS = (100, 1000, 10_000)
 
 

@@ -72,6 +72,25 @@ class QuantityResult:
     coverage: Mapping[float, float] = dataclasses.field(default_factory=dict)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class FieldErrors:
+    """The errors of a parameter that is a series, an image or a volume.
+
+    Attributes:
+        wavelengths: The shortest wave of each band, in elements. The largest scales come first.
+        spread: The draws' sd over the posterior's, in the modes of each band.
+        spread_bounds: Lower and upper.
+        bias_map: Each element's bias, in posterior sd.
+        spread_map: Each element's spread.
+    """
+
+    wavelengths: Float[np.ndarray, " bands"]
+    spread: Float[np.ndarray, " bands"]
+    spread_bounds: Float[np.ndarray, "2 bands"]
+    bias_map: Float[np.ndarray, "*shape"] = dataclasses.field(repr=False)
+    spread_map: Float[np.ndarray, "*shape"] = dataclasses.field(repr=False)
+
+
 class Estimates(NamedTuple):
     """One parameter's truth, and the mean and sd of its draws, in each usable simulation."""
 

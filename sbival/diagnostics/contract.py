@@ -102,6 +102,7 @@ class Evidence:
         terms: For each test that is a plain sum, the terms of some simulations. They show how the
             tests are correlated, so that the combiner can spend more of the level.
         details: Whatever else the diagnostic found. `Outcome.details` looks it up by its type.
+        only_adds: Whether its columns count only if another diagnostic tests them too.
         suggests: The fault to report if a column is rejected, and no ranks explain that.
     """
 
@@ -111,6 +112,7 @@ class Evidence:
     table: RankTable | None = None
     terms: Mapping[str, Float[np.ndarray, "M Q"]] = dataclasses.field(default_factory=dict)
     details: object = None
+    only_adds: bool = False
     suggests: FaultKind = "unclear"
 
     def weight(self, test: str) -> float:

@@ -13,6 +13,7 @@ from sbival.core.records import Estimates, Sensitivity
 from sbival.core.types import OUTSIDE_PRIOR, Run
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.density.diagnostic import DensityTest
+from sbival.diagnostics.directions.scales import Scales
 from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.ranks import power
 from sbival.diagnostics.ranks.coverage import LogDensities
@@ -29,6 +30,7 @@ from sbival.explain.findings.diagnosis import (
     only_the_density_rejects,
     with_coverage,
 )
+from sbival.explain.findings.directions import field_errors
 from sbival.explain.headline import headline
 from sbival.explain.remedies.causes import with_remedies
 from sbival.explain.remedies.error_patterns import FailedRun
@@ -108,6 +110,7 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         error_map=places.error_map(
             table, outcome.details(ScoreTable), faulty_regions, list(quantities)
         ),
+        fields=field_errors(outcome.details(Scales), quantities, settled.level),
         coverage=curve,
         log_densities=log_densities,
         mean_log_density=None if log_densities is None else MeanLogDensity.of(log_densities),

@@ -9,6 +9,7 @@ from sbival.core.formatting import verdict_line
 from sbival.documents.model import Figure
 from sbival.plots import quantities
 from sbival.plots.error_map import plot_error_map
+from sbival.plots.fields import plot_field_map, plot_scales
 from sbival.plots.style import StandaloneFigure
 
 if TYPE_CHECKING:
@@ -85,6 +86,14 @@ def page_figures(report: Report) -> Iterator[Figure]:
     if report.error_map is not None:
         caption = "Where the error lies. Lines should stay in the grey bands, and colours be pale."
         yield Figure("Error map", single(plot_error_map, 6, 3.8), caption)
+    for name in list(report.fields)[:_COLUMNS_ON_PAGE]:
+        figure = StandaloneFigure(11, 3.2)
+        by_scale, of_bias, of_spread = figure.row_of_axes(3)
+        plot_scales(report, name, ax=by_scale)
+        plot_field_map(report, name, ax=of_bias)
+        plot_field_map(report, name, error="spread", ax=of_spread)
+        caption = "The grey band should hold 100% at every scale, and the maps show no pattern."
+        yield Figure("Errors of a field", figure, caption)
     if report.coverage is not None:
         figure = single(quantities.plot_expected_coverage, 4.2, 3.8)
         caption = "How often the posterior's own highest-density regions held the truth."

@@ -15,6 +15,7 @@ from sbival.core.records import (
     Divergence,
     ErrorMap,
     Estimates,
+    FieldErrors,
     QuantityResult,
     Sensitivity,
     Tolerance,
@@ -43,6 +44,7 @@ class Report(Judged):
         regions: For a failure that depends on the data, where it is, the worst first.
         worst_simulations: The indices of up to 20 fits to look at with `replay`, the worst first.
         error_map: What `plot_error_map` draws; None with fewer than 30 usable simulations.
+        fields: For each parameter that is a series, an image or a volume, its errors by scale.
         sensitivity: The smallest faults that this run would have caught.
         z_scores: Parameter to (posterior mean - truth) / posterior sd, by usable simulation.
         contraction: Parameter to 1 - posterior variance / prior variance, likewise.
@@ -102,6 +104,7 @@ class Report(Judged):
         default_factory=lambda: np.zeros(0, int)
     )
     error_map: ErrorMap | None = None
+    fields: Mapping[str, FieldErrors] = dataclasses.field(default_factory=dict)
     coverage: Coverage | None = None
     log_densities: Float[np.ndarray, " usable"] | None = dataclasses.field(
         default=None, metadata=BULKY

@@ -11,6 +11,7 @@ from scipy import special
 from sbival.diagnostics.candidates.quantities import Column, place_of
 from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.directions import oblique
 from sbival.diagnostics.premises.contract import Leeway
 from sbival.diagnostics.ranks import coverage
 from sbival.diagnostics.ranks.uniformity import rank_evidence
@@ -20,7 +21,8 @@ from sbival.stats.z_values import standard_errors
 
 _MOST_STEPS = 100  # Ranks are moved in at most this many steps, which limits the time.
 _COLUMNS_AT_ONCE = 16  # Columns are retested in batches, since the first often settles it.
-_POOLED_TESTS = ("estimate", "local", "features")  # These compare the candidates with each other.
+_POOLED_TESTS = ("estimate", "local", "features", *oblique.TESTS)
+"""These compare the candidates with each other."""
 _NOT_ON_COUNTS = ("data", *_POOLED_TESTS)  # These cannot be redone from counts of ranks.
 _UNPOOLED_FAMILIES = ("tarp", "tarp_data")
 """The joint quantities that are computed from each candidate alone."""

@@ -39,6 +39,7 @@ OF_THE_PARAMETERS: list[Premise] = [
 OF_THE_TESTS: list[Premise] = [
     completeness.coverage_can_tell,
     tolerance.errors_are_bounded,
+    tolerance.scales_are_bounded,
     tolerance.coverage_is_bounded,
     completeness.simulations_are_enough,
 ]

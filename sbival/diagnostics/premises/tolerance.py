@@ -9,6 +9,7 @@ from scipy import special
 
 from sbival.core.records import Tolerance
 from sbival.diagnostics.candidates.quantities import place_of
+from sbival.diagnostics.directions.scales import Scales
 from sbival.diagnostics.premises.contract import Breach, Facts, Variant
 from sbival.diagnostics.ranks import coverage
 from sbival.diagnostics.scores.table import ScoreTable
@@ -144,6 +145,17 @@ def _local_errors_are_bounded(
     for breach in unproved(names, shown.sizes, bound, limit, total):
         quantities = tuple(dict.fromkeys(breach.quantities))
         yield Breach(breach.kind, "local_error", quantities=quantities, blocks_pass=True)
+
+
+@np.errstate(all="ignore")
+def scales_are_bounded(facts: Facts) -> Iterator[Breach]:
+    """A field's width must be within the tolerance at every scale, as well as in every element."""
+    accepted, scales = facts.outcome.criteria.accepted, facts.outcome.details(Scales)
+    if accepted and accepted.spread and scales:
+        names, sizes = [column.name for column in scales.columns], scales.sizes
+        spread = np.vstack([sizes.spread, sizes.bounds(facts.level / (2 * len(names)))[1]])
+        bounds = Bounds(0 * spread, spread, 0 * spread)
+        yield from sizes_are_proved(names, bounds, Tolerance(0, accepted.spread), sizes.total)
 
 
 def coverage_is_bounded(facts: Facts) -> Iterator[Breach]:

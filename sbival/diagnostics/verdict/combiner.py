@@ -16,11 +16,15 @@ PARAMETER_SHARE = 0.58
 """The parameters' part of the level. The families of other quantities divide the rest."""
 _FAMILY_WEIGHTS = {
     ("joint", "density"): 4.0,
-    ("joint", "shape"): 3.0,
-    ("joint", "correlation"): 1.5,
+    ("joint", "shape"): 4.0,
+    ("joint", "correlation"): 2.5,
+    ("joint", "joint_bias"): 2.2,
+    ("joint", "scales"): 2.0,
+    ("joint", "mahalanobis"): 1.3,
+    ("joint", "shrinkage"): 0.7,
     ("joint", "tarp"): 0.5,
 }
-"""Parts of that rest, where they are not 1. "density" and "shape" answer for many features."""
+"""Parts of that rest, where they are not 1. The first few answer for many tests each."""
 _REPEATS = 256  # Simulations of how often correlated tests reject together.
 
 
@@ -48,7 +52,7 @@ def merge(evidence: Sequence[Evidence]) -> list[Evidence]:
     """
     owners: dict[Column, Evidence] = {}
     for piece in sorted(evidence, key=lambda piece: (piece.table is None, sorted(piece.p_values))):
-        ranked = piece.table.columns if piece.table else piece.columns
+        ranked = piece.table.columns if piece.table else () if piece.only_adds else piece.columns
         owners = dict.fromkeys(ranked, piece) | owners
     merged = []
     for owner in evidence:

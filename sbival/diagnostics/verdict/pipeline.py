@@ -31,6 +31,7 @@ from sbival.diagnostics.candidates.rounding import Rounding, find_rounding
 from sbival.diagnostics.contract import Diagnostic, Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.density import diagnostic as every_draw
+from sbival.diagnostics.directions import oblique, scales
 from sbival.diagnostics.ranks import coverage, learned
 from sbival.diagnostics.ranks import diagnostic as ranking
 from sbival.diagnostics.scores import diagnostic as scoring
@@ -40,7 +41,15 @@ from sbival.stats.blocks import keeping_precision
 _NUMBERS_KEPT = 2**19  # The sample of fits has about this many numbers, which limits its memory.
 _FEWEST_FITS = 8  # The search for dependent draws needs this many, however large they are.
 _MOST_FITS = 128  # More would only slow the checks of the premises.
-DIAGNOSTICS: tuple[Diagnostic, ...] = (ranking, scoring, learned, coverage, every_draw)
+DIAGNOSTICS: tuple[Diagnostic, ...] = (
+    ranking,
+    scoring,
+    oblique,
+    scales,
+    learned,
+    coverage,
+    every_draw,
+)
 """The diagnostics that run by default. Their order changes no p-value."""
 Details = TypeVar("Details")
 

@@ -15,14 +15,20 @@ from sbival.diagnostics.candidates.quantities import place_of
 from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.density.diagnostic import DensityTest
+from sbival.diagnostics.directions.oblique import Directions
+from sbival.diagnostics.directions.scales import Scales
 from sbival.diagnostics.premises.contract import Facts
 from sbival.diagnostics.ranks.effects import INTERVALS, Effects, measure_effects
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.explain.findings import density, rules, wording
 from sbival.explain.findings.analysis import RankAnalysis, analyse
+from sbival.explain.findings.directions import oblique_finding, scale_findings
 from sbival.stats.nulls import chi_square, ecdf
 from sbival.stats.z_values import SUGGESTIVE
 
+_SUGGESTIVE_P = 0.003
+_PAIRS = ("features", "local", "drift")
+"""The tests of joint quantities that have findings of their own."""
 _ODD_SHAPE = "The cause is unclear: the posterior's shape is off, or its draws are not independent."
 
 
@@ -43,6 +49,7 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
     outcome, combined = facts.outcome, facts.combined
     results: list[QuantityResult] = []
     findings: tuple[Finding, ...] = ()
+    of_fields: tuple[Finding, ...] = ()
     of_parameters, level = None, outcome.criteria.level
     pieces = zip(outcome.evidence, combined.adjusted, combined.shares, strict=True)
     for evidence, adjusted, shares in pieces:
@@ -51,7 +58,7 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
         if evidence.table is not None and evidence.columns:
             effects = measure_effects(evidence.table.counts)
             # The score tests' faults are weighed in the analysis of the parameters' ranks.
-            if is_wrong and not isinstance(evidence.details, ScoreTable):
+            if is_wrong and not isinstance(evidence.details, ScoreTable | Scales):
                 analysis = rules.with_clearest_z_values(analyse(facts, evidence, effects, rejected))
             tested = _with_effects(tested, evidence.table, effects, analysis, facts.level)
         results += tested
@@ -62,11 +69,37 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
             new = density.findings(evidence.details, level * float(shares[0]))
             # Ranks that reject nothing would be explained by their noise.
             findings = () if only_the_density_rejects(facts) else findings
+        if is_wrong and isinstance(evidence.details, Scales):
+            of_fields = tuple(scale_findings(evidence.details, rejected, level))
         if new and (not findings or findings[0].kind == "unclear" != new[0].kind):
             findings = new
+    if is_wrong:
+        findings = _led_by(of_fields, _with_oblique(findings, facts))
     names = [column.name for evidence in outcome.evidence for column in evidence.columns]
     order = np.lexsort([np.concatenate([[], *p]) for p in (combined.unadjusted, combined.adjusted)])
     return Explanation({names[q]: results[q] for q in order}, findings, of_parameters)
+
+
+def _led_by(first: tuple[Finding, ...], findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """Sharper findings replace those of their own kind, and any that is unclear."""
+    replaced = {finding.kind for finding in first} | {"unclear" for _ in first}
+    return (*first, *(finding for finding in findings if finding.kind not in replaced))
+
+
+def _with_oblique(findings: tuple[Finding, ...], facts: Facts) -> tuple[Finding, ...]:
+    """A direction is named only if it shows the fault more plainly than any parameter does."""
+    if (directions := facts.outcome.details(Directions)) is None:
+        return findings
+    least, oblique = oblique_finding(directions)
+    others = [
+        np.fmin.reduce(p[[c.kind != "joint" or test in _PAIRS for c in piece.columns]], initial=1)
+        for piece in facts.outcome.evidence
+        for test, p in piece.p_values.items()
+    ]
+    is_unclear = not findings or findings[0].kind == "unclear"
+    if least < (_SUGGESTIVE_P if is_unclear else min(_SUGGESTIVE_P, *others)):
+        return _led_by((oblique,), findings)
+    return findings
 
 
 def only_the_density_rejects(facts: Facts) -> bool:
@@ -84,6 +117,8 @@ def _findings(
         return tuple(map(wording.finding, rules.faults(analysis)))
     if not (names := tuple(c.name for c in itertools.compress(evidence.columns, rejected))):
         return ()
+    if isinstance(evidence.details, Scales):
+        return (Finding("unclear", f"The ranks of {listed(names, 4)} are not uniform.", names),)
     text = f"The inference fails the test of {listed(names, 4)}."
     is_shape = isinstance(evidence.details, ScoreTable)
     return (Finding(evidence.suggests, _ODD_SHAPE if is_shape else text, names),)

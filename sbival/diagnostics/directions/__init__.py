@@ -1,0 +1,1 @@
+"""Errors in directions that are no single parameter: oblique ones, and the scales of a field."""
