@@ -137,6 +137,8 @@ class ModelCall:
     def data_by_site(self, data: PyTree) -> Values:
         """Return the data by site name, checked. A bare array is the only observed site's."""
         observed = self.sites.observed
+        if data is None and not observed:
+            return {}
         if not isinstance(data, Mapping) and len(observed) == 1 and hasattr(data, "shape"):
             data = dict.fromkeys(observed, data)
         shapes = jax.tree.map(np.shape, dict(data) if isinstance(data, Mapping) else data)
