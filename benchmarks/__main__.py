@@ -16,7 +16,7 @@ SPEED = (
 )
 LONG = (
     *("million", "gallery", "power", "blind_spots", "density", "own_fit"),
-    *("remedies", "false_alarms", "observed", "weights", "premises"),
+    *("remedies", "false_alarms", "observed", "weights", "premises", "bounds", "recalibration"),
 )
 LIBRARIES = (
     "jax",

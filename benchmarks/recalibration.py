@@ -1,6 +1,7 @@
 """recalibrate on really trained networks and on mean-field VI, beside plain conformal widening."""
 
 import argparse
+import re
 import time
 import warnings
 from collections.abc import Callable
@@ -133,12 +134,13 @@ def by_mean_field(task, theta, x):
     """It needs the likelihood, so it serves the regression alone, and learns from no simulation."""
     import numpyro
     import numpyro.distributions as dist
+    from numpyro.infer.autoguide import AutoNormal
 
     def model(x):
         theta = numpyro.sample("theta", dist.Normal(jnp.zeros(3), 1).to_event(1))
         numpyro.sample("x", dist.Normal(theta @ DESIGN, 1).to_event(1), obs=x)
 
-    svi = sbival.numpyro_samplers(model, x[0]).svi()
+    svi = sbival.numpyro_samplers(model, x[0]).svi(AutoNormal)
     return lambda key, x: svi(key, {"x": x}).draws["theta"]
 
 
@@ -201,7 +203,7 @@ def print_row(title, task, fit, reference):
     row(
         title,
         *(
-            f"{errors[0]:.3f}; {errors[1]:.3f}; {judged(errors[2], most=most)}"
+            "; ".join(f"{error:.3f}" for error in errors) + ", missed" * int(errors[2] > most)
             for errors, most in ((overall, 0.03), (by_quarter, 0.07))
         ),
         "; ".join(f"{gain.mean():+.1f} ± {gain.std() / FRESH**0.5:.1f}" for gain in gains),
@@ -223,7 +225,7 @@ def print_corrections(only):
         chosen = {library: fit for library, fit in fits.items() if installed(library)}
         chosen |= {"mean-field VI": by_mean_field} if name == "regression" else {}
         for library, fit in chosen.items():
-            if only in (title := f"{name}, {library}"):
+            if re.search(only, title := f"{name}, {library}"):
                 print_row(title, task, fit, reference)
 
 
@@ -247,7 +249,7 @@ def print_times():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="run the rows whose titles hold this")
+    parser.add_argument("--only", default="", help="run the rows whose titles match this")
     parser.add_argument("--part", choices=("corrections", "times"))
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -126,6 +126,12 @@ def assert_rate_at_least(events, rate):
     assert sum(events) >= least, np.mean(events)
 
 
+def study_except(cases, *kept):
+    """The values of one parameter of a slow test, of which `.ci/run` runs only those kept."""
+    assert all(case in cases for case in kept)
+    return [case if case in kept else pytest.param(case, marks=pytest.mark.study) for case in cases]
+
+
 def slow_except(cases, *kept):
     """The values of one parameter, of which only those kept run by default."""
     assert all(case in cases for case in kept)

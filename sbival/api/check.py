@@ -77,7 +77,8 @@ def check(
             it on the others, and estimate how far off the posterior is.
         tolerance: Errors to accept in each parameter, such as {"bias": 0.1, "spread": 0.2} for 0.1
             posterior sd and 20% in width. One number stands for both. {"coverage": 0.05} accepts
-            an expected coverage that far below its level, and any above it.
+            an expected coverage that far below its level, and any above it. It then passes only if
+            the errors' bounds lie inside the tolerance.
         max_failed: The share of simulations that may fail before a pass is "inconclusive".
         embedding: Your own summaries of the data, such as a network's, along which errors are also
             sought: f(data) for one data set, a torch module, or an array [N, ...].

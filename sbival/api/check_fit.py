@@ -70,7 +70,8 @@ def check_fit(
             `corrected_draws`.
         num_chains: Declares the draws to be this many Markov chains, one after another.
         tolerance: Errors to accept in each parameter, such as {"bias": 0.1, "spread": 0.2} for 0.1
-            posterior sd and 20% in width. One number stands for both.
+            posterior sd and 20% in width. One number stands for both. It then passes only if the
+            errors' bounds lie inside that.
         level: The chance that a right fit fails, over all tests together.
         seed: An int or a JAX key, which decides every random number.
 

@@ -19,7 +19,7 @@ from sbival.io.storage.corrections import read_correction, write_correction
 from sbival.results.base import Result
 from sbival.results.correction import correction_document
 from sbival.results.report import Report
-from sbival.simulation.fitting.samplers import WEIGHTS_UNMAPPED, DrawMap, MappedSampler
+from sbival.simulation.fitting.samplers import WEIGHTS_UNMAPPED, MappedSampler
 from sbival.stats.correction.steps import Steps
 
 FEWEST_DRAWS = 16
@@ -173,7 +173,7 @@ class Correction(Result):
         inputs.function("sampler", sampler, "sampler(key, data)")
         if self._steps is None:
             return sampler
-        return MappedSampler(sampler, DrawMap(self._forward))
+        return MappedSampler(sampler, self._forward)
 
     def save(self, path: Path) -> None:
         """Write the correction, without its reports, to one file for `sbival.load_correction`.

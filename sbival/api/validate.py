@@ -85,7 +85,8 @@ def validate(
             it on the others, and estimate how far off the posterior is.
         tolerance: Errors to accept in each parameter, such as {"bias": 0.1, "spread": 0.2} for 0.1
             posterior sd and 20% in width. One number stands for both. {"coverage": 0.05} accepts
-            an expected coverage that far below its level, and any above it.
+            an expected coverage that far below its level, and any above it. It then passes only if
+            the errors' bounds lie inside the tolerance.
         max_failed: The share of simulations that may fail before a pass is "inconclusive".
         embedding: Your own summaries of the data, such as a network's, along which errors are also
             sought: f(data) for one data set, a torch module, or an array [N, ...].
@@ -93,8 +94,8 @@ def validate(
         exclude: The names of parameters or quantities not to judge.
         transform: f(params) returns what to judge in place of the parameters, for the truth and
             each draw alike. `only` and `exclude` then name its results.
-        stop_early: Also judge after 32, 64, 128... simulations, and stop at a rejection. Those
-            looks spend a fifth of the level, and the final test the rest.
+        stop_early: Also judge after 32, 64, 128... simulations, and stop at a rejection, or once
+            a tolerance is proved. Those looks spend a fifth of the level, and the last the rest.
         keep_draws: If False, draws and data are dropped once ranked, which bounds the memory.
         reject: reject(data) returns True for data sets to leave unfitted. They count towards N.
         batch_size: The vmap width on each device. By default it is read off the traced sampler.

@@ -59,7 +59,7 @@ def _check(options: Namespace) -> Any:
     from sbival.diagnostics.candidates.fits import declare_chains
     from sbival.io.readers.formats.numpy_files import is_saved_run
 
-    if options.observed and (unused := _picked(options, "tolerance", "only", "exclude")):
+    if options.observed and (unused := _picked(options, "only", "exclude")):
         raise ValueError(f"--observed does not take --{' or --'.join(unused)}. Leave that out.")
     about_files = _picked(options, "truth", "data", "axes", "weights", "log_weights", "warmup")
     about_files |= {"names": _names(options.names)} if options.names else {}
@@ -89,7 +89,7 @@ def _check_observed(run: Any, options: Namespace) -> Any:
             "--observed is compared with the simulated data. Give them as --data FILE."
         )
     observed, notes = read_observed(options.observed, run.data)
-    answer = sbival.check_observed(run, observed, **_picked(options, "seed", "level"))
+    answer = sbival.check_observed(run, observed, **_picked(options, "seed", "level", "tolerance"))
     return dataclasses.replace(answer, notes=(*notes, *run.notes, *answer.notes))
 
 

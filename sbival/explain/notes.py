@@ -14,6 +14,7 @@ from sbival.diagnostics.candidates.grids import NARROW_FLOATS, Grid
 from sbival.diagnostics.candidates.rounding import Rounding
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.density.diagnostic import DensityTest
+from sbival.diagnostics.directions.oblique import MOST_FOR_SHAPES, Directions
 from sbival.diagnostics.premises.settling import Settled
 from sbival.diagnostics.ranks import learned, power
 from sbival.diagnostics.ranks.coverage import LogDensities
@@ -172,7 +173,7 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
     elif table is not None and (not has_likelihood or criteria.accepted):
         yield _unused_information(outcome)
     if table is not None and scores is not None:
-        yield from _unseen_errors(table, scores, criteria.level)
+        yield from _unseen_errors(table, scores, criteria.level, bool(outcome.details(Directions)))
     if criteria.accepted is not None:
         yield (
             "The bias in single data sets, which has only a lower bound: a posterior that loses "
@@ -203,7 +204,9 @@ def _unused_information(outcome: Outcome) -> str:
     return f"{text} The log-likelihood is the sharpest test of that{more}."
 
 
-def _unseen_errors(table: RankTable, scores: ScoreTable, level: float) -> Iterator[str]:
+def _unseen_errors(
+    table: RankTable, scores: ScoreTable, level: float, has_directions: bool
+) -> Iterator[str]:
     total, size = len(table.ranks), table.num_parameters
     if scores.binned is None:
         yield (
@@ -218,7 +221,7 @@ def _unseen_errors(table: RankTable, scores: ScoreTable, level: float) -> Iterat
                 "large ones. near() validates close to your own data."
             )
     tested, pairs = scores.features.pairs.shape[1], size * (size - 1) // 2
-    if size > 2:
+    if size > MOST_FOR_SHAPES or (size > 2 and not has_directions):
         but = f", and shapes in all but {tested:,} of the {pairs:,} pairs" if tested < pairs else ""
         more = "" if size > _FEW_PARAMETERS else ", unless they are plain"
         yield f"Shapes that show in no single parameter and no pair{more}{but}."

@@ -197,6 +197,25 @@ class Report(Judged):
         frame.attrs["num_draws"] = self.num_draws
         return frame
 
+    def to_table(self) -> Any:
+        """Export each parameter's errors to pandas, from where `to_latex` puts them in a paper.
+
+        Returns:
+            A DataFrame with a row for each parameter and each of your own quantities. It has the
+            bias and the spread with their bounds, the varying bias and the p-value.
+
+        Raises:
+            ImportError: If pandas is not installed.
+        """
+        rows = {
+            name: (q.bias, *q.bias_bounds, q.spread, *q.spread_bounds, q.varying_bias, q.p_value)
+            for name in self.ranks
+            if (q := self.quantities[name]).kind in ("parameter", "user")
+        }
+        sizes = [f"{size}{end}" for size in ("bias", "spread") for end in ("", " low", " high")]
+        columns = [*sizes, "varying bias", "p-value"]
+        return optional("pandas").DataFrame.from_dict(rows, "index", float, columns)
+
     def to_datatree(self) -> Any:
         """Export the ranks for ArviZ's `plot_ecdf_pit`.
 

@@ -49,8 +49,9 @@ def _largest_gain(matrices: Float[np.ndarray, "R D P"]) -> Found:
 
 
 def _either(statistics: list[np.ndarray], directions: list[np.ndarray]) -> Found:
-    """The largest of several statistics, each in its own sd."""
-    scaled = np.array([_centred(each) / each.std().clip(1e-30) for each in statistics])
+    """The largest of several statistics, each in the sd of its runs but the highest."""
+    usual = np.sort(statistics, axis=1)[:, :-1]
+    scaled = (statistics - usual.mean(1)[:, None]) / usual.std(1)[:, None].clip(1e-12)
     return scaled.max(0), directions[scaled[:, 0].argmax()]
 
 

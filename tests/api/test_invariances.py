@@ -119,6 +119,7 @@ def test_results_come_back_in_the_order_of_the_rows():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_a_wrong_correlation_is_found_as_often_wherever_its_parameters_stand():
     def found(seed, pair):
         draws, truth, y = helpers.arrays(seed, total=200, size=129, num_draws=19)

@@ -56,6 +56,7 @@ def test_each_draw_is_picked_as_often_as_its_weight_says_and_never_twice_needles
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_false_alarms_and_power_with_importance_sampling():
     def fails(seed, power):
         draws, truth, y, logs = importance(seed)

@@ -44,6 +44,10 @@ def fit():
     return sbival.check_fit({NAME: draws}, log_posterior=lambda params: -(params[NAME] ** 2) / 2)
 
 
+def correction():
+    return sbival.recalibrate(report())
+
+
 def predictive():
     y = np.random.default_rng(0).normal(size=300)
     given = Predictions("interval", y, (0 * y - 1, 0 * y + 1, 0.9), (f"Unused: {NAME}.",))
@@ -52,5 +56,5 @@ def predictive():
 
 EXAMPLES = {
     make.__name__.replace("_", "-"): make
-    for make in (report, observed, comparison, draw_comparison, kernel, fit, predictive)
+    for make in (report, observed, comparison, draw_comparison, kernel, fit, correction, predictive)
 }

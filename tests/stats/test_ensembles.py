@@ -51,7 +51,7 @@ def test_walkers_are_thinned_by_whole_steps(layout, num_chains):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", ["interleaved", "shuffled"])
-@pytest.mark.parametrize("num_chains", [1, 8])
+@pytest.mark.parametrize("num_chains", helpers.study_except([1, 8], 8))
 def test_false_alarms_of_short_ensembles_are_at_the_level(layout, num_chains):
     runs = (walkers(2 * seed, layout, 1000, 8, 24) for seed in range(100))
     reports = [sbival.check(d, truth, num_chains=num_chains, level=0.05) for d, truth, _ in runs]

@@ -37,7 +37,7 @@ _NEAR_LEVEL = 1e-4, 0.03
 """A p-value in this range may decide the verdict, and so is found again from more runs."""
 _FEWEST_SIMULATIONS, _MOST_SIMULATIONS = 60, 2048
 """With fewer, the sums are too far from Gaussian. More would only take time."""
-_MOST_PARAMETERS, _MOST_FOR_SHAPES, _MOST_DATA = 64, 12, 256
+_MOST_PARAMETERS, MOST_FOR_SHAPES, _MOST_DATA = 64, 12, 256
 """The cost grows with the square of the first, and the cube of the second."""
 _CANDIDATES_PER_PARAMETER = 3
 """With fewer, a pool's own covariance is too noisy, and that of the first pools is used."""
@@ -136,13 +136,13 @@ def _tests(
     }
     if (basis := orthonormal(Design.of([data], 0).lines([data])[:, : len(data) // 5])).size:
         tests["shift with data"] = lambda _, mild: whitened.shift_with(mild, basis, axes)
-    if size <= _MOST_FOR_SHAPES:
+    if size <= MOST_FOR_SHAPES:
         tests["third moments"] = lambda _, mild: whitened.third_moments(mild)
         tests["fourth moments"], tests["own shape"] = whitened.fourth_moments, whitened.own_shape
     return tests
 
 
-def _reshuffled(runs: list[whitened.Runs], seed: list[int]) -> list[whitened.Runs]:
+def _reshuffled(runs: list[whitened.Runs], seed: list[int]) -> list[Float[np.ndarray, "more N D"]]:
     """The truths, and further runs that are put together from the same candidates."""
     count, total, _ = runs[0].shape
     picks = np.random.default_rng(seed).integers(count, size=(1 + _MORE_RUNS, total))

@@ -226,21 +226,19 @@ class NetworkFitter(ExternalFitter):
         drawn = _by_name(fit.draws, truth, network.names)
         missing = tuple(name for name in true if name not in drawn)
         extra = tuple(name for name in drawn if name not in true)
-        # The network's draws, and then what each map makes of them.
-        stages = [{name: _shaped(name, drawn[name], true[name]) for name in true if name in drawn}]
-        for draw_map in network.maps:
-            mapped = for_each_data_set(
-                draw_map.forward, in_structure_of(self._truth, stages[-1]), data
-            )
-            stages.append(named_leaves(mapped))
+        shaped = {name: _shaped(name, drawn[name], true[name]) for name in true if name in drawn}
         info = dict(fit.info or {})
         if not extra:
-            info |= self._densities(fit, list(drawn), stages, true, data)
-        draws, info = take_rows((stages[-1], info), slice(len(index)))
+            info |= self._densities(fit, list(drawn), shaped, true, data)
+        for draw_map in network.maps:
+            shaped = named_leaves(
+                for_each_data_set(draw_map, in_structure_of(self._truth, shaped), data)
+            )
+        draws, info = take_rows((shaped, info), slice(len(index)))
         return Fitted(index, draws, info, {}, DrawStructure(fit.num_chains, missing, extra))
 
     def _densities(
-        self, fit: Fit, order: list[str], stages: list[Leaves], true: Leaves, data: PyTree
+        self, fit: Fit, order: list[str], shaped: Leaves, true: Leaves, data: PyTree
     ) -> Leaves:
         """The log density at the truth and at the draws, or nothing if the network has none.
 
@@ -250,24 +248,13 @@ class NetworkFitter(ExternalFitter):
             return {}
         points = {
             name: np.concatenate([true[name][:, None].astype(drawn.dtype), drawn], axis=1)
-            for name, drawn in stages[-1].items()
+            for name, drawn in shaped.items()
         }
-        log_jacobian: Any = 0
-        for draw_map, before in reversed(list(zip(self._network.maps, stages, strict=False))):
-            assert draw_map.pull_back is not None
-            pulled, log_factor = for_each_data_set(
-                draw_map.pull_back,
-                in_structure_of(self._truth, points),
-                in_structure_of(self._truth, before),
-                data,
-            )
-            points, log_jacobian = named_leaves(pulled), log_jacobian + log_factor
         candidates = _in_form_of(fit.draws, [points[name] for name in order])
         try:
             values = np.asarray(self._network.log_density(candidates, data, fit.info or {}))
         except NotImplementedError:
             return {}  # The run's notes say that there is no density.
-        values = values + log_jacobian
         return {LOG_Q_TRUTH: values[:, 0], LOG_Q_DRAWS: values[:, 1:]}
 
 

@@ -36,19 +36,8 @@ _chosen_thinning = contextvars.ContextVar[tuple[Any, Any]]("thinning", default=(
 """A chain and its thinning, while the runner calls a user's function that wraps that chain."""
 
 
-class DrawMap(NamedTuple):
-    """A change to the draws [S, ...] of one data set, which have the parameters' structure.
-
-    Attributes:
-        forward: forward(draws, data) returns the new draws. Around a traced sampler it is traced
-            too, unless it is `external`, in which case it must keep the shapes and dtypes.
-        pull_back: pull_back(points, draws, data) returns the points [K, ...] that `forward` maps
-            to these, and the log of the absolute Jacobian determinant of that inverse [K].
-            `draws` are those that `forward` got. Without it, the sampler has no density.
-    """
-
-    forward: Callable[[PyTree, PyTree], PyTree]
-    pull_back: Callable[[PyTree, PyTree, PyTree], tuple[PyTree, Any]] | None = None
+DrawMap = Callable[[PyTree, PyTree], PyTree]
+"""f(draws, data) changes one data set's draws [S, ...]. Around a traced sampler it is traced."""
 
 
 class NetworkForm(NamedTuple):
@@ -303,25 +292,22 @@ class MappedSampler(Described):
             return dataclasses.replace(
                 inner, function=lambda *args: self._mapped(inner.function(*args), args[1], inner)
             )
-        network = inner.network._replace(maps=(*inner.network.maps, self.draw_map))
-        if inner.has_density and self.draw_map.pull_back is None:
-            network = network._replace(log_density=None)
-            return dataclasses.replace(inner, network=network, lost=("density",))
-        return dataclasses.replace(inner, network=network)
+        maps = (*inner.network.maps, self.draw_map)
+        network = inner.network._replace(maps=maps, log_density=None)
+        lost: Any = (*inner.lost, *["density"] * inner.has_density)
+        return dataclasses.replace(inner, network=network, lost=lost)
 
     def __call__(self, key: Any, data: PyTree, *thinning: Any) -> Fit:
         return self._mapped(self.sampler(key, data, *thinning), data, describe(self.sampler))
 
     def _mapped(self, result: Any, data: PyTree, inner: Description) -> Fit:
-        fit, forward = _as_fit(result), self.draw_map.forward
+        fit, forward = _as_fit(result), self.draw_map
         if fit.draws is None:  # The fitter reports that.
             return fit
         if fit.log_weights is not None:
             raise ValueError(WEIGHTS_UNMAPPED)
         if inner.batch_size and inner.network is None:
             draws = for_each_data_set(forward, fit.draws, data)
-        elif isinstance(forward, External) and inputs.is_traced(fit.draws):
-            draws = jax.pure_callback(forward, fit.draws, fit.draws, data, vmap_method="sequential")
         else:
             draws = forward(fit.draws, data)
         return dataclasses.replace(fit, draws=draws)

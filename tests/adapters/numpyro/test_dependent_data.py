@@ -128,7 +128,7 @@ def test_simulations_match_those_written_by_hand(name):
 @pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.parametrize("name", models.DEPENDENT)
-@pytest.mark.gallery
+@pytest.mark.study
 def test_nuts_passes_and_planted_faults_fail(name):
     model = simulator(name)
     run = sbival.simulate(

@@ -11,6 +11,7 @@ from scipy import special
 
 import sbival
 from benchmarks import gallery, models
+from tests import helpers
 from tests.helpers import SD, assert_normal, assert_surely_rejected, firmly
 
 UNIT = dist.Normal(0, 1)
@@ -182,7 +183,11 @@ def test_a_model_with_a_factor_brings_its_own_simulator():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["varying slopes, LKJ", "mixture, discrete latents", "autoregression, scan"]
+    "name",
+    helpers.study_except(
+        ["varying slopes, LKJ", "mixture, discrete latents", "autoregression, scan"],
+        "mixture, discrete latents",
+    ),
 )
 def test_small_gallery_runs_pass(name):
     model = sbival.from_numpyro(*models.GALLERY[name])

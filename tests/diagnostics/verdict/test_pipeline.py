@@ -27,7 +27,10 @@ def check_family(name, seed, fault=None, size=None, total=300, level=0.05):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["discrete", "Gaussian", "skewed", "multimodal"])
+@pytest.mark.parametrize(
+    "name",
+    helpers.study_except(["discrete", "Gaussian", "skewed", "multimodal"], "discrete", "skewed"),
+)
 def test_right_posteriors_keep_the_level_in_the_verdict_and_in_each_test(name):
     reports = [check_family(name, seed, total=100, level=0.2) for seed in range(120)]
     assert_rate_at_most([not report.passed for report in reports], 0.2)
@@ -37,6 +40,7 @@ def test_right_posteriors_keep_the_level_in_the_verdict_and_in_each_test(name):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_false_alarms_at_the_default_level():
     """With 1,500 repeats, a true rate of 0.03 fails this test 99 times in 100."""
     reports = (check_arrays(seed, total=64, num_draws=19) for seed in range(1500))
@@ -236,6 +240,7 @@ def test_the_learned_quantity_bounds_the_divergence():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_the_learned_quantity_keeps_its_level():
     reports = [check_arrays(s, total=120, num_draws=9, options={"learn": True}) for s in range(30)]
     assert_rate_at_most([r.quantities["learned"].tests["bias"] <= 0.1 for r in reports], 0.1)

@@ -28,7 +28,9 @@ def test_a_large_shift_is_a_bias_of_that_size_and_nothing_else(shift):
         assert "wide" not in str(report).replace("too wide.", "") and "skew" not in str(report)
 
 
-@pytest.mark.parametrize("dimensions", [(1, 2), pytest.param((10, 50), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "dimensions", [(1, 2), pytest.param((10, 50), marks=[pytest.mark.slow, pytest.mark.study])]
+)
 @pytest.mark.parametrize(
     "fault", helpers.slow_except(diagnoses.FAULTS, diagnoses.bias, diagnoses.too_narrow)
 )

@@ -9,17 +9,17 @@ import pytest
 
 import sbival
 from sbival.core.facts import SamplerFacts
-from sbival.simulation.fitting.samplers import DrawMap, MappedSampler, SiteSampler
+from sbival.simulation.fitting.samplers import MappedSampler, SiteSampler
 from tests import helpers
 from tests.api.test_from_simulations import network, pairs
 from tests.helpers import SD, assert_same, simulator
 from tests.simulation.test_pilot import autoregressive
 
 CHAIN = sbival.MarkovChain(autoregressive)
-WIDEN = DrawMap(
-    lambda draws, y: y / 2 + 2 * (draws - y / 2),
-    lambda points, draws, y: (y / 2 + (points - y / 2) / 2, np.full(len(points), -2 * np.log(2))),
-)
+
+
+def widen(draws, y):
+    return y / 2 + 2 * (draws - y / 2)
 
 
 def run_of(sampler, **options):
@@ -60,8 +60,7 @@ def in_numpy(seed, y, thinning):
         (shifting, 100),
         (jitted_and_renamed, 100),
         (lambda chain: jax.jit(shifting(shifting(chain))), 200),
-        (lambda chain: MappedSampler(chain, DrawMap(lambda draws, _: draws + 3)), 3),
-        (lambda chain: MappedSampler(chain, DrawMap(sbival.external(lambda x, _: x + 3))), 3),
+        (lambda chain: MappedSampler(chain, lambda draws, _: draws + 3), 3),
     ],
 )
 def test_a_chain_keeps_its_pilot(wrap, shift):
@@ -103,18 +102,15 @@ def test_a_function_around_a_network_is_called_and_says_what_it_loses():
     assert "density and batching went unused" in run.notes[0]
 
 
-def test_a_mapped_network_has_the_density_of_the_mapped_draws():
-    mapped = MappedSampler(MappedSampler(network(0.25), WIDEN), WIDEN)
+def test_a_mapped_network_gives_the_mapped_draws_and_no_density():
+    mapped = MappedSampler(MappedSampler(network(0.25), widen), widen)
     stored = sbival.from_simulations(*pairs())
     run, right = (sbival.simulate(stored, sampler) for sampler in (mapped, network()))
     close = functools.partial(np.testing.assert_allclose, atol=1e-4)
-    jax.tree.map(close, (run.draws, run.info), (right.draws, right.info))
-    assert (run.facts, run.settings) == (right.facts, right.settings)
+    close(run.draws, right.draws)
     close(mapped(0, np.ones(2)).draws, network()(0, np.ones(2)).draws)
     close(*(sbival.replay(stored, sampler, 3).fit.draws for sampler in (mapped, network())))
-    bare = sbival.simulate(stored, MappedSampler(network(0.5), DrawMap(WIDEN.forward)))
-    close(bare.draws, right.draws)
-    assert (bare.info, "density went unused" in bare.notes[0]) == ({}, True)
+    assert (run.info, "density went unused" in run.notes[0]) == ({}, True)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +119,7 @@ def test_a_mapped_network_has_the_density_of_the_mapped_draws():
         (functools.partial, 0),
         (sbival.external, 0),
         (shifting, 100),
-        (lambda fit: MappedSampler(fit, DrawMap(lambda draws, y: draws + len(y))), 2),
+        (lambda fit: MappedSampler(fit, lambda draws, y: draws + len(y)), 2),
     ],
 )
 def test_an_external_sampler_keeps_its_batches(wrap, shift):
@@ -156,6 +152,6 @@ def test_a_network_is_no_markov_chain():
 
 
 def test_an_edited_map_is_another_run(tmp_path):
-    run_of(MappedSampler(batched([]), DrawMap(lambda draws, _: draws + 1)), checkpoint=tmp_path)
+    run_of(MappedSampler(batched([]), lambda draws, _: draws + 1), checkpoint=tmp_path)
     with pytest.raises(ValueError, match="code has changed"):
-        run_of(MappedSampler(batched([]), DrawMap(lambda draws, _: draws + 2)), checkpoint=tmp_path)
+        run_of(MappedSampler(batched([]), lambda draws, _: draws + 2), checkpoint=tmp_path)
