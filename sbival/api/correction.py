@@ -203,7 +203,8 @@ def load_correction(path: Path) -> Correction:
     Example:
         >>> values = np.random.default_rng(0).normal(size=(500, 50))
         >>> sbival.recalibrate(sbival.check(values[:, 1:] + 1, values[:, 0])).save("shift.npz")
-        >>> round(float(sbival.load_correction("shift.npz")(np.linspace(0, 2, 99)).mean()), 1)
-        0.4
+        >>> corrected = sbival.load_correction("shift.npz")(values[0, 1:] + 1)
+        >>> round(float((values[0, 1:] + 1 - corrected).mean()))
+        1
     """
     return Correction(*read_correction(path))

@@ -42,7 +42,8 @@ def recalibrate(
     Args:
         run: A `Run` with its draws and data, or a `Report` of one. About 1,000 simulations serve,
             and the sampler must not have been trained on them.
-        tolerance: That of the reports before and after, in "bias" and "spread".
+        tolerance: That of the reports before and after, in "bias" and "spread". By default it is
+            that of the given report.
         level: The level of those reports, and the chance that a right posterior is changed.
         seed: An int or a JAX key, for the folds and the reports.
 
@@ -65,6 +66,9 @@ def recalibrate(
         >>> bool(abs(draws.mean() - 1) < 0.25)
         True
     """
+    stated = run.tolerance if isinstance(run, Report) else None
+    if tolerance is None and stated is not None and math.isfinite(stated.bias):
+        tolerance = {"bias": stated.bias, "spread": stated.spread}
     criteria = Criteria(seed=seed, level=level, tolerance=tolerance)
     criteria.refuse_coverage("Corrected draws have no density, and so no expected coverage.")
     run, deterministic = _plain_run(run)

@@ -23,8 +23,9 @@ _LEAST_RANGE = {"bias": 0.3, "spread": 20.0}
 def _chosen(report: Report, name: str | None) -> tuple[str, FieldErrors]:
     choose_quantity(report, None)  # It refuses anything but a report.
     if not report.fields or (name is not None and name not in report.fields):
+        asked = "one" if name is None else repr(name)
         raise ValueError(
-            f"The report has the fields [{listed(report.fields)}], and {name or 'one'!r} was asked "
+            f"The report has the fields [{listed(report.fields)}], and {asked} was asked "
             "for. A field is an array of 32 parameters or more whose neighbours belong together."
         )
     with np.errstate(all="ignore"):

@@ -16,10 +16,11 @@ Found = tuple[Float[np.ndarray, " R"], Float[np.ndarray, " D"]]
 Axes = Float[np.ndarray, "D A"]
 _RIDGE = 1e-5
 """Resolves a correlation of 0.9999, and hides the rounding of parameters that obey an equation."""
-_FOR_SLOPES = 4096
-"""These many candidates show what a lower moment adds to a higher one."""
-_SEARCH_STEPS = 3
-_FREQUENCIES = np.float32([1.2, 2.4])
+_FOR_USUAL = 4096
+"""These many candidates show the usual shape along a direction."""
+_SEARCH_STEPS, _FOR_SEARCH = 3, 256
+"""The steps of a search, and the simulations whose candidates show their own shape well enough."""
+_FREQUENCIES = np.array([1.2, 2.4], np.float32)
 """Of waves along a direction, in its sd. The first sees tails and skew, and the second modes."""
 _LEAST_SKEW = 0.25
 """A largest value over directions has a longer upper tail than a Gaussian, by about this skew.
@@ -121,7 +122,7 @@ def fourth_moments(white: Runs, mild: Runs) -> Found:
     """Modes or tails in any direction that the other runs lack. `mild` is tamed further."""
     excess, axes = np.linalg.eigh(_centred(_kurtosis_axes(mild)))
     flattest = _searched(white, axes[..., 0])
-    others = white.reshape(-1, white.shape[2])[-_FOR_SLOPES:]
+    others = white.reshape(-1, white.shape[2])[-_FOR_USUAL:]
     places = (white @ flattest[..., None])[..., 0], flattest @ others.T
     own, usual = (np.cos(_FREQUENCIES[1] * _standardised(x)).mean(1) for x in places)
     statistics = [excess[:, -1], -excess[:, 0], usual - own]
@@ -130,15 +131,14 @@ def fourth_moments(white: Runs, mild: Runs) -> Found:
 
 def own_shape(white: Runs, mild: Runs) -> Found:
     """Another shape along the directions in which all candidates together are least Gaussian."""
-    size = white.shape[2]
-    pooled, count = white.reshape(1, -1, size), len(white)
-    axes = np.linalg.eigh(_kurtosis_axes(mild).sum(0))[1]
+    pooled = white[:, :_FOR_SEARCH].reshape(1, -1, white.shape[2])
+    axes = np.linalg.eigh(_kurtosis_axes(mild[:, : 2 * _FOR_SEARCH]).sum(0))[1]
     statistics, directions = [], []
     for start in (axes[:, 0], axes[:, -1]):
         direction = _searched(pooled, start[None])[0]
-        phases = _standardised(pooled[0] @ direction).reshape(count, -1, 1) * _FREQUENCIES
-        sums = _centred(np.concatenate([np.cos(phases).sum(1), np.sin(phases).sum(1)], axis=1))
-        statistics.append(np.linalg.norm(sums, axis=1))
+        places = _standardised((white @ direction).ravel()).reshape(white.shape[:2])
+        waves = [wave(k * places).sum(1) for wave in (np.cos, np.sin) for k in _FREQUENCIES]
+        statistics.append(np.linalg.norm(_centred(np.transpose(waves)), axis=1))
         directions.append(direction)
     return _either(statistics, directions)
 

@@ -17,7 +17,8 @@ from tests.api.test_from_simulations import network, pairs
 from tests.helpers import NO_CHANCE, SD
 
 SAMPLE = pathlib.Path(__file__).parents[1] / "io" / "samples" / "correction-v1.npz"
-PINNED = [0, 0]
+PINNED = [0.830517, -0.286915]
+"""The mean that the stored correction gave when it was saved."""
 firmly = functools.partial(sbival.recalibrate, level=NO_CHANCE)
 
 

@@ -10,6 +10,7 @@ import sbival
 from sbival import plots
 from tests import helpers
 
+OF_ANY_REPORT = [name for name in plots.__all__ if name not in ("plot_scales", "plot_field_map")]
 DRAWS, TRUTH, Y = helpers.arrays(0, spread=[1, 0.6])
 LOG_Q = {
     "truth": helpers.log_posterior(TRUTH, Y),
@@ -22,7 +23,7 @@ def report():
     return sbival.check(DRAWS, TRUTH, data=Y, log_density=LOG_Q)
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", OF_ANY_REPORT)
 def test_each_plot_takes_and_returns_axes_and_changes_no_setting(name, report):
     before, ax = dict(matplotlib.rcParams), Figure().subplots()
     assert getattr(plots, name)(report, ax=ax) is ax
@@ -62,7 +63,7 @@ def test_names_stay_text_in_every_plot():
     named = ({name: x[..., 1], "b": x[..., 0]} for x in (DRAWS, TRUTH))
     report = sbival.check(*named, log_density=LOG_Q)
     figure = Figure()
-    for plot, ax in zip(plots.__all__, figure.subplots(len(plots.__all__)), strict=True):
+    for plot, ax in zip(OF_ANY_REPORT, figure.subplots(len(OF_ANY_REPORT)), strict=True):
         getattr(plots, plot)(report, ax=ax)
     figure.savefig(io.BytesIO(), format="png")
     assert figure.axes[0].get_title() == name

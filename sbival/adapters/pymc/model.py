@@ -26,7 +26,7 @@ from sbival.core.fits import LibraryFit
 from sbival.core.formatting import listed
 from sbival.core.protocols import Sampler, SimulatorDetails
 from sbival.core.types import Fit, PyTree
-from sbival.simulation.fitting.samplers import DrawMap, SiteSampler, scalar_options
+from sbival.simulation.fitting.samplers import SiteSampler, scalar_options
 from sbival.simulation.sources import near
 from sbival.simulation.sources.simulator import NearOnly, Simulator
 
@@ -245,7 +245,7 @@ class PyMCModel(Simulator):
 
         settings = {"kernel": "NUTS"} | scalar_options(options)
         sampler = SiteSampler(fit, settings, self._facts, notes=(_THROUGH_JAX,))
-        return lengths.sampler(sampler, max_thinning, DrawMap(constrained))
+        return lengths.sampler(sampler, max_thinning, constrained)
 
     def sample(
         self,

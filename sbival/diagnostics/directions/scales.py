@@ -17,7 +17,7 @@ from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.ranks.uniformity import TEST_WEIGHTS, rank_evidence
 from sbival.stats.errors.model import p_values_beyond
-from sbival.stats.errors.moments import FEWEST_DRAWS, Halves, standardise
+from sbival.stats.errors.moments import FEWEST_DRAWS, Errors, Halves, standardise
 from sbival.stats.errors.sizes import Sizes, measure_sizes
 
 IN_EARLY_LOOKS = True
@@ -154,14 +154,12 @@ def update(state: State, block: Block) -> State:
 def _sizes(halves: Halves, num_draws: int) -> Sizes:
     """A band's modes count as further halves of the same simulation, so they may be dependent."""
     errors = standardise(halves, num_draws)
-    pooled = {
-        name: x.reshape(len(x), 2, -1, _MODES_SIZED)
-        .swapaxes(2, 3)
-        .reshape(len(x), 2 * _MODES_SIZED, -1)
-        for name, x in zip(errors._fields[:3], errors[:3], strict=True)
-    }
+    error, sd, noise = (
+        x.reshape(len(x), 2, -1, _MODES_SIZED).swapaxes(2, 3).reshape(len(x), 2 * _MODES_SIZED, -1)
+        for x in errors[:3]
+    )
     shortfall, kurtosis = (x.reshape(-1, _MODES_SIZED).mean(1) for x in errors[3:5])
-    return measure_sizes(errors._replace(**pooled, sd_shortfall=shortfall, kurtosis=kurtosis))
+    return measure_sizes(Errors(error, sd, noise, shortfall, kurtosis, errors.has_halves))
 
 
 def finish(state: State) -> Evidence:

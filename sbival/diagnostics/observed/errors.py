@@ -79,7 +79,7 @@ def local_breaches(
         shapes = [q for q, column in enumerate(table.columns) if column.kind != "density"]
         gaps.append(largest_gaps(rank_counts(table.ranks[near][:, shapes], table.num_ranks)))
         about += [table.columns[q].pair or () for q in shapes]
-    explained = np.linalg.norm(tolerance.measured(bounds))
+    explained = float(np.linalg.norm(tolerance.measured(bounds)))
     return [
         *tolerance.shapes_are_bounded(
             np.concatenate(gaps), len(near), explained, about.__getitem__, accepted, level

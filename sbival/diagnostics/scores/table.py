@@ -16,7 +16,6 @@ _MOST_QUANTITIES = 32  # Further quantities get only the rank tests, which limit
 _LOCAL_PAIRS = {"product": 66, "ring": 10, "bend": 10, "reverse bend": 10}
 """Up to this many pairs, a feature is also tested along the data."""
 _OWNERS = {"sum": "joint_bias", "radius": "mahalanobis", "product": "correlation"}
-_OWNERS["own correlation"] = "correlation"
 
 
 class Features(NamedTuple):

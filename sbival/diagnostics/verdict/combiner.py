@@ -12,11 +12,11 @@ from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import Evidence
 from sbival.stats.nulls import union
 
-PARAMETER_SHARE = 0.58
+PARAMETER_SHARE = 0.52
 """The parameters' part of the level. The families of other quantities divide the rest."""
 _FAMILY_WEIGHTS = {
-    ("joint", "density"): 4.0,
-    ("joint", "shape"): 4.0,
+    ("joint", "density"): 5.5,
+    ("joint", "shape"): 5.5,
     ("joint", "correlation"): 2.5,
     ("joint", "joint_bias"): 2.2,
     ("joint", "scales"): 2.0,

@@ -199,7 +199,7 @@ def _problem(analysis: RankAnalysis, q: int) -> str:
             "; ".join(map(wording.problem, faults)) or "unclear: neither a bias nor a wrong spread"
         )
     if abs(effects.bias_z[q]) < SUGGESTIVE:
-        return "ranks are not uniform"
+        return "the joint posterior is off"
     return f"the truth tends to rank {'below' if effects.bias_z[q] > 0 else 'above'} the draws"
 
 

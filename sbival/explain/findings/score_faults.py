@@ -109,7 +109,7 @@ def _shape(scores: ScoreTable, *, odd: bool) -> Proposal:
     by_neighbours = float(standard_errors(np.minimum(1, 4 * scores.neighbours)))
     if by_neighbours > z and not odd:
         return by_neighbours, Fault("shape", "feature", feature="neighbours")
-    is_correlation = kinds[feature] in ("product", "own correlation")
+    is_correlation = kinds[feature] == "product"
     return z, Fault(
         "correlation" if is_correlation else "shape", "feature", names, feature=kinds[feature]
     )

@@ -12,13 +12,11 @@ _WRONG_FEATURES = {
     "neighbours": "The posterior has the wrong shape: the truth and the draws crowd in different "
     "places.",
     "product": "The correlation of {0} and {1} is wrong.",
-    "own correlation": "The correlation between parameters is wrong.",
     "ring": "The joint posterior of {0} and {1} has the wrong shape, as if a ring or a hole were "
     "lost or added.",
     "bend": "The joint posterior of {0} and {1} has the wrong bend.",
     "funnel": "The joint posterior of {0} and {1} has the wrong bend or funnel.",
     "radial": "The other parameters' spread grows with {0} in the wrong way, as in a funnel.",
-    "own skew": "The draws are more skewed, or less, than the posterior.",
     "own bend": "The draws are more bent, or less, than the posterior.",
 }
 _WRONG_ALONG = {

@@ -42,9 +42,9 @@ class Errors(NamedTuple):
         has_halves: False if the draws were too few to split. All fits then have one unit.
     """
 
-    error: Float[np.ndarray, "N 2 Q"]
-    sd: Float[np.ndarray, "N 2 Q"]
-    noise: Float[np.ndarray, "N 2 Q"]
+    error: Float[np.ndarray, "N halves Q"]
+    sd: Float[np.ndarray, "N halves Q"]
+    noise: Float[np.ndarray, "N halves Q"]
     sd_shortfall: Float[np.ndarray, " Q"]
     kurtosis: Float[np.ndarray, " Q"]
     has_halves: bool

@@ -97,8 +97,11 @@ def measure_sizes(errors: Errors) -> Sizes:
     terms = square - mean_square * claimed - 2 * offset * residual
     tails = errors.kurtosis * (claimed**2).mean(0) - 1
     variance_error = np.sqrt(np.maximum(terms.var(0), tails * variance**2) / max(1, total - 1))
+    # A bias of many sd, in noisy units, drowns the variance. That is then taken to be right.
+    shortfall = errors.sd_shortfall**-2 - 1
+    variance = 1 + (variance - 1) / (1 + varies * (2 * shortfall * offset**2) ** 2 / total)
     # Monte Carlo error can hide all of the variance of draws that are far too wide.
-    variance = np.maximum(variance, variance_error / 2)
+    variance = np.maximum(variance, np.minimum(variance_error / 2, 1))
     seen_skew = np.abs((residual**3).mean(0)) / residual.var(0) ** 1.5
     return Sizes(
         offset=offset,
@@ -107,7 +110,7 @@ def measure_sizes(errors: Errors) -> Sizes:
         offset_error=residual.std(0) / math.sqrt(max(1, total - 1)),
         variance_error=variance_error,
         correlation=np.nan_to_num((residual * terms).mean(0) / residual.std(0) / terms.std(0)),
-        doubt=_DOUBT * (errors.sd_shortfall**-2 - 1),
+        doubt=_DOUBT * shortfall,
         # A gamma distribution has this skew for its kurtosis.
         skew=np.fmax(seen_skew, np.sqrt((errors.kurtosis - 3).clip(0) / 1.5)),
         total=total,

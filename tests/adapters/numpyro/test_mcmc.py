@@ -173,7 +173,8 @@ def test_a_fit_without_a_valid_start_is_failed():
 def test_a_wrong_prior_fails():
     report = sbival.validate(*gallery.wrong_prior(), num_simulations=100)
     assert_surely_rejected(report.quantities["beta"])
-    assert report.quantities["beta"].spread < 0.5
+    # The sampler's prior is ten times too tight, so it pulls every estimate towards 0.
+    assert report.quantities["beta"].varying_bias > 1
 
 
 @pytest.mark.slow
