@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int
 
 from sbival.stats.ranks import differ, row_sums
 
-POOL_FEATURES = ("sum", "radius", "neighbours", "own bend")
-"""Features of all parameters at once. The last asks if the truth has its draws' bends."""
+POOL_FEATURES = ("sum", "radius", "neighbours", "own skew", "own bend")
+"""Features of all parameters at once. The last two ask if the truth has its draws' shape."""
 PAIR_FEATURES = ("product", "ring", "bend", "reverse bend", "funnel", "reverse funnel")
 _EXACT = jax.lax.Precision.HIGHEST
 _SAME_POINT = 1e-5  # A smaller mean squared distance may be float32's rounding of 0.
@@ -71,14 +71,15 @@ def _isolation(z: Float[Array, "D K"], radius: Float[Array, " K"]) -> Float[Arra
     return -row_sums(jnp.where(distance > _SAME_POINT, 1 / jnp.square(distance + _BANDWIDTH), 0))
 
 
-def _own_bend(z: Float[Array, "D K"]) -> Float[Array, " K"]:
-    """How much each candidate adds to the pool's bends, which may turn with the data.
+def _shape_features(z: Float[Array, "D K"]) -> list[Array]:
+    """How much each candidate adds to the pool's skews and bends, which may turn with the data.
 
     The pool's moments are cubed as weights, so that the strongest few outweigh the noisy rest.
     """
     squares, apart = z * z - 1, 1 - jnp.eye(len(z), dtype=z.dtype)
     third = z @ squares.T / z.shape[1]
-    return (z * (apart * third**3 @ squares)).sum(0)
+    skew, bend = jnp.diagonal(third)[:, None], apart * third**3
+    return [(skew**3 * z * (jnp.tanh(squares / 3))).sum(0), (z * (bend @ squares)).sum(0)]
 
 
 def _count_below(values: Array, true: Array, wins_ties: Array) -> Int[Array, " F"]:
@@ -131,7 +132,7 @@ def _rank_one(
     correlation = paired_z @ paired_z.T / count
     of_pairs = correlation[pairs[0], pairs[1]][:, None]
     radius = (z * z).sum(0)
-    pooled = jnp.stack([z.sum(0), radius, _isolation(z, radius), _own_bend(paired_z)])
+    pooled = jnp.stack([z.sum(0), radius, _isolation(z, radius), *_shape_features(paired_z)])
     # Without the barrier, XLA might compute the truth's value again and round it differently.
     features, wins = jax.lax.optimization_barrier([given, pooled]), priority < priority[position]
     counts = [_count_below(values, values[:, position], wins) for values in features]

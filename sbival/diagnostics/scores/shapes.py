@@ -18,11 +18,12 @@ _KIND_WEIGHTS = {
     "funnel": 0.12,
     "reverse funnel": 0.12,
     "radial": 0.16,
+    "own skew": 0.04,
     "own bend": 0.09,
 }
 """How a quantity's test is divided among its kinds of feature."""
 _TESTED_BY_RANKS = ("given", "sum", "radius")  # The rank diagnostic tests these already.
-_UNBOUNDED = ("radial", "own bend")
+_UNBOUNDED = ("radial", "own skew", "own bend")
 """Features for which the effect of tolerated errors is not worked out."""
 _CUTS = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98])
 """Under a tolerance, the ranks' distribution is compared with the uniform at these quantiles."""

@@ -17,6 +17,7 @@ _WRONG_FEATURES = {
     "bend": "The joint posterior of {0} and {1} has the wrong bend.",
     "funnel": "The joint posterior of {0} and {1} has the wrong bend or funnel.",
     "radial": "The other parameters' spread grows with {0} in the wrong way, as in a funnel.",
+    "own skew": "The draws are more skewed, or less, than the posterior.",
     "own bend": "The draws are more bent, or less, than the posterior.",
 }
 _WRONG_ALONG = {

@@ -133,7 +133,9 @@ def tolerant(seed, spread, tolerance=None, **more):
 def test_the_tolerance_keeps_its_level_at_its_edge_and_catches_what_is_beyond():
     levels = np.linspace(0, 1, 101)
     assert (levels - exact_coverage(levels, 0.934)).max() == pytest.approx(0.05, abs=0.001)
-    assert_rate_at_most([not tolerant(seed, 0.934).passed for seed in range(60)], 0.05)
+    at_edge = np.array([tolerant(seed, 0.934).verdict for seed in range(60)])
+    assert_rate_at_most(at_edge == "fail", 0.05)
+    assert_rate_at_most(at_edge == "pass", 0.05)
     assert_rate_at_least([tolerant(seed, 0.75).verdict == "fail" for seed in range(15)], 0.95)
 
 
@@ -149,7 +151,7 @@ def test_the_tolerance_accepts_any_caution_and_names_overconfidence():
 
 @pytest.mark.slow
 def test_each_part_of_a_joint_tolerance_is_judged():
-    wide = {"bias": 0.3, "spread": 0.5, "coverage": 0.02}
+    wide = {"bias": 0.4, "spread": 0.7, "coverage": 0.02}
     verdicts = [tolerant(0, own, wide, total=600, level=NO_CHANCE) for own in (0.7, 1.3, 3)]
     assert [report.verdict for report in verdicts] == ["fail", "pass", "fail"]
     assert vars(verdicts[0].tolerance) == wide

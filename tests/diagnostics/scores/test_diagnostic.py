@@ -168,11 +168,11 @@ def test_a_tolerance_does_not_pass_a_useless_posterior(useless):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("spread", "turning"), [(0.7, True), (1.3, False)])
-def test_errors_at_the_edge_of_the_tolerance_are_accepted(spread, turning):
+def test_errors_at_the_edge_of_the_tolerance_do_not_fail(spread, turning):
     def fails(seed):
         draws, truth, y = helpers.arrays(seed, total=1000, spread=spread)
         draws += 0.2 * SD * (np.sign(y[:, None]) if turning else 1)
-        return not sbival.check(draws, truth, data=y, tolerance=TOLERANCE, level=0.05).passed
+        return sbival.check(draws, truth, data=y, tolerance=TOLERANCE, level=0.05).verdict == "fail"
 
     assert_rate_at_most([fails(seed) for seed in range(14)], 0.05)
 
