@@ -51,11 +51,10 @@ def bounds_of(draws, truth, y):
 
 def misses(name, fault, total, num_draws, seed):
     found = bounds_of(*planted(name, fault, total, num_draws, seed))
-    holds = [
-        (low <= size) & (size <= high)
-        for size, (_, low, high) in zip(fault, found[:2], strict=False)
-    ]
-    return not (np.all(holds) and (found.varying[1] <= fault[2]).all())
+    # A varying bias that does not show is part of the errors' sd, and the sizes are in that unit.
+    sizes = np.array(fault[:2])[:, None] / np.hypot(1, fault[2] * (found.varying[2] == 0))
+    (_, low, high), varying = np.swapaxes(found[:2], 0, 1), found.varying[1]
+    return not (((low <= sizes) & (sizes <= high)).all() and (varying <= fault[2]).all())
 
 
 def main():

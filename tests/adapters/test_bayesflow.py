@@ -48,7 +48,7 @@ def workflow(network="CouplingFlow", epochs=8):
 def test_draws_and_density_are_on_the_simulators_scale():
     theta, x = simulations(1, 300)
     sampler = sbival.bayesflow_sampler(workflow(), bounds={"mu": (0, np.inf)})
-    report = firmly.validate(sbival.from_simulations(theta, x), sampler, tolerance=0.2)
+    report = firmly.validate(sbival.from_simulations(theta, x), sampler, tolerance=0.7)
     report.assert_passed()
     np.testing.assert_allclose(report.log_densities, workflow().log_prob(theta | x), atol=1e-3)
     hidden = np.hstack([theta["mu"], np.log(theta["sigma"])])

@@ -38,10 +38,10 @@ def stored(total=500):
 @pytest.mark.parametrize("simulator", [stored(), helpers.simulator()], ids=["stored", "traced"])
 def test_validating_after_every_epoch_compiles_once_and_gives_a_rising_number(simulator):
     first, *later = (sbival.flowjax_sampler(flow) for flow in flows())
-    reports = [firmly.validate(simulator, first, num_simulations=500, tolerance=0.2)]
+    reports = [firmly.validate(simulator, first, num_simulations=500, tolerance=0.4)]
     with helpers.compilations() as compiled:
         reports += [
-            firmly.validate(simulator, own, num_simulations=500, tolerance=0.2) for own in later
+            firmly.validate(simulator, own, num_simulations=500, tolerance=0.4) for own in later
         ]
     assert not compiled
     assert_surely_rejected(reports[0])

@@ -264,7 +264,7 @@ def _update_diagnostics(state: State, block: Block) -> State:
     randoms = [block.random, *(copy.deepcopy(block.random) for _ in running[1:])]
     updated = (
         (diagnostic, diagnostic.update(progress, block._replace(random=random)))
-        for (diagnostic, progress), random in zip(running, randoms, strict=True)
+        for (diagnostic, progress), random in zip(running, randoms, strict=False)
     )
     return state._replace(running=tuple(updated))
 

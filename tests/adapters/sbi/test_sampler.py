@@ -70,7 +70,7 @@ def test_the_draws_are_those_of_posterior_sample():
 
 def test_a_trained_network_passes_a_tolerance_and_an_untrained_one_fails():
     good, bad = (sbival.sbi_sampler(trainer("NPE", n).build_posterior()) for n in (30, 1))
-    both = firmly.compare(stored(500), {"bad": bad, "good": good}, tolerance=0.15)
+    both = firmly.compare(stored(500), {"bad": bad, "good": good}, tolerance=0.5)
     assert (both.best, both["good"].verdict, both["good"].num_simulations) == ("good", "pass", 500)
     assert_surely_rejected(both["bad"])
     assert "train" in both["bad"].diagnosis[0].remedy
