@@ -30,7 +30,7 @@ IN_EARLY_LOOKS = True
 NAME = "density"
 FEWEST_DRAWS = 15
 """Each half of a fit must show the posterior's shape."""
-_MOST_DRAWS, _MOST_FITS = 99, 512
+_MOST_DRAWS, _MOST_FITS = 99, 256
 """These many show an error of the size of the floor, so more would only take time."""
 _MOST_EXTERNAL_FITS = 64
 """External code is called for one draw at a time."""

@@ -202,7 +202,9 @@ def test_required_simulations_inverts_the_sensitivity():
 def test_errors_at_the_edge_of_the_tolerance_keep_the_level(bias, spread):
     options = {"tolerance": {"bias": 0.3, "spread": 0.2}, "level": 0.1}
     reports = [check_arrays(s, bias=bias, spread=spread, options=options) for s in range(40)]
-    assert_rate_at_most([not report.passed for report in reports], 0.1)
+    verdicts = np.array([report.verdict for report in reports])
+    assert_rate_at_most(verdicts == "fail", 0.1)
+    assert_rate_at_most(verdicts == "pass", 0.1)
     strict = [check_arrays(seed, bias=bias, spread=spread) for seed in range(5)]
     assert_rate_at_least([report.verdict == "fail" for report in strict], 0.99)
 
