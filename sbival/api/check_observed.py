@@ -9,12 +9,11 @@ import jax
 import numpy as np
 
 from sbival.adapters.fits import read_fit
-from sbival.api.runs import plain_draws
+from sbival.api.runs import plain_draws, run_with_draws
 from sbival.core import inputs
 from sbival.core.columns import holds_nan, named_leaves, stack_rows, take_rows
 from sbival.core.fits import posterior_of
 from sbival.core.formatting import listed
-from sbival.core.leaves import with_numpy_leaves
 from sbival.core.protocols import Simulator, details_of
 from sbival.core.types import Fit, PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
@@ -108,20 +107,13 @@ def check_observed(
 
 
 def _usable_run(source: Any) -> Run:
-    run = source.run if isinstance(source, Report) else source
-    if not isinstance(run, Run):
-        raise TypeError(
-            f"run is a {type(source).__name__}, but must be a Run or a Report. Make one with "
-            "sbival.validate(simulator, sampler) or sbival.check(draws, truth, data=data)."
-        )
-    if run.draws is None:
-        raise ValueError("This run has no draws or data. Make it without keep_draws=False.")
+    run = run_with_draws(source)
     if not jax.tree.leaves(run.data):
         raise ValueError(
             "This run has no simulated data to compare the observed with. Give them: data= in "
             "check or read_draws, or --data in a command."
         )
-    return with_numpy_leaves(run)
+    return run
 
 
 def _plain(draws: Any, words: list[int]) -> PyTree:

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from sbival.api.correction import FEWEST_DRAWS, Correction, as_leaves, data_predictors
+from sbival.api.runs import run_with_draws
 from sbival.core.columns import as_columns, column_names, named_leaves, take_rows
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.corrections import CorrectionFacts, Step
-from sbival.core.leaves import with_numpy_leaves
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.verdict import pipeline
@@ -104,15 +104,7 @@ def _shapes(tree: PyTree, root: str) -> dict[str, tuple[int, ...]]:
 
 def _plain_run(source: Run | Report) -> tuple[Run, tuple[str, ...]]:
     """The run without what a correction would outdate, and the deterministic sites among that."""
-    run = source.run if isinstance(source, Report) else source
-    if not isinstance(run, Run):
-        raise TypeError(
-            f"run is a {type(source).__name__}, but must be a Run or a Report. Make one with "
-            "sbival.validate(simulator, sampler) or sbival.check(draws, truth, data=data)."
-        )
-    if run.draws is None:
-        raise ValueError("This run has no draws or data. Make it without keep_draws=False.")
-    run = with_numpy_leaves(run)
+    run = run_with_draws(source)
     info = {name: x for name, x in run.info.items() if name not in (LOG_Q_TRUTH, LOG_Q_DRAWS)}
     run = dataclasses.replace(run, info=info)
     sites = run.facts.sampler.deterministic_sites if isinstance(run.truth, Mapping) else ()

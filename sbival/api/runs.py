@@ -12,9 +12,11 @@ from jaxtyping import Shaped
 from sbival.core import inputs
 from sbival.core.columns import holds_nan, named_leaves, stack_rows, take_rows
 from sbival.core.formatting import listed
+from sbival.core.leaves import with_numpy_leaves
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, Fit, PyTree, Run
 from sbival.core.uneven import GIVEN_DRAWS, Sample
 from sbival.diagnostics.candidates.fits import declare_chains, holds_density
+from sbival.results.report import Report
 from sbival.simulation.fitting.equalising import Equalised, equalise
 from sbival.simulation.notes import of_resampling
 
@@ -261,6 +263,19 @@ def reweighted(
     failures = {i: why for i, why in equalised.failures.items() if i not in run.rejected}
     run = dataclasses.replace(run, draws=equalised.draws, info=info, num_chains=None, thinned=False)
     return _with_resampling(run, equalised._replace(failures=failures))
+
+
+def run_with_draws(source: Run | Report) -> Run:
+    """The run, or that of the report, with NumPy arrays. Raises unless it has kept its draws."""
+    run = source.run if isinstance(source, Report) else source
+    if not isinstance(run, Run):
+        raise TypeError(
+            f"run is a {type(source).__name__}, but must be a Run or a Report. Make one with "
+            "sbival.validate(simulator, sampler) or sbival.check(draws, truth, data=data)."
+        )
+    if run.draws is None:
+        raise ValueError("This run has no draws or data. Make it without keep_draws=False.")
+    return with_numpy_leaves(run)
 
 
 def plain_draws(fit: Any, seed: list[int]) -> PyTree:

@@ -132,7 +132,7 @@ _WORDS: dict[FaultKind | Variant, tuple[str, str | None]] = {
     ),
     "unbounded": (
         "the error in {names} has no bound, so the tolerance is not proved",
-        "Give more {units}, or more draws. For heavy tails, judge the log by transform=.",
+        "Give more {units}. If the tails are very heavy, judge the log or arcsinh by transform=.",
     ),
     "shape_of": (
         "the shape in {names} is wrong, by as much as a bias of {value:.2g} sd would make it, and "

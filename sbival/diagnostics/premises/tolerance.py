@@ -19,6 +19,8 @@ _NOISE_IN_REACH = 0.6
 """An estimate may lie this share of the way to its bound by chance, about two standard errors."""
 _FOR_POWER = 1.35
 """A margin of this many times a bound's reach gives a proof about four times in five."""
+_VAGUEST = math.log(20)
+"""The log of the ratio of the bounds on a width, beyond which it counts as unbounded."""
 _LOCAL_REACH = 2.5
 """In standard errors. A local test has picked its largest sum, which already runs high."""
 
@@ -60,6 +62,9 @@ def sizes_are_proved(
     """No run could prove an error of 0, so a part of the tolerance that is 0 needs no proof."""
     bias, spread, varying = (part[:, : len(names)] for part in bounds)
     width = np.log(spread)
+    # Under heavy tails, bounds this far apart say nothing, and nor does the estimate between them.
+    is_vague = (width[2] - width[1] > _VAGUEST) & (width[1] * width[2] < 0)
+    width[:, is_vague] = [[0], [-np.inf], [np.inf]]
     rows = [
         (np.hypot(bias[0], varying[0]), np.hypot(np.abs(bias[1:]).max(0), varying[2])),
         (-width[0], -width[1]),

@@ -27,6 +27,8 @@ from sbival.stats.z_values import CONVINCING, SUGGESTIVE, ZValues, discounted
 
 _FOR_SIZES = 0.5
 """The run has failed already, so a varying bias is sized if it shows at this lax level."""
+_VAGUE = 4.0
+"""Bounds on a spread that lie this factor apart give no size, as happens under very heavy tails."""
 FINE_MARGINALS = 3.3
 """The marginals are called fine if no sign of a fault in them reaches this z-value."""
 
@@ -40,15 +42,21 @@ class Sizes(NamedTuple):
     spread_is_bound: Bool[np.ndarray, " Q"]
 
 
-def fault_sizes(table: RankTable, level: float) -> Sizes:
-    """The sizes are NaN for a table that has only ranks."""
+def fault_sizes(table: RankTable, effects: Effects, level: float) -> Sizes:
+    """Where the model has no size, it is that of the Gaussian fault that gives the same ranks."""
     if table.errors is None:
         unknown = np.full(len(table.columns), np.nan)
-        return Sizes(unknown, unknown, unknown, unknown > 0)
-    bias, spread, _ = table.errors.bounds(level)
+        return Sizes(effects.bias, effects.spread, unknown, unknown > 0)
+    bias, (spread, narrowest, widest), _ = table.errors.bounds(level)
     trend = table.errors.bounds(_FOR_SIZES).varying[0]
-    is_bound = np.isinf(spread[2]) & (spread[1] > 1)
-    return Sizes(bias[0], np.where(is_bound, spread[1], spread[0]), trend, is_bound)
+    is_bound = np.isinf(widest) & (narrowest > 1)
+    is_vague = (widest > _VAGUE * narrowest) & (narrowest < 1) & (widest > 1)
+    return Sizes(
+        np.where(is_vague & (bias[1] * bias[2] < 0), effects.bias, bias[0]),
+        np.where(is_vague, effects.spread, np.where(is_bound, narrowest, spread)),
+        trend,
+        is_bound,
+    )
 
 
 class RankAnalysis(NamedTuple):
@@ -106,7 +114,7 @@ def analyse(
         table=table,
         rejected=rejected,
         effects=effects,
-        sizes=fault_sizes(table, facts.level),
+        sizes=fault_sizes(table, effects, facts.level),
         z_values=without_local_faults(z_values, scores, table),
         fallback=only_the_strongest(of_ranks_alone),
         ignoring=np.zeros(len(table.columns), bool),

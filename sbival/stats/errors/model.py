@@ -96,6 +96,8 @@ class ErrorModel:
         # that correction the sizes are those of the calibration, and the bounds hold for both.
         best, _, most = np.hypot(1, varying)
         bias, spread = sizes.bounds(chance)
+        if self._num_draws == 1:  # One draw shows no width.
+            sizes, spread = sizes._replace(unit=np.nan * sizes.unit), np.outer([0, np.inf], most)
         outwards = np.where(np.sign(bias) == [[-1], [1]], most, 1)
         return Bounds(
             np.vstack([sizes.bias * best, bias * outwards]),

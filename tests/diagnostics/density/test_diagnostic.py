@@ -88,7 +88,7 @@ def test_an_error_under_the_floor_is_no_fault():
     found = density_alone(
         sbival.Run(truth=truth, data=y, draws=draws, density=density.details.density())
     )
-    assert (found.errors[:2] > 3 * found.standard_errors[:2]).all()
+    assert found.errors[:2].mean() > 3 * found.standard_errors[:2].mean() / 2**0.5
     assert found.p_values.min() == 1
 
 

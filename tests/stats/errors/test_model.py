@@ -61,3 +61,21 @@ def test_the_regression_follows_a_curve_and_a_scale_and_leaves_noise_alone():
     assert (fitted[:, 0] - curve).std() < 0.25 and np.abs(fitted[:, 1]).mean() < 0.05
     sizes = (scale * np.abs(noise[:, 2]) / np.sqrt(2 / np.pi))[:, None]
     assert np.log(scales(terms, fit_log_scale(regression, terms, sizes))[:, 0] / scale).std() < 0.15
+
+
+def test_a_posterior_without_a_variance_is_not_proved_and_its_fault_is_still_named():
+    random = np.random.default_rng(0)
+    y, noise = random.normal(0, 20, (1000, 1, 2)), random.standard_cauchy((1000, 100, 2))
+    draws, truth = y + noise[:, 1:], (y + noise)[:, 0]
+    assert "has no bound" in sbival.check(draws, truth, tolerance=0.2).reason
+    assert sbival.check(y + noise[:, 1:] / 2, truth).diagnosis[0].kind == "too_narrow"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("num_draws", [1, 3])
+def test_draws_that_are_too_few_to_split_still_give_bounds(num_draws):
+    draws, truth, y = helpers.arrays(0, 2000, bias=0.5, num_draws=num_draws)
+    result = sbival.check(draws, truth, data=y, level=NO_CHANCE).quantities["theta[0]"]
+    assert 0.2 < result.bias_bounds[0] < 0.5 < result.bias_bounds[1] < 0.9
+    assert result.spread_bounds[0] < 1 < result.spread_bounds[1]
+    assert num_draws > 1 or result.spread_bounds == (0, np.inf)
