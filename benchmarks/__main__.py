@@ -17,6 +17,7 @@ SPEED = (
 LONG = (
     *("million", "gallery", "power", "blind_spots", "density", "own_fit"),
     *("remedies", "false_alarms", "observed", "weights", "premises", "bounds", "recalibration"),
+    *("rounds", "model_choice", "nearby"),
 )
 LIBRARIES = (
     "jax",

@@ -9,6 +9,7 @@ from .adapters.sbi.sampler import sbi_sampler as sbi_sampler
 from .api.check import check as check
 from .api.check_fit import check_fit as check_fit
 from .api.check_kernel import check_kernel as check_kernel
+from .api.check_models import check_model_probabilities as check_model_probabilities
 from .api.check_observed import check_observed as check_observed
 from .api.compare import compare as compare
 from .api.compare_draws import compare_draws as compare_draws

@@ -49,6 +49,7 @@ RETURNED = {
         "from_pymc",
         "check_fit",
         "check_kernel",
+        "check_model_probabilities",
         "check_observed",
         "compare",
         "compare_draws",

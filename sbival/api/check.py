@@ -9,12 +9,14 @@ from jaxtyping import ArrayLike
 from sbival.api import runs
 from sbival.core import inputs
 from sbival.core.density import density_of_terms
+from sbival.core.padding import at_own_size
 from sbival.core.types import PyTree, Quantity, Run, Seed
 from sbival.diagnostics.candidates.fits import declare_chains
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.verdict import pipeline
 from sbival.explain.report import judge
 from sbival.results.report import Report
+from sbival.simulation.priors import StatedPriors
 
 
 def criteria_from(arguments: Mapping[str, Any]) -> Criteria:
@@ -29,6 +31,7 @@ def check(
     data: PyTree = None,
     log_likelihood: Quantity | None = None,
     log_prior: Any = None,
+    log_proposal: Any = None,
     axes: str | None = None,
     num_chains: int | None = None,
     log_weights: Any = None,
@@ -54,10 +57,14 @@ def check(
             Fits of unequal length come as a list of N arrays, dicts or `Fit`s, or a dict of lists.
         truth: An array [N, D], or a dict of [N, ...].
         data: Each simulation's data, leaves [N, ...]. Without it, a sampler that ignores its data
-            cannot be caught.
+            cannot be caught. Data sets of varying size come as a list, padded with NaN, as a
+            masked array, or in a dict with a "mask" that is true for the trials that are present.
         log_likelihood: f(params, data) for one draw, returning a scalar.
         log_prior: f(params) returning a scalar, or a distribution of NumPyro, torch or FlowJAX.
-            Beside the log-likelihood, it lets every draw be tested, which takes far fewer fits.
+            The truths are tested against it. Beside the log-likelihood, so is every draw, which
+            takes far fewer fits.
+        log_proposal: Likewise, the density that the truths were drawn from in place of the prior,
+            as in a later round of a sequential method. It needs `log_prior`.
         axes: The order of the draws' axes if it is not "NSD". sbi and tarp use "SND".
         num_chains: Declares each fit to be this many Markov chains, one after another along the
             draw axis, to be thinned by their effective sample size.
@@ -91,7 +98,7 @@ def check(
         A `Report`, whose `verdict` is "pass", "fail" or "inconclusive". Print it for a summary.
 
     Raises:
-        TypeError: If the truth is missing, or an array or an option has the wrong type.
+        TypeError: If the truth or the prior is missing, or an argument has the wrong type.
         ValueError: If the names or shapes of draws, truth and data disagree, an option is out of
             range, or a name in `only` or `exclude` matches nothing.
 
@@ -123,10 +130,13 @@ def check(
             "This run was made with keep_draws=False, so it cannot be checked again. With "
             "checkpoint=, the draws are on disk, and validate ranks them anew without refitting."
         )
+    run, priors = runs.with_padding(run), StatedPriors.of(log_prior, log_proposal)
     if log_likelihood is not None:
         inputs.function("log_likelihood", log_likelihood, "f(params, data)")
-        run = dataclasses.replace(run, log_likelihood=log_likelihood)
-    if log_prior is not None:
+        run = dataclasses.replace(
+            run, log_likelihood=at_own_size(log_likelihood, run.facts.padding)
+        )
+    if log_prior is not None and run.log_likelihood is not None and not run.facts.from_proposal:
         run = dataclasses.replace(run, density=density_of_terms(log_prior, run.log_likelihood))
     if isinstance(log_density, Mapping):
         run = runs.with_log_density(run, log_density, axes)
@@ -134,5 +144,7 @@ def check(
         run = runs.reweighted(run, log_weights, axes, num_chains, criteria.seed_words)
     elif num_chains is not None:
         run = declare_chains(run, num_chains)
+    if priors.proposal or (priors.prior and not run.facts.from_proposal):
+        run = priors.applied(run, priors.test_truths(run.truth))
     criteria.require_embedding_of(run.num_simulations)
     return judge(run, pipeline.check_whole(run, criteria))

@@ -9,19 +9,24 @@ import jax
 import numpy as np
 
 from sbival.adapters.fits import read_fit
+from sbival.api import fresh
+from sbival.api.observed_inputs import as_rows, draws_by_data_set, observed_rows
 from sbival.api.runs import plain_draws, run_with_draws
+from sbival.api.simulate import DEFAULT_SIMULATIONS
 from sbival.core import inputs
-from sbival.core.columns import holds_nan, named_leaves, stack_rows, take_rows
+from sbival.core.columns import take_rows
 from sbival.core.fits import posterior_of
-from sbival.core.formatting import listed
-from sbival.core.protocols import Simulator, details_of
+from sbival.core.protocols import Sampler, Simulator, details_of
 from sbival.core.types import Fit, PyTree, Run, Seed
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.observed.fresh import Fresh
+from sbival.diagnostics.observed.local import FEWEST_FITS
 from sbival.diagnostics.observed.typicality import Replicate
 from sbival.explain.observed.answer import judge_observed
 from sbival.results.observed import ObservedReport
 from sbival.results.report import Report
 from sbival.simulation import replicates
+from sbival.simulation.fitting.samplers import describe
 
 
 def check_observed(
@@ -30,6 +35,8 @@ def check_observed(
     *,
     draws: PyTree = None,
     simulator: Simulator | Callable[[PyTree], PyTree] | None = None,
+    sampler: Sampler | None = None,
+    num_simulations: int = DEFAULT_SIMULATIONS,
     embedding: Callable[[PyTree], Any] | None = None,
     independent: bool = False,
     tolerance: float | Mapping[str, float] | None = None,
@@ -41,18 +48,23 @@ def check_observed(
     It asks whether the simulator makes such data, whether the posterior is right in the
     simulations nearest to them and, given `draws` and `simulator`, whether its predictions look
     like them. That speaks for `draws` only if they are what the run's sampler gives, so draws that
-    are clearly unlike the fits of similar simulations make it inconclusive. No posterior is fitted
-    again. If you have the model's density, `check_fit` sees far smaller errors in one fit.
+    are clearly unlike the fits of similar simulations make it inconclusive. Given `sampler` and
+    `simulator`, it judges fresh simulations around the observed posterior, which lie far nearer
+    than the run's. If you have the model's density, `check_fit` sees smaller errors in one fit.
 
     Args:
         run: A `Run` with its data and draws, or a `Report` of one. About 1,000 simulations serve.
         observed: One data set in the shapes of the run's, or M of them with leaves [M, ...].
-            Several may share their parameters, wholly or in part.
+            Several may share their parameters, wholly or in part. If the run's data sets vary in
+            size, these may have any size, and several may come as a list.
         draws: The posterior's for the observed data: leaves [S, ...], or [M, S, ...] for several.
             For one data set they may be NumPyro's `MCMC`, what `pm.sample` returns, or a `Fit`
             with weights.
         simulator: Simulates 499 data sets from those draws, and more if they look off. It is a
             `Simulator`, or a function of a batch of parameters [n, ...] as sbi takes.
+        sampler: The run's, to fit the fresh simulations, and the observed data if `draws` is left
+            out. The prior is the simulator's, or that of `sbi_sampler`.
+        num_simulations: How many fresh simulations to make and fit for each observed data set.
         embedding: f(data) for one data set, or a torch module. Data sets are near if its summaries
             are, and typicality is judged on them as well as on the built-in ones.
         independent: True if each of several data sets has parameters of its own from the prior.
@@ -67,7 +79,8 @@ def check_observed(
         `draws`.
 
     Raises:
-        TypeError: If an argument has the wrong type, or `simulator` comes without `draws`.
+        TypeError: If an argument has the wrong type, `sampler` comes without `simulator`, or
+            `simulator` with neither `draws` nor `sampler`.
         ValueError: If the run lacks its data or draws, or has under 20 simulations; or if
             `observed` or `draws` has the wrong names or shapes, NaN or infinity; or if `draws` is
             Bambi's own fit, whose variables are not those that it samples.
@@ -95,15 +108,47 @@ def check_observed(
         )
     if not isinstance(independent, bool | np.bool_):
         raise TypeError(f"independent is {independent!r}, but must be True or False.")
-    rows = _observed_rows(observed, run.data)
-    params, replicate, words = None, None, criteria.seed_words
+    count = inputs.whole_number("num_simulations", num_simulations, least=FEWEST_FITS)
+    _require_together(draws, simulator, sampler, num_simulations is not DEFAULT_SIMULATIONS)
+    rows, words = observed_rows(observed, run), criteria.seed_words
+    given, replicate, make_fresh = None, None, None
     if draws is not None:
-        params = _draws_by_data_set(_plain(draws, words), run.truth, len(jax.tree.leaves(rows)[0]))
+        given = draws_by_data_set(_plain(draws, words), run.truth, len(jax.tree.leaves(rows)[0]))
     if simulator is not None:
-        replicate = _replicator(run, params, simulator, _is_torch(draws), words)
+        params = given
+        if params is None and sampler is not None:
+            params = fresh.fit_observed(run, rows, sampler, inputs.seed_number(words))
+        is_sbi = sampler is not None and describe(sampler).settings.get("library") == "sbi"
+        in_batches = _in_batches(run, simulator, _is_torch(draws) if draws is not None else is_sbi)
+        replicate = _replicator(params, in_batches, words)
+    if sampler is not None:
+
+        def make_fresh(data_set: int) -> Fresh:
+            own, random = take_rows(params, data_set), np.random.default_rng([*words, data_set, 13])
+            return fresh.simulate_nearby(run, own, simulator, in_batches, sampler, count, random)
+
     return judge_observed(
-        run, rows, params, replicate, criteria, embedding, independent=bool(independent)
+        run,
+        rows,
+        given,
+        replicate,
+        criteria,
+        embedding,
+        independent=bool(independent),
+        make_fresh=make_fresh,
     )
+
+
+def _require_together(draws: Any, simulator: Any, sampler: Any, has_budget: bool) -> None:
+    if sampler is not None and simulator is None:
+        raise TypeError("sampler fits fresh simulations, so give simulator= too, or leave it out.")
+    if sampler is None and has_budget:
+        raise TypeError("num_simulations counts fresh ones, which take sampler= and simulator=.")
+    if simulator is not None and draws is None and sampler is None:
+        raise TypeError(
+            "draws is missing. Predictions are simulated from the posterior's draws for the "
+            "observed data, so give them or sampler=, or leave out simulator."
+        )
 
 
 def _usable_run(source: Any) -> Run:
@@ -120,7 +165,7 @@ def _plain(draws: Any, words: list[int]) -> PyTree:
     """The draws of any kind of fit as arrays, resampled if they have weights."""
     arrays = draws.values() if isinstance(draws, dict) else [draws]
     if any(isinstance(array, list) for array in arrays):
-        return draws  # Nested lists are arrays here, which `_draws_by_data_set` reads.
+        return draws  # Nested lists are arrays here, which `draws_by_data_set` reads.
     if getattr(posterior_of(draws), "attrs", {}).get("modeling_interface") == "bambi":
         raise ValueError(
             "draws is a fit by Bambi, which reports another intercept than it samples, and no "
@@ -137,19 +182,26 @@ def _is_torch(draws: Any) -> bool:
     return torch is not None and isinstance(leaves[0], torch.Tensor)
 
 
-def _replicator(
-    run: Run, params: PyTree, simulator: Any, takes_torch: bool, words: list[int]
-) -> Replicate:
-    """Check the simulator, and return a function that simulates from the draws [M, S, ...]."""
-    if params is None:
-        raise TypeError(
-            "draws is missing. Predictions are simulated from the posterior's draws for the "
-            "observed data, so give them, or leave out simulator."
-        )
+def _in_batches(run: Run, simulator: Any, takes_torch: bool) -> fresh.Simulate:
+    """Check the simulator, and return a function that runs it on many parameters."""
     if details_of(simulator).num_stored:
         simulator.likelihood()  # Raises the error that stored simulations cannot make new data.
     if not isinstance(simulator, Simulator):
         inputs.function("simulator", simulator, "of a batch of parameters, or an sbival.Simulator")
+
+    def simulate(params: PyTree, count: int, seed: int) -> tuple[PyTree, PyTree]:
+        if isinstance(simulator, Simulator):
+            params, data = replicates.from_simulator(simulator, params, count, seed)
+        else:
+            own = jax.tree.map(sys.modules["torch"].from_numpy, params) if takes_torch else params
+            data = replicates.from_function(simulator, own, count)
+        return params, as_rows("The simulator's output", data, run)
+
+    return simulate
+
+
+def _replicator(params: PyTree, in_batches: fresh.Simulate, words: list[int]) -> Replicate:
+    """A function that simulates from the draws [M, S, ...]."""
     calls = itertools.count()
 
     def replicate(data_set: int, count: int) -> PyTree:
@@ -157,107 +209,6 @@ def _replicator(
         # The draws are shuffled, because the first ones of a long chain are no fair sample of it.
         order = random.permutation(jax.tree.leaves(params)[0].shape[1])
         shuffled = take_rows(take_rows(params, data_set), order)
-        if isinstance(simulator, Simulator):
-            data = replicates.from_simulator(
-                simulator, shuffled, count, int(random.integers(2**63))
-            )
-        else:
-            if takes_torch:
-                shuffled = jax.tree.map(sys.modules["torch"].from_numpy, shuffled)
-            data = replicates.from_function(simulator, shuffled, count)
-        return _as_rows("The simulator's output", data, run.data)
+        return in_batches(shuffled, count, int(random.integers(2**63)))[1]
 
     return replicate
-
-
-def _by_name(what: str, arrays: PyTree, like: PyTree, root: str) -> dict[str, np.ndarray]:
-    """Match the arrays to the names in `like`. A lone array matches a lone one of any name."""
-    leaves, wanted = named_leaves(arrays, root), named_leaves(like, root)
-    is_bare = any(hasattr(tree, "shape") for tree in (arrays, like))
-    if len(leaves) == len(wanted) == 1 and is_bare:
-        return dict(zip(wanted, leaves.values(), strict=True))
-    if not set(wanted) <= set(leaves) or (root == "data" and len(leaves) > len(wanted)):
-        described = "one array" if hasattr(arrays, "shape") else f"the arrays {listed(leaves, 20)}"
-        raise ValueError(
-            f"{what} has {described}, but the run has {listed(wanted, 20)}. Give the same names."
-        )
-    return {name: leaves[name] for name in wanted}
-
-
-def _in_structure(leaves: dict[str, np.ndarray], like: PyTree) -> PyTree:
-    return jax.tree.unflatten(jax.tree.structure(like), leaves.values())
-
-
-def _require_finite(what: str, name: str, leaf: np.ndarray, remedy: str) -> None:
-    if len(bad := np.argwhere(~np.isfinite(leaf))):
-        place = f" at index {tuple(bad[0].tolist())}" if leaf.ndim else ""
-        raise ValueError(
-            f"{what} has NaN or infinity in {len(bad):,} of the {leaf.size:,} values of {name}, "
-            f"the first{place}. {remedy}"
-        )
-
-
-def _as_rows(what: str, data_sets: Any, data: PyTree) -> PyTree:
-    """One data set or several, with leaves [M, ...] in the structure and precision of `data`."""
-    if data_sets is None:
-        raise TypeError(f"{what} is None, but must be a data set in the shapes of the run's.")
-    if isinstance(data_sets, tuple) and not isinstance(data, tuple):
-        data_sets = list(data_sets)
-    if (
-        isinstance(data_sets, list)
-        and data_sets
-        and all(isinstance(item, Mapping) for item in data_sets)
-    ):
-        data_sets = stack_rows([inputs.as_arrays(what, item, real=False) for item in data_sets])
-    leaves = _by_name(what, inputs.as_arrays(what, data_sets, real=False), data, "data")
-    rows = {}
-    for (name, leaf), simulated in zip(leaves.items(), jax.tree.leaves(data), strict=True):
-        shape = simulated.shape[1:]
-        if leaf.shape != shape and (leaf.shape[1:] != shape or not leaf.size):
-            raise ValueError(
-                f"{what} has shape {leaf.shape} for {name}, but a simulated data set has {shape}. "
-                f"Give that shape, or [{', '.join(['M', *map(str, shape)])}] for M data sets."
-            )
-        if np.iscomplexobj(leaf) and not np.iscomplexobj(simulated):
-            raise TypeError(f"{what} has complex numbers for {name}, but the run has real ones.")
-        rows[name] = leaf[None] if leaf.shape == shape else leaf
-        if holds_nan(simulated.dtype):
-            with np.errstate(over="ignore"):
-                rounded = rows[name].astype(simulated.dtype)
-            if np.isfinite(rounded).all():  # Values too large for that precision stay as they are.
-                rows[name] = rounded
-    if len({len(leaf) for leaf in rows.values()}) > 1:
-        counts = listed(f"{len(leaf)} in {name}" for name, leaf in rows.items())
-        raise ValueError(f"{what} has different numbers of data sets: {counts}. Give all for each.")
-    return _in_structure(rows, data)
-
-
-def _observed_rows(observed: Any, data: PyTree) -> PyTree:
-    """The observed data as `_as_rows` gives them, after checking that they are finite."""
-    rows = _as_rows("observed", observed, data)
-    remedy = "Fill or mask missing values in the way that the simulator does."
-    for name, leaf in named_leaves(rows, "data").items():
-        _require_finite("observed", name, leaf[0] if len(leaf) == 1 else leaf, remedy)
-    return rows
-
-
-def _draws_by_data_set(draws: Any, truth: PyTree, total: int) -> PyTree:
-    """The draws with leaves [M, S, ...], in the structure of the run's parameters."""
-    leaves = _by_name("draws", inputs.as_arrays("draws", draws), truth, "theta")
-    for (name, leaf), true in zip(leaves.items(), jax.tree.leaves(truth), strict=True):
-        shape = true.shape[1:]
-        # Neural networks return a scalar parameter with a last axis of length 1.
-        if not shape and leaf.ndim > 1 + (total > 1) and leaf.shape[-1] == 1:
-            leaf = leaf[..., 0]
-        leaf = leaf[None] if total == 1 and leaf.ndim == 1 + len(shape) else leaf
-        if leaf.ndim < 2 or (len(leaf), *leaf.shape[2:]) != (total, *shape) or not leaf.size:
-            wanted = ", ".join([*[str(total)] * (total > 1), "S", *map(str, shape)])
-            raise ValueError(
-                f"draws has shape {leaves[name].shape} for {name}, but [{wanted}] was expected. "
-                + ("Put the data sets first." if total > 1 else "Merge any chains with the draws.")
-            )
-        _require_finite("draws", name, leaves[name], "The fit to the observed data has failed.")
-        leaves[name] = leaf
-    if len(counts := {leaf.shape[1] for leaf in leaves.values()}) > 1:
-        raise ValueError(f"draws has {listed(sorted(counts))} draws. Every array needs the same.")
-    return _in_structure(leaves, truth)

@@ -9,7 +9,7 @@ from sbival.api.validate import validate
 from sbival.core import inputs
 from sbival.core.protocols import Sampler, Simulator
 from sbival.explain.comparison import UNPAIRED, rank
-from sbival.results.comparison import Comparison
+from sbival.results.comparison import Comparison, are_rounds
 from sbival.results.report import Report
 
 
@@ -21,7 +21,8 @@ def compare(
     """Rank several samplers on the same simulations, or reports that you already have.
 
     The measure is the truth's mean log density if each has a density, and else miscalibration.
-    Reports on different simulations are not paired, and a warning says so.
+    Reports on different simulations are not paired, and a warning says so. If any has
+    a proposal, they are taken as the rounds of a sequential method, and their progress is shown.
 
     Args:
         simulator: From `Simulator`, `from_numpyro` or `from_simulations`. Or, alone, a dict of name
@@ -71,7 +72,7 @@ def compare(
                 raise
     ranking = rank(reports)
     num_ranked = sum(bool(report.ranks) for report in reports.values())
-    if samplers is None and num_ranked > 1 and not ranking.paired:
+    if samplers is None and num_ranked > 1 and not ranking.paired and not are_rounds(reports):
         inputs.warn(UNPAIRED)
     return Comparison(reports, ranking)
 

@@ -12,7 +12,9 @@ from jaxtyping import Float
 from sbival.core import inputs
 from sbival.core.columns import as_columns, holds_nan, named_leaves, real_parts, take_rows
 from sbival.core.corrections import CorrectionFacts
+from sbival.core.facts import Padding
 from sbival.core.formatting import listed
+from sbival.core.padding import filled, for_diagnostics
 from sbival.core.types import Fit, Path, PyTree
 from sbival.documents.model import Document
 from sbival.io.storage.corrections import read_correction, write_correction
@@ -28,10 +30,13 @@ _MOST_DATA = 1024
 """A longer array of data is averaged in stretches, which limits the time and the file's size."""
 
 
-def data_predictors(data: list[np.ndarray], count: int) -> Float[np.ndarray, "count P"]:
+def data_predictors(
+    data: PyTree, padding: Padding | None, count: int
+) -> Float[np.ndarray, "count P"]:
     """Each array's values, mean and log sd. Stored corrections rely on this staying as it is."""
     columns = [np.zeros((count, 0))]
-    for leaf in (part for whole in data for part in real_parts(whole)):
+    arrays = jax.tree.leaves(for_diagnostics(data, padding))
+    for leaf in (part for whole in arrays for part in real_parts(whole)):
         flat = leaf.reshape(count, -1).astype(float).clip(-1e150, 1e150)
         if (size := flat.shape[1]) > 2:
             columns += [np.column_stack([flat.mean(1), np.log(flat.std(1).clip(1e-300))])]
@@ -50,7 +55,11 @@ def as_leaves(columns: Float[np.ndarray, "B S D"], like: list[np.ndarray]) -> li
 
 
 def _matched(
-    what: str, leaves: dict[str, Any], shapes: Mapping[str, tuple[int, ...]], leading: int
+    what: str,
+    leaves: dict[str, Any],
+    shapes: Mapping[str, tuple[int, ...]],
+    leading: int,
+    varying: tuple = (),
 ) -> list[str]:
     """The names of the leaves that stand for these. A lone array matches a lone one of any name."""
     names = list(leaves) if len(leaves) == len(shapes) == 1 else list(shapes)
@@ -59,8 +68,11 @@ def _matched(
     def long_axes(shape: tuple[int, ...]) -> list[int]:
         return [length for length in shape if length != 1]
 
-    pairs = zip(names, shapes.values(), strict=True)
-    if set(came) != set(names) or any(long_axes(came[n]) != long_axes(own) for n, own in pairs):
+    pairs = zip(names, shapes.items(), strict=True)
+    if set(came) != set(names) or any(
+        came[n][1:] != own[1:] if name in varying else long_axes(came[n]) != long_axes(own)
+        for n, (name, own) in pairs
+    ):
         after = " after the draws' axis" * leading
         raise ValueError(
             f"{what} has the shapes {came}{after}, but the correction was fitted to "
@@ -121,20 +133,29 @@ class Correction(Result):
             raise TypeError("The correction depends on the data. Call correction(draws, data).")
         data = inputs.as_arrays("data", data, real=False) if self._facts.data else None
         named = named_leaves(draws) | named_leaves(data, "data")
+        if padding := self._facts.padding:
+            named = named_leaves(draws) | filled(take_rows(self._named(data), np.newaxis), padding)
         if bad := [name for name, leaf in named.items() if not np.isfinite(leaf).all()]:
             raise ValueError(
                 f"There is NaN or infinity in {listed(bad)}, which cannot be corrected."
             )
         return self._forward(draws, data)
 
+    def _named(self, data: PyTree) -> dict[str, Any]:
+        """One data set's arrays under the run's names. A padded one may have any length."""
+        facts, given = self._facts, named_leaves(data if self._facts.data else None, "data")
+        varying = (*facts.padding.longest, facts.padding.mask) if facts.padding else ()
+        names = _matched("data", given, facts.data, 0, varying)
+        return {name: given[own] for name, own in zip(facts.data, names, strict=True)}
+
     def _forward(self, draws: PyTree, data: PyTree) -> PyTree:
         """The same for arrays that may be traced. A fit that is not finite stays as it is."""
         facts, steps, kept = self._facts, self._steps, draws
         if isinstance(draws, Mapping):
             kept = {name: leaf for name, leaf in draws.items() if name not in facts.deterministic}
-        leaves, given = named_leaves(kept), named_leaves(data if facts.data else None, "data")
+        leaves = named_leaves(kept)
         names = _matched("draws", leaves, facts.parameters, 1)
-        data_leaves = [given[name] for name in _matched("data", given, facts.data, 0)]
+        data_leaves = list(self._named(data).values())
         if steps is None:
             return draws
         counts = {np.shape(leaf)[:1] for leaf in leaves.values()}
@@ -146,7 +167,11 @@ class Correction(Result):
 
         def corrected(own: list[np.ndarray], data: list[np.ndarray]) -> list[np.ndarray]:
             own, data = take_rows(jax.tree.map(np.asarray, (own, data)), np.newaxis)
-            columns, predictors = as_columns(own, 2, float), data_predictors(data, 1)
+            given = dict(zip(facts.data, data, strict=True)) if facts.padding else data
+            columns, predictors = (
+                as_columns(own, 2, float),
+                data_predictors(given, facts.padding, 1),
+            )
             is_finite = np.isfinite(columns).all() and np.isfinite(predictors).all()
             return take_rows(as_leaves(steps(columns, predictors), own) if is_finite else own, 0)
 

@@ -8,24 +8,34 @@ from sbival.core import inputs
 from sbival.core.columns import named_leaves
 from sbival.core.density import density_of_terms
 from sbival.core.formatting import listed
+from sbival.core.padding import at_own_size, read_data
 from sbival.core.types import PyTree, Quantity
+from sbival.simulation.priors import StatedPriors
 from sbival.simulation.sources.stored import StoredSimulations
 
 
 def from_simulations(
-    theta: PyTree, x: PyTree, *, log_likelihood: Quantity | None = None, log_prior: Any = None
+    theta: PyTree,
+    x: PyTree,
+    *,
+    log_likelihood: Quantity | None = None,
+    log_prior: Any = None,
+    log_proposal: Any = None,
 ) -> StoredSimulations:
     """Use simulations that you already have in place of a simulator.
 
-    They must be independent draws from the prior and the simulator, on which the network was not
-    trained. A row with NaN or infinity counts as a failed simulation.
+    They must be independent draws from the prior or a proposal, on which the network was not
+    trained. A row with NaN or infinity, other than its padding, counts as a failed simulation.
 
     Args:
         theta: The parameters: a NumPy, JAX or torch array [N, ...], or a dict of such arrays.
-        x: The data, likewise.
+        x: The data, likewise. Data sets of varying size come as a list, padded with NaN, as a
+            masked array, or in a dict with a "mask" that is true for the trials that are present.
         log_likelihood: log_likelihood(params, data) -> scalar, if it is known.
         log_prior: log_prior(params) -> scalar, or a distribution of NumPyro, torch or FlowJAX.
-            Beside `log_likelihood`, it lets every draw be tested.
+            The truths are tested against it. Beside `log_likelihood`, so is every draw.
+        log_proposal: Likewise, or a posterior or `RestrictedPrior` of sbi: what `theta` was drawn
+            from in place of the prior. It needs `log_prior`, unless the sampler is `sbi_sampler`.
 
     Returns:
         A simulator for `validate`, `simulate`, `compare` and `replay`. Simulation i is row i, and
@@ -46,7 +56,7 @@ def from_simulations(
     """
     if log_likelihood is not None:
         inputs.function("log_likelihood", log_likelihood, "log_likelihood(params, data)")
-    truth, data = inputs.as_arrays("theta", theta), inputs.as_arrays("x", x, real=False)
+    truth, (data, padding) = inputs.as_arrays("theta", theta), read_data("x", x)
     params, observed = named_leaves(truth), named_leaves(data, "x")
     if not params or not observed:
         raise ValueError(f"{'x' if params else 'theta'} holds no arrays. Give both, as [N, ...].")
@@ -69,5 +79,8 @@ def from_simulations(
             f"x holds the parameters {listed(leaked)}, which would give the truth away. Keep only "
             "the data in it."
         )
-    density = None if log_prior is None else density_of_terms(log_prior, log_likelihood)
-    return StoredSimulations(truth, data, log_likelihood, density)
+    log_likelihood, density = at_own_size(log_likelihood, padding), None
+    if log_prior is not None and log_likelihood is not None and log_proposal is None:
+        density = density_of_terms(log_prior, log_likelihood)
+    priors = StatedPriors.of(log_prior, log_proposal)
+    return StoredSimulations(truth, data, log_likelihood, density, priors, padding)

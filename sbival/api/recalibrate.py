@@ -53,7 +53,7 @@ def recalibrate(
     Raises:
         TypeError: If `run` is neither a `Run` nor a `Report`.
         ValueError: If the run lacks its draws, has under 100 usable simulations or under 16 draws
-            in each, or breaks a premise that could explain its errors.
+            in each, is from a proposal, or breaks a premise that could explain its errors.
 
     Example:
         >>> simulator = sbival.Simulator(
@@ -80,6 +80,7 @@ def recalibrate(
         outcome="no_fault",
         parameters=_shapes(run.truth, "theta"),
         data=_shapes(run.data, "data"),
+        padding=run.facts.padding,
         deterministic=deterministic,
         num_simulations=len(exact.ranked),
     )
@@ -105,6 +106,11 @@ def _shapes(tree: PyTree, root: str) -> dict[str, tuple[int, ...]]:
 def _plain_run(source: Run | Report) -> tuple[Run, tuple[str, ...]]:
     """The run without what a correction would outdate, and the deterministic sites among that."""
     run = run_with_draws(source)
+    if run.facts.from_proposal:
+        raise ValueError(
+            "This run's truths come from a proposal, and a correction that was fitted to them "
+            "would pull the draws towards it. Fit it to simulations from the prior."
+        )
     info = {name: x for name, x in run.info.items() if name not in (LOG_Q_TRUTH, LOG_Q_DRAWS)}
     run = dataclasses.replace(run, info=info)
     sites = run.facts.sampler.deterministic_sites if isinstance(run.truth, Mapping) else ()
@@ -147,7 +153,7 @@ def _fitted(
     facts = dataclasses.replace(facts, outcome="nothing_moves", unmoved=unmoved)
     if not len(support.moved):
         return facts, None, None
-    data = data_predictors(jax.tree.leaves(take_rows(run.data, rows)), len(rows))
+    data = data_predictors(take_rows(run.data, rows), facts.padding, len(rows))
     steps, corrected = fit_correction(draws, truth, data, support)
 
     unit = np.sqrt(((draws.mean(1) - truth) ** 2).mean(0))

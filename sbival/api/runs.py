@@ -11,11 +11,13 @@ from jaxtyping import Shaped
 
 from sbival.core import inputs
 from sbival.core.columns import holds_nan, named_leaves, stack_rows, take_rows
+from sbival.core.facts import RunFacts
 from sbival.core.formatting import listed
 from sbival.core.leaves import with_numpy_leaves
+from sbival.core.padding import is_list, read_data
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, Fit, PyTree, Run
 from sbival.core.uneven import GIVEN_DRAWS, Sample
-from sbival.diagnostics.candidates.fits import declare_chains, holds_density
+from sbival.diagnostics.candidates.fits import declare_chains, info_at
 from sbival.results.report import Report
 from sbival.simulation.fitting.equalising import Equalised, equalise
 from sbival.simulation.notes import of_resampling
@@ -50,8 +52,9 @@ def from_arrays(draws: PyTree, truth: PyTree, data: PyTree, axes: str | None) ->
             "Every parameter needs the same N and S."
         )
     total, num_draws = next(iter(sizes.values()))
+    padding = None
     if data is not None:
-        data = inputs.as_arrays("data", data, real=False)
+        data, padding = read_data("data", data)
         for name, leaf in named_leaves(data, "data").items():
             if leaf.shape[:1] != (total,):
                 raise ValueError(
@@ -64,7 +67,9 @@ def from_arrays(draws: PyTree, truth: PyTree, data: PyTree, axes: str | None) ->
             f"N and S are both {total}, so swapped axes would go unnoticed; the draws were read "
             "as [simulation, draw, ...]. State the axes to be sure."
         )
-    return Run(truth=truth, data=data, draws=draws, notes=tuple(notes))
+    return Run(
+        truth=truth, data=data, draws=draws, notes=tuple(notes), facts=RunFacts(padding=padding)
+    )
 
 
 def with_log_density(run: Run, values: Mapping[str, Any], axes: str | None) -> Run:
@@ -127,21 +132,16 @@ def _described(tree: PyTree) -> str:
     return f"a {type(tree).__name__} of [{listed(named_leaves(tree), 20)}]"
 
 
-def _is_list(node: Any) -> bool:
-    is_of_objects = isinstance(node, np.ndarray) and node.dtype == object and node.ndim == 1
-    return isinstance(node, list) or is_of_objects
-
-
 def listed_fits(draws: PyTree) -> list[Fit] | None:
     """Split draws that are listed fit by fit into `Fit`s, or return None if they are arrays.
 
     They count as listed if they are a list of dicts or of `Fit`s, or hold lists of unequal length.
     """
-    if _is_list(draws) and len(draws) and isinstance(draws[0], Mapping | Fit):
+    if is_list(draws) and len(draws) and isinstance(draws[0], Mapping | Fit):
         return [one_fit if isinstance(one_fit, Fit) else Fit(one_fit) for one_fit in draws]
     draws = dict(draws) if isinstance(draws, Mapping) else draws
-    leaves, structure = jax.tree.flatten(draws, _is_list)
-    lists = list(filter(_is_list, leaves))
+    leaves, structure = jax.tree.flatten(draws, is_list)
+    lists = list(filter(is_list, leaves))
     lengths = {
         len(fit)
         for leaf in lists
@@ -257,12 +257,19 @@ def reweighted(
     fits = [Fit(take_rows(run.draws, row)) for row in range(run.num_simulations)]
     chains = num_chains or (None if run.thinned else run.num_chains)
     equalised = _equalised(_with_weights(fits, log_weights), chains, seed)
-    info = dict(run.info)
-    if holds_density(run):
-        info[LOG_Q_DRAWS] = np.take_along_axis(info[LOG_Q_DRAWS], equalised.picks, 1)
+    info = info_at(run, equalised.picks)
     failures = {i: why for i, why in equalised.failures.items() if i not in run.rejected}
     run = dataclasses.replace(run, draws=equalised.draws, info=info, num_chains=None, thinned=False)
     return _with_resampling(run, equalised._replace(failures=failures))
+
+
+def with_padding(run: Run) -> Run:
+    """A run that was put together by hand may have data of varying size, and not say so."""
+    if run.data is None or run.facts.is_replayable or run.facts.padding:
+        return run
+    data, padding = read_data("The run's data", run.data)
+    facts = dataclasses.replace(run.facts, padding=padding)
+    return run if padding is None else dataclasses.replace(run, data=data, facts=facts)
 
 
 def run_with_draws(source: Run | Report) -> Run:
@@ -275,7 +282,7 @@ def run_with_draws(source: Run | Report) -> Run:
         )
     if run.draws is None:
         raise ValueError("This run has no draws or data. Make it without keep_draws=False.")
-    return with_numpy_leaves(run)
+    return with_numpy_leaves(with_padding(run))
 
 
 def plain_draws(fit: Any, seed: list[int]) -> PyTree:

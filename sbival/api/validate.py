@@ -13,7 +13,7 @@ from sbival.api.check import criteria_from
 from sbival.api.simulate import DEFAULT_SIMULATIONS, checked_plan, traced_job
 from sbival.core.columns import power_of_two_below
 from sbival.core.protocols import Rule, Sampler, Simulator, details_of
-from sbival.core.types import LOG_Q_DRAWS, Path, PyTree, Quantity, Run, Seed
+from sbival.core.types import FOR_EACH_DRAW, Path, PyTree, Quantity, Run, Seed
 from sbival.diagnostics.candidates.blocks import FIRST_BLOCK
 from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.verdict import pipeline
@@ -140,10 +140,10 @@ def validate(
     criteria.require_embedding_of(plan.num_simulations)
     job, keeper = traced_job(plan, executor, checkpoint, trust_checkpoint)
     details = details_of(simulator)
-    start = pipeline.init(criteria, job.log_likelihood, holds_density=job.sampler.has_density)
-    pipeline.trace_quantities(
-        start, *run_parts.judged_shapes(job), details.coordinates, job.density
+    start = pipeline.init(
+        criteria, job.log_likelihood, holds_density=job.sampler.has_density, padding=details.padding
     )
+    pipeline.trace_quantities(start, *run_parts.judged_shapes(job), details, job.density)
 
     total = plan.num_simulations
     looks = planned_looks(total) if stop_early else []
@@ -198,7 +198,7 @@ def check_parts(
 
     def keep(part: Run) -> None:
         if not keep_draws:
-            info = {name: values for name, values in part.info.items() if name != LOG_Q_DRAWS}
+            info = {name: values for name, values in part.info.items() if name not in FOR_EACH_DRAW}
             part = dataclasses.replace(part, draws=None, data=None, info=info)
         seen.append(part)
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Literal
 
+from sbival.core.facts import Padding
+
 Step = Literal["shift", "scale", "correlation", "quantiles"]
 
 
@@ -15,6 +17,7 @@ class CorrectionFacts:
         outcome: It corrects; or no fault was found, no parameter can be moved, or it did not help.
         parameters: The shape of each parameter that it reads, by name.
         data: The shape of each array of one data set.
+        padding: That of the data, if they vary in size.
         deterministic: The sites that follow from the others, which it leaves out.
         unmoved: The scalar parameters that are discrete or constrained, and stay as they are.
         steps: For each step, how many parameters it changes.
@@ -26,6 +29,7 @@ class CorrectionFacts:
     outcome: Literal["corrects", "no_fault", "nothing_moves", "no_gain"]
     parameters: Mapping[str, tuple[int, ...]]
     data: Mapping[str, tuple[int, ...]]
+    padding: Padding | None = None
     deterministic: tuple[str, ...]
     unmoved: tuple[str, ...] = ()
     steps: Mapping[Step, int] = dataclasses.field(default_factory=dict)

@@ -43,6 +43,31 @@ class SamplerFacts:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Padding:
+    """How data sets of varying size lie side by side. `core.padding` reads and applies it.
+
+    Attributes:
+        longest: The most trials that a data set has, for each padded array by name.
+        mask: The array that marks the trials which are present. Without one, the padding is NaN.
+        listed: The dtype of each array that came as a list. Functions get those without padding.
+        sizes: The combinations of sizes that the listed arrays have.
+    """
+
+    longest: Mapping[str, int]
+    mask: str | None = None
+    listed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    sizes: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class TruthTest:
+    """The p-value that the truths follow their stated density, and the parameters furthest off."""
+
+    p_value: float
+    parameters: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunFacts:
     """How a run came about. `Run.settings` is a record for people; code reads this.
 
@@ -59,6 +84,9 @@ class RunFacts:
         thinning_needed: What the chains need, if the pilot found that to exceed `max_thinning`.
         truth_checksum: The truths' checksum, in the order in which sbival simulated them. It no
             longer matches once a user has sorted or selected the rows.
+        from_proposal: Whether the truths come from a proposal, whose ratios are in the run's info.
+        truth_test: Whether they follow that proposal, or else the prior, if its density is known.
+        padding: That of the data, if they vary in size.
     """
 
     sampler: SamplerFacts = SamplerFacts()
@@ -71,3 +99,6 @@ class RunFacts:
     overdue: tuple[int, ...] = ()
     thinning_needed: int | None = None
     truth_checksum: int | None = None
+    from_proposal: bool = False
+    truth_test: TruthTest | None = None
+    padding: Padding | None = None

@@ -103,8 +103,8 @@ def numeric_array(name: str, value: Any, *, real: bool = True) -> Any:
         array = value if isinstance(value, jax.Array) else np.asarray(value)
     except ValueError as error:
         raise ValueError(
-            f"{name} is ragged, but needs the same shape in every simulation. Only the number of "
-            "draws may differ, in a list of fits for sbival.check."
+            f"{name} is ragged, but needs the same shape in every simulation. Only a list of "
+            "fits may differ in its draws, and a list of data sets in its trials."
         ) from error
     if not any(jax.dtypes.issubdtype(array.dtype, kind) for kind in (np.number, np.bool_)):
         raise TypeError(f"{name} must hold real numbers, but holds {array.dtype}.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from sbival.core.density import Density
+from sbival.core.facts import Padding
 from sbival.core.types import PyTree, Quantity
 
 Rule = Callable[[PyTree], Any]
@@ -65,6 +66,7 @@ class SimulatorDetails:
         is_thread_safe: Whether external parts may be called from several threads.
         num_stored: How many simulations it holds, if it hands those out and can make no others.
         look_sorted: look_sorted() is True if the first stored simulations are no fair sample.
+        padding: That of the stored data, if they vary in size.
     """
 
     notes: tuple[str, ...] = ()
@@ -82,6 +84,7 @@ class SimulatorDetails:
     is_thread_safe: bool = False
     num_stored: int | None = None
     look_sorted: Callable[[], bool] = lambda: False
+    padding: Padding | None = None
 
 
 def details_of(simulator: Simulator) -> SimulatorDetails:

@@ -25,6 +25,12 @@ Quantity: TypeAlias = Callable[[PyTree, PyTree], Any]
 
 LOG_Q_TRUTH, LOG_Q_DRAWS = "log_q_truth", "log_q_draws"
 """In a run's info, the sampler's own log density at the truth [N] and at the draws [N, S]."""
+LOG_RATIO_TRUTH, LOG_RATIO_DRAWS = "log_ratio_truth", "log_ratio_draws"
+"""Likewise, the log of the proposal over the prior, whose mean over a fit's candidates is 1."""
+REACHED_DRAWS = "reached_draws"
+"""In a run's info, the candidates' effective size under those ratios; NaN if the truth has none."""
+FOR_EACH_DRAW = (LOG_Q_DRAWS, LOG_RATIO_DRAWS)
+"""The info that must be cut or resampled together with the draws."""
 OUTSIDE_PRIOR = "outside_prior"
 """In a fit's info, the share of the sampler's draws that lay outside the prior's support."""
 UNRECORDED = "unrecorded"
@@ -151,6 +157,12 @@ class Run:
     def failed(self) -> Int[np.ndarray, " failed"]:
         """Indices of the simulations that gave no usable fit."""
         return np.array(sorted(self.failures), int)
+
+    @property
+    def ruled_out(self) -> Int[np.ndarray, " ruled_out"]:
+        """Those among `rejected` whose truth has no density under the prior or the proposal."""
+        sizes = self.info.get(REACHED_DRAWS) if self.facts.from_proposal else None
+        return self.rejected[:0] if sizes is None else self.rejected[np.isnan(sizes[self.rejected])]
 
     def save(self, path: Path) -> None:
         """Write the run to one file, which `sbival.load_run` reads.

@@ -41,6 +41,7 @@ class RankTable:
         constant: The quantities that were left out, as they equalled their draws throughout.
         correlation_gap: The largest gap between the truths' and the draws' correlations, less
             what chance would give.
+        retained: The share of each column's posterior variance that a proposal leaves, if any.
     """
 
     columns: list[Column]
@@ -54,6 +55,7 @@ class RankTable:
     constant: tuple[str, ...] = ()
     correlation_gap: float = 0.0
     halves: Halves | None = None
+    retained: Float[np.ndarray, " Q"] | None = None
 
     @functools.cached_property
     def counts(self) -> Int[np.ndarray, "Q K"]:
@@ -69,7 +71,12 @@ class RankTable:
         features = None if self.features is None else self.features[:held]
         judged = sum(column.kind in ("parameter", "user") for column in self.columns)
         return ErrorModel(
-            self.halves, self.num_ranks - 1, self.moments.truth[:held], features, judged
+            self.halves,
+            self.num_ranks - 1,
+            self.moments.truth[:held],
+            features,
+            judged,
+            self.retained,
         )
 
     @property

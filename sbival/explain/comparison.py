@@ -11,7 +11,7 @@ from scipy import special
 from sbival.core.columns import named_leaves, take_rows
 from sbival.core.coverage import MeanLogDensity, share_held
 from sbival.core.formatting import listed
-from sbival.results.comparison import Ranking, Standing
+from sbival.results.comparison import Ranking, Standing, are_rounds
 from sbival.results.report import Report
 
 NOISE_LEVEL = 0.01
@@ -19,6 +19,10 @@ NOISE_LEVEL = 0.01
 UNPAIRED = (
     "These reports are of different simulations, so they are not paired, and their errors are "
     "larger. They can be compared only if all come from the same prior and simulator."
+)
+_OF_ROUNDS = (
+    "Each report is of its own proposal's simulations, so their densities cannot be compared. To "
+    "rank by those, pass the last round's simulations and a sampler for each round."
 )
 _LEVELS = np.arange(1, 20) / 20
 """The nominal coverages, 5% to 95%, over which the miscalibration is averaged."""
@@ -40,9 +44,11 @@ def rank(reports: Mapping[str, Report]) -> Ranking:
         if len(common) < (most := max(report.num_simulations for report in ranked.values())):
             notes.append(f"It rests on the {len(common):,} of {most:,} simulations that all used.")
     elif len(ranked) > 1:
-        notes.append(UNPAIRED)
+        notes.append(_OF_ROUNDS if are_rounds(reports) else UNPAIRED)
 
     paired, why_not = common is not None, _why_no_densities(ranked, rows)
+    if not paired and len(ranked) > 1 and are_rounds(reports):
+        why_not = ""
     if why_not is None:
         standings = _by_density(ranked, rows, paired)
         if not all(report.run.facts.sampler.density_is_normalised for report in ranked.values()):
@@ -98,7 +104,7 @@ def _agree(first: object, second: object) -> bool:
     pairs = [(ours[name].ravel(), theirs[name].ravel()) for name in ours if name in theirs]
     with np.errstate(over="ignore"):
         rounded = [[np.asarray(x).astype(np.complex64) for x in pair] for pair in pairs]
-    return bool(pairs) and all(np.array_equal(pair[0], pair[1]) for pair in rounded)
+    return bool(pairs) and all(np.array_equal(pair[0], pair[1], True) for pair in rounded)
 
 
 def _why_no_densities(reports: Mapping[str, Report], rows: Mapping[str, np.ndarray]) -> str | None:

@@ -3,14 +3,18 @@
 import collections
 from collections.abc import Iterator
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sbival.core.columns import take_rows
 from sbival.core.findings import Finding
 from sbival.core.formatting import listed
+from sbival.core.padding import share_padded
 from sbival.core.types import Run
 from sbival.diagnostics.candidates.fits import ChainTreatment
 from sbival.diagnostics.candidates.grids import NARROW_FLOATS, Grid
+from sbival.diagnostics.candidates.proposals import Resampled
 from sbival.diagnostics.candidates.rounding import Rounding
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.density.diagnostic import DensityTest
@@ -47,6 +51,7 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
             worded = premises.finding(breach, settled)
             yield f"{worded.text} {worded.remedy or ''}".strip()
     yield from run.notes
+    yield from _padding_notes(run, list(settled.failures))
     yield from premises.repair_notes(settled)
     # Advice to thin more would mislead if the diagnosis has found another cause of the failure.
     misleads = any(finding.cause not in (None, "autocorrelation") for finding in findings)
@@ -58,6 +63,7 @@ def notes(settled: Settled, findings: tuple[Finding, ...]) -> Iterator[str]:
     rests = is_users and settled.decision.is_wrong and only_the_density_rejects(settled)
     yield from density.notes(outcome.details(DensityTest), rests_on_users_density=rests)
     yield from thinning_notes(observed.chains)
+    yield from _proposal_notes(run, observed.resampled)
     yield from _rounding_notes(observed.rounding, observed.incidents.at_edge)
     if training := outcome.details(learned.Learned):
         yield _learning_note(training)
@@ -96,6 +102,32 @@ def thinning_notes(chains: ChainTreatment) -> Iterator[str]:
     if stride < note.needed:
         text += f" They are too short to thin by {note.needed}, as they need. Run longer chains."
     yield text
+
+
+def _proposal_notes(run: Run, resampled: Resampled | None) -> Iterator[str]:
+    if resampled is None:
+        return
+    yield (
+        f"The truths come from a proposal, so each fit's {resampled.num_given:,} draws were "
+        f"resampled to {resampled.num_kept:,} by the proposal over the prior. It leaves "
+        f"{resampled.retained.mean():.0%} of the posterior's variance, and the errors' sizes are "
+        "scaled back to the whole."
+    )
+    if count := len(run.ruled_out):
+        yield f"The prior or the proposal rules out {count:,} of the truths, which were left out."
+
+
+def _padding_notes(run: Run, failed: list[int]) -> Iterator[str]:
+    if (padding := run.facts.padding) is not None:
+        how = "" if padding.listed else ", as NaN at their ends was taken for padding"
+        how = f", as {padding.mask} shows" if padding.mask else how
+        longest = max(padding.longest.values())
+        yield f"The data sets vary in size{how}. They have up to {longest:,} trials."
+    elif failed and any(map(share_padded, jax.tree.leaves(take_rows(run.data, failed)))):
+        yield (
+            "Some data sets end in NaN, and were taken to have broken off. If that is padding, "
+            "give the data sets to from_simulations or check as a list."
+        )
 
 
 def _rounding_notes(rounding: Rounding, at_edge: dict[str, int]) -> Iterator[str]:
@@ -156,6 +188,8 @@ def unchecked(run: Run, outcome: Outcome) -> Iterator[str]:
     if not criteria.judges_all:
         also = ", and so the log-likelihood" if run.log_likelihood and not has_likelihood else ""
         yield f"Whatever only=, exclude= or transform= left out{also}."
+    if run.facts.from_proposal:
+        yield "The posterior at parameters, and for data, that the proposal seldom gives."
     if criteria.judges_only_coverage:
         yield (
             "All but the coverage of highest-density regions, on average over the prior: a wide "

@@ -88,6 +88,22 @@ _WORDS: dict[FaultKind | Variant, tuple[str, str | None]] = {
         "repeat those",
         "Simulate one data set for each draw from the prior.",
     ),
+    "stray_truths": (
+        "the truths of {names} do not follow the prior",
+        "If they come from a proposal, as in a later round, give it as log_proposal=. If you "
+        "dropped simulations for their data, put them back and use reject=. Otherwise check that "
+        "the prior is the one that was simulated from, and its log -inf outside its support.",
+    ),
+    "not_the_proposal": (
+        "the truths of {names} do not follow log_proposal",
+        "Give the proposal that these very simulations were drawn from, which for sbi's posterior "
+        "includes its default x. For several rounds together, that is their mixture.",
+    ),
+    "unreached": (
+        "only {value:.2g} draws of a typical fit lie where the proposal does",
+        "Take many more draws, as with num_draws=2000. If that does not help, the posterior lies "
+        "far from the truths.",
+    ),
     "no_power": (
         "there are too few simulations for any test to reject",
         "Run more; sbival.required_simulations says how many a given fault needs.",

@@ -10,7 +10,7 @@ from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.coverage import MeanLogDensity
 from sbival.core.environment import versions
 from sbival.core.records import Estimates, Sensitivity
-from sbival.core.types import OUTSIDE_PRIOR, Run
+from sbival.core.types import LOG_RATIO_TRUTH, OUTSIDE_PRIOR, Run
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.density.diagnostic import DensityTest
 from sbival.diagnostics.directions.scales import Scales
@@ -18,6 +18,7 @@ from sbival.diagnostics.premises.settling import settle
 from sbival.diagnostics.ranks import power
 from sbival.diagnostics.ranks.coverage import LogDensities
 from sbival.diagnostics.ranks.learned import Learned
+from sbival.diagnostics.ranks.values import Values
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.diagnostics.verdict.combiner import Combined
 from sbival.diagnostics.verdict.pipeline import Outcome
@@ -67,7 +68,9 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         failed = FailedRun(settled.run, analysis, draws, settled.observations, suspects)
         num_with_remedy = len(findings) if is_wrong else 1
         findings = with_remedies(findings[:num_with_remedy], failed) + findings[num_with_remedy:]
-    regions = places.regions_of(faulty_regions, findings, table) if table else ()
+    regions = (
+        places.regions_of(faulty_regions, findings, table, outcome.details(Values)) if table else ()
+    )
     rejected = [name for name, result in quantities.items() if result.rejected]
 
     # An error that only the density shows is too slight to make any one fit stand out.
@@ -79,6 +82,9 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
         None if is_unnormalised and not criteria.log_density else outcome.details(LogDensities)
     )
     log_densities = densities.values if densities else None
+    if log_densities is not None and table is not None and run.facts.from_proposal:
+        # The plain density would be highest for a network that took the proposal for its prior.
+        log_densities = log_densities + run.info[LOG_RATIO_TRUTH][np.sort(table.simulations)]
     reason = premises.reason(decision) if decision.causes else headline(outcome, is_wrong=is_wrong)
     return Report(
         verdict=decision.verdict,

@@ -15,7 +15,7 @@ from sbival.plots.quantities import tarp_names, worst_first
 from sbival.plots.style import PALETTE, PLAIN_TEXT, REFERENCE_LINE, short_name
 
 if TYPE_CHECKING:
-    from sbival.results.comparison import Comparison
+    from sbival.results.comparison import Comparison, Progress
     from sbival.results.report import Report
 
 _DASHES = ("-", "--", "-.", ":")
@@ -34,8 +34,11 @@ def plot_comparison(comparison: Comparison) -> style.StandaloneFigure:
     curves = [name for name in [curve, *tarp_names(first)[::-1]] if name in shared][:1]
     parameters = [name for name in shared if name in last.estimates][:1] or shared[:1]
 
-    figure = style.StandaloneFigure(3.7 * (2 + len(curves)), 4.1)
-    axes = figure.row_of_axes(2 + len(curves))
+    count = 2 + len(curves) + bool(progress := comparison.progress)
+    figure = style.StandaloneFigure(3.7 * count, 4.1)
+    axes = figure.row_of_axes(count)
+    if progress:
+        _progress(axes.pop(0), progress)
     _standings(axes[0], comparison, styles)
     for name in filter(None, curves):
         _overlay(axes[1], reports, name, styles, difference=False)
@@ -54,6 +57,18 @@ def plot_comparison(comparison: Comparison) -> style.StandaloneFigure:
     for label in legend.get_texts():
         label.set(**PLAIN_TEXT)
     return figure
+
+
+def _progress(ax: Axes, progress: Mapping[str, Progress]) -> None:
+    biases, spreads = zip(*progress.values(), strict=True)
+    ax.plot(biases, "o-", color="black", label="Bias, in posterior sd")
+    ax.plot(spreads, "s--", color=REFERENCE_LINE, label="Relative error in width")
+    names = map(short_name, progress)
+    ax.set_xticks(range(len(progress)), names, rotation=30, ha="right", **PLAIN_TEXT)
+    ax.set(ylim=(0, 1.4 * np.nan_to_num([*biases, *spreads], posinf=0).max(initial=0.01)))
+    ax.set_ylabel("Largest error of any parameter")
+    ax.legend(frameon=False, fontsize="small")
+    style.set_title(ax, ["round by round"])
 
 
 def _standings(ax: Axes, comparison: Comparison, styles: Mapping[str, dict]) -> None:

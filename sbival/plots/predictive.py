@@ -1,6 +1,6 @@
 """Plots of predictive calibration. Each draws on `ax`, or on a new figure, and returns the axes."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -13,6 +13,7 @@ from sbival.documents.model import Figure
 from sbival.plots import panels, style
 from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, REFERENCE_LINE, VERMILION
 from sbival.predictive import classification, pit
+from sbival.predictive.classes import Layout
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets
 from sbival.predictive.subsets import ByFold
@@ -46,6 +47,7 @@ def plot_reliability_diagram(
     logits: bool = False,
     level: float = 0.05,
     ax: Axes | None = None,
+    **layout: Unpack[Layout],
 ) -> Axes:
     """Plot a classifier's accuracy against its mean confidence, in bins of confidence.
 
@@ -55,12 +57,13 @@ def plot_reliability_diagram(
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C]. Of [N, C], only
             each row's most probable class is judged.
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         n_bins: The number of bins.
         binning: "mass" for bins with equal counts, or "width" for bins of equal width.
         logits: Whether `probs` holds logits and not probabilities.
         level: The chance that a calibrated model leaves the band in any bin.
         ax: The matplotlib axes to draw on. By default, a new pyplot figure is made.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         The axes that were drawn on.
@@ -76,7 +79,7 @@ def plot_reliability_diagram(
         >>> ax.get_title().split(";")[0]
         'ECE 0.400'
     """
-    options: dict[str, Any] = {"n_bins": n_bins, "binning": binning, "logits": logits}
+    options: dict[str, Any] = {"n_bins": n_bins, "binning": binning, "logits": logits, **layout}
     curve = classification.reliability_curve(probs, labels, **options)
     floor = classification.ece_noise_floor(probs, labels, level=level, **options)
     used, ax = curve["bin_counts"] > 0, style.prepare_axes(ax)

@@ -41,10 +41,12 @@ from sbival.predictive.scores import (
     log_loss,
     negative_log_likelihood,
 )
+from sbival.predictive.sets import set_coverage
 from sbival.predictive.splits import check_no_leakage, split_by_group, split_by_time
 from sbival.predictive.subsets import group_bootstrap, metric_by_fold
 
 if TYPE_CHECKING:
+    from sbival.api.judge_predictions import check_classifier
     from sbival.plots.predictive import (
         plot_metric_by_fold,
         plot_pit_histogram,
@@ -60,6 +62,7 @@ __all__ = [
     "brier_score",
     "calibration_metrics_report",
     "calibration_score",
+    "check_classifier",
     "check_no_leakage",
     "classification_calibration_error",
     "coverage_test",
@@ -85,11 +88,15 @@ __all__ = [
     "plot_quantile_calibration",
     "plot_reliability_diagram",
     "reliability_curve",
+    "set_coverage",
     "split_by_group",
     "split_by_time",
 ]
 
 
-# The plots load matplotlib, so they are imported when first used.
+# The plots and the verdict lie in the layers above this one, and are imported when first used.
 _PLOTS = [name for name in __all__ if name.startswith("plot_")]
-__getattr__, _, _ = lazy_loader.attach("sbival", submod_attrs={"plots.predictive": _PLOTS})
+__getattr__, _, _ = lazy_loader.attach(
+    "sbival",
+    submod_attrs={"plots.predictive": _PLOTS, "api.judge_predictions": ["check_classifier"]},
+)

@@ -19,7 +19,7 @@ R = TypeVar("R")
 _TARGETS = ("y_true", "labels", "times")
 _GROUPS = ("groups", "folds")
 _SAMPLES = ("samples", "prediction")
-_CLASSES = ("probs", "logits")
+_CLASSES = ("probs", "logits", "sets")
 _QUANTILES = ("quantiles", "prediction")
 _SEEDS = ("key", "seed")
 _BY_POSITION = "To match by position, pass .to_numpy() of each."
@@ -50,11 +50,38 @@ def by_label(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def matching(*args: P.args, **kwargs: P.kwargs) -> R:
         bound = signature.bind(*args, **kwargs)
-        values = aligned(list(bound.arguments.items()))
-        bound.arguments.update(zip(list(bound.arguments), values, strict=True))
+        given = dict(bound.arguments)
+        layout = dict(given.pop("layout", {}))
+        if "layout" in signature.parameters and layout.get("classes") is None:
+            layout |= _named_classes(given)
+        values = dict(
+            zip([*given, *layout], aligned([*given.items(), *layout.items()]), strict=True)
+        )
+        bound.arguments.update({name: values[name] for name in given})
+        if layout:
+            bound.arguments["layout"] = {name: values[name] for name in layout}
         return function(*bound.args, **bound.kwargs)
 
     return matching
+
+
+def _named_classes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The option `classes`, if the labels are text, and an axis of the scores is labelled by it."""
+    scores = next((given[name] for name in _CLASSES if name in given), None)
+    named = [a.labels for a in _axes(scores) if a.labels is not None and a.labels.dtype.kind == "O"]
+    if not named or (labels := np.asarray(given["labels"])).dtype.kind not in "OUST":
+        return {}
+    distinct = set(labels.ravel().tolist())
+    # A column may be called p_cat, or cat.
+    for index in named:
+        for names in (index, [re.sub(r"^[A-Za-z]+_", "", str(name)) for name in index]):
+            if distinct & set(names):
+                return {
+                    "classes": np.array(names, object)[
+                        _class_order(_Axis("", len(index), index, {}))
+                    ]
+                }
+    return {}
 
 
 def aligned(arguments: Sequence[tuple[str, Any]]) -> list[Any]:
@@ -78,11 +105,13 @@ def aligned(arguments: Sequence[tuple[str, Any]]) -> list[Any]:
             return {key: replaced(entry) for key, entry in value.items()}
         return next(arrays) if _axes(value) else value
 
-    return [replaced(value) for _, value in arguments]
+    return [value if name == "classes" else replaced(value) for name, value in arguments]
 
 
 def _leaves(name: str, title: str, value: Any) -> Iterator[tuple[str, str, Any]]:
     """Yield the argument's name, a title for messages and the value, for all that a dict holds."""
+    if name == "classes":
+        return
     if isinstance(value, Mapping):
         for key, entry in value.items():
             yield from _leaves(name, f"{title}[{key!r}]", entry)

@@ -3,6 +3,7 @@
 A bad value raises an error. Under `jit` values are unknown, so a bad one is replaced by NaN.
 """
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +15,7 @@ from jaxtyping import Real
 from sbival.core import inputs
 from sbival.core.formatting import listed
 from sbival.predictive.rounding import HALF_PRECISION_ERROR, row_sum_error
-from sbival.stats import row_terms
-from sbival.stats.row_sums import map_rows, namespace
+from sbival.stats.row_sums import namespace
 
 _LOOK_LIKE_PROBABILITIES = (
     "These logits look like probabilities, and as logits they stand for other predictions. Give "
@@ -44,7 +44,8 @@ def require(name: str, values: Any, holds: Any, expected: str) -> Any:
     return values
 
 
-def _array(name: str, value: Any) -> Any:
+def real_array(name: str, value: Any) -> Any:
+    """Return `value` as a non-empty array of real numbers, which may be NaN."""
     array = inputs.numeric_array(name, value)
     if array.size == 0:
         raise ValueError(f"{name} is empty, with shape {array.shape}. Give at least one row.")
@@ -55,14 +56,14 @@ def _array(name: str, value: Any) -> Any:
 
 def checked_array(name: str, value: Any, *, infinite: bool = False) -> Any:
     """Return `value` as a non-empty array of finite numbers. `infinite` allows infinities too."""
-    array = _array(name, value)
+    array = real_array(name, value)
     xp = namespace(array)
     if infinite:
         return require(name, array, ~xp.isnan(array), "not be NaN (drop or fill such rows)")
     return require(name, array, xp.isfinite(array), "be finite (drop or fill such rows)")
 
 
-def _require_range(name: str, array: Any, most: int, expected: str) -> Any:
+def require_range(name: str, array: Any, most: int, expected: str) -> Any:
     """Return `array` if all of its values lie from 0 to `most`.
 
     The minimum and maximum are checked first, which takes half the time of checking each value.
@@ -76,13 +77,44 @@ def _require_range(name: str, array: Any, most: int, expected: str) -> Any:
     return require(name, array, (array >= 0) & (array <= most), expected)
 
 
+def _same_but_for_a_column(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether the shapes are equal, or one is the other with a last axis of length 1."""
+    return first == second or (*first, 1) == second or first == (*second, 1)
+
+
+def row_weights(sample_weight: Any, shape: tuple[int, ...]) -> Any:
+    """A weight for each entry of this shape, flattened, or None. One for each row is repeated.
+
+    They are scaled so that their sum is their effective number, and so serve as counts.
+    """
+    if sample_weight is None:
+        return None
+    weights = checked_array("sample_weight", sample_weight)
+    if not any(_same_but_for_a_column(weights.shape, own) for own in (shape, shape[:1])):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but the targets have {shape}. Give a weight "
+            "for each row, or for each target."
+        )
+    weights, xp = (
+        require("sample_weight", weights, weights >= 0, "not be negative"),
+        namespace(weights),
+    )
+    if xp is np and not weights.any():
+        raise ValueError("sample_weight is 0 throughout. Give some row a weight.")
+    weights = xp.repeat(weights.reshape(-1).astype(float), math.prod(shape) // weights.size)
+    weights = weights / weights.max()
+    return weights * (weights.sum() / (weights**2).sum())
+
+
 def per_target(name: str, value: Any, y: Any, *, infinite: bool = False) -> Any:
     """Return `value` flattened, with one entry for each target in `y`.
 
-    It must have the shape of `y`, or be a scalar, which is repeated.
+    It must have the shape of `y`, or be a scalar, which is repeated. Either may be a column.
     """
     array = checked_array(name, value, infinite=infinite)
-    if array.shape not in (y.shape, ()):
+    if array.shape and _same_but_for_a_column(array.shape, y.shape):
+        return array.reshape(-1)
+    if array.shape:
         raise ValueError(
             f"{name} has shape {array.shape} and y_true has shape {y.shape}. They must be equal, "
             "since broadcasting would compare every row with every other: reshape one."
@@ -119,7 +151,7 @@ def samples_per_target(samples: Any, y: Any) -> Any:
             raise ValueError(f"samples has the sites {listed(samples)}. Pass one of them.")
         (samples,) = samples.values()
     array = checked_array("samples", samples)
-    if array.ndim == 0 or array.shape[1:] != y.shape:
+    if array.ndim == 0 or not _same_but_for_a_column(array.shape[1:], y.shape):
         swapped = array.ndim > 0 and array.shape[:-1] == y.shape
         raise ValueError(
             f"samples has shape {array.shape} and y_true has shape {y.shape}, but [S, N, ...] and "
@@ -147,8 +179,9 @@ def check_distribution(distribution: Any, y: Any) -> None:
 
 def class_scores(probs: Any, *, logits: bool) -> Any:
     """Return checked probabilities, or checked logits if `logits`, as [N] or [N, C]."""
-    scores = checked_array("logits", probs) if logits else _array("probs", probs)
-    if scores.ndim not in (1, 2) or scores.shape[1:] == (1,):
+    scores = checked_array("logits", probs) if logits else real_array("probs", probs)
+    scores = scores[:, 0] if scores.shape[1:] == (1,) else scores
+    if scores.ndim not in (1, 2):
         raise ValueError(
             f"The predictions have shape {scores.shape}. Give [N] for class 1 of two, or [N, C] "
             "with a column for each class."
@@ -157,7 +190,7 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
         if not inputs.is_traced(scores) and look_like_probabilities(np.asarray(scores)):
             inputs.warn(ProbabilitiesAsLogitsWarning(_LOOK_LIKE_PROBABILITIES))
         return scores
-    scores = _require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
+    scores = require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:
         sums = scores.sum(1, keepdims=True)
         sum_to_one = abs(sums - 1) <= HALF_PRECISION_ERROR
@@ -167,24 +200,6 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
             sum_to_one = abs(sums - 1) <= row_sum_error(scores)
             require("The row sums of probs", sums, sum_to_one, "be 1 (normalise the rows)")
     return scores
-
-
-def scores_and_labels(
-    probs: Any, labels: Any, *, logits: bool, convert: bool = True
-) -> tuple[Any, Any]:
-    """Return checked class scores and labels. Logits become probabilities if `convert`."""
-    scores, labels = class_scores(probs, logits=logits), _array("labels", labels)
-    if labels.shape != scores.shape[:1]:
-        raise ValueError(
-            f"labels has shape {labels.shape} and the predictions have shape {scores.shape}. Give "
-            "one class number for each row, [N]."
-        )
-    classes = 2 if scores.ndim == 1 else scores.shape[1]
-    expected = f"be class numbers from 0 to {classes - 1}"
-    labels = _require_range("labels", labels, classes - 1, expected)
-    if jnp.issubdtype(labels.dtype, jnp.floating):
-        labels = require("labels", labels, labels == labels.round(), expected)
-    return (map_rows(row_terms.probabilities, (scores,)) if logits and convert else scores), labels
 
 
 def factorize(name: str, value: Any) -> tuple[np.ndarray, np.ndarray]:

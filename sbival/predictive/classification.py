@@ -1,6 +1,6 @@
 """Calibration of class probabilities, in bins."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 from sbival.core import inputs
 from sbival.core.types import Seed
-from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
+from sbival.predictive.classes import ClassRows, Layout, class_rows
 from sbival.predictive.scores import Labels, Probabilities, Scalar
 from sbival.stats import row_terms
 from sbival.stats.row_sums import namespace, sum_rows
@@ -46,15 +46,16 @@ class NoiseFloor(TypedDict):
     band_upper: Float[np.ndarray, " B"]
 
 
-def confidence_and_hits(probs: Any, labels: Any, *, logits: bool) -> tuple[Any, Any]:
+def confidence_and_hits(rows: ClassRows) -> tuple[Any, Any]:
     """Return each row's confidence, and whether the class that it is for was the true one.
 
     The confidence is the probability of class 1 for [N], and the largest probability for [N, C].
     """
-    probs, labels = arrays.scores_and_labels(probs, labels, logits=logits)
+    probs, labels = rows[:2]
     if probs.ndim == 1:
         return probs, labels
-    return probs.max(1), _hits(labels, probs.argmax(1))
+    top = probs.argmax(1)
+    return namespace(probs).take_along_axis(probs, top[:, None], 1)[:, 0], _hits(labels, top)
 
 
 def _hits(labels: Any, predicted: Any) -> Any:
@@ -63,7 +64,7 @@ def _hits(labels: Any, predicted: Any) -> Any:
     return jnp.where(jnp.isnan(labels), np.nan, hits) if inputs.is_traced(hits) else hits
 
 
-def bin_edges(confidence: Any, n_bins: int, binning: Binning) -> Any:
+def bin_edges(confidence: Any, n_bins: int, binning: Binning, weights: Any) -> Any:
     """Return the `n_bins + 1` edges, from 0 to 1.
 
     For bins of equal mass the inner edges are observed confidences, so ties always share a bin.
@@ -75,15 +76,24 @@ def bin_edges(confidence: Any, n_bins: int, binning: Binning) -> Any:
         return (steps / n_bins).astype(confidence.dtype if floating else float)
     if binning != "mass":
         raise ValueError(f"binning is {binning!r}; use 'mass' or 'width'.")
-    xp = namespace(confidence)
-    ordered = xp.sort(confidence if xp is np else jax.lax.stop_gradient(confidence))
-    return xp.concatenate([np.zeros(1), ordered[steps[1:-1] * len(ordered) // n_bins], np.ones(1)])
+    xp = namespace(confidence, weights)
+    confidence = confidence if xp is np else jax.lax.stop_gradient(confidence)
+    if weights is None:
+        inner = xp.sort(confidence)[steps[1:-1] * len(confidence) // n_bins]
+    else:
+        order = xp.argsort(confidence)
+        below = xp.cumsum(xp.asarray(weights)[order])
+        # The margin makes whole-number weights give the same edges as repeated rows.
+        places = xp.searchsorted(below, steps[1:-1] / n_bins * (1 + 1e-9) * below[-1], side="right")
+        inner = xp.asarray(confidence)[order[places]]
+    return xp.concatenate([np.zeros(1), inner, np.ones(1)])
 
 
 def calibration_errors(sums: Float[Array | np.ndarray, "... B 3"]) -> dict[str, Any]:
     """Compute the three errors from each bin's count, total confidence and number of hits."""
     counts, confidence, hits = (sums[..., column] for column in range(3))
-    gaps, accuracy = abs(hits - confidence) / counts.clip(1), hits / counts.clip(1)
+    divisor = counts + (counts == 0)
+    gaps, accuracy = abs(hits - confidence) / divisor, hits / divisor
     # A bin with one row adds nothing, since its variance cannot be estimated.
     squares = (gaps**2 - accuracy * (1 - accuracy) / (counts - 1).clip(1)) * (counts > 1)
     shares = counts / counts.sum(-1, keepdims=True)
@@ -94,10 +104,14 @@ def calibration_errors(sums: Float[Array | np.ndarray, "... B 3"]) -> dict[str, 
     }
 
 
-def _edges_and_sums(confidence: Any, hits: Any, n_bins: int, binning: Binning) -> tuple[Any, Any]:
-    edges = bin_edges(confidence, n_bins, binning)
+def _edges_and_sums(
+    confidence: Any, hits: Any, weights: Any, n_bins: int, binning: Binning
+) -> tuple[Any, Any]:
+    edges = bin_edges(confidence, n_bins, binning, weights)
     rows = (confidence, hits)
-    return edges, sum_rows(row_terms.calibration_terms, rows, edges[1:-1], n_bins=n_bins)
+    return edges, sum_rows(
+        row_terms.calibration_terms, rows, edges[1:-1], n_bins=n_bins, weights=weights
+    )
 
 
 @by_label
@@ -109,6 +123,7 @@ def classification_calibration_error(
     *,
     logits: bool = False,
     classwise: bool = False,
+    **layout: Unpack[Layout],
 ) -> ClassificationCalibration:
     """Measure the gap between mean confidence and accuracy, in bins of confidence.
 
@@ -118,12 +133,13 @@ def classification_calibration_error(
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C]. Of [N, C], only
             each row's most probable class is judged.
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         n_bins: The number of bins, B.
         binning: "mass" for bins with equal counts, or "width" for bins of equal width.
         logits: Whether `probs` holds logits and not probabilities.
         classwise: Judge each class of [N, C] against the rest. `mce` is then the largest over
             classes, the other errors are means, and the bins' arrays get a leading axis of C.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A dict. `ece` is the mean gap, weighted by the bins' counts; `mce` is the largest gap; and
@@ -143,16 +159,18 @@ def classification_calibration_error(
         >>> print(f"{result['ece']:.2f}")
         0.46
     """
+    rows = class_rows(probs, labels, logits=logits, **layout)
     if classwise:
-        table, labels = arrays.scores_and_labels(probs, labels, logits=logits)
+        table, labels = rows[:2]
         if table.ndim == 1:
             raise ValueError("classwise=True needs a column for each class, [N, C], but got [N].")
         by_class = enumerate(table.T)
-        bins = [_edges_and_sums(p, _hits(labels, c), n_bins, binning) for c, p in by_class]
+        bins = [
+            _edges_and_sums(p, _hits(labels, c), rows.weights, n_bins, binning) for c, p in by_class
+        ]
         edges, sums = map(namespace(bins).stack, zip(*bins, strict=True))
     else:
-        confidence, hits = confidence_and_hits(probs, labels, logits=logits)
-        edges, sums = _edges_and_sums(confidence, hits, n_bins, binning)
+        edges, sums = _edges_and_sums(*confidence_and_hits(rows), rows.weights, n_bins, binning)
     errors, counts = calibration_errors(sums), sums[..., 0]
     divisor = namespace(sums).where(counts > 0, counts, np.nan)
     return ClassificationCalibration(
@@ -174,6 +192,7 @@ def reliability_curve(
     n_bins: int = 15,
     binning: Binning = "mass",
     logits: bool = False,
+    **layout: Unpack[Layout],
 ) -> ReliabilityCurve:
     """Compute the mean confidence and the accuracy in each bin of confidence.
 
@@ -183,10 +202,11 @@ def reliability_curve(
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C]. Of [N, C], only
             each row's most probable class is judged.
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         n_bins: The number of bins, B.
         binning: "mass" for bins with equal counts, or "width" for bins of equal width.
         logits: Whether `probs` holds logits and not probabilities.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A dict of `bin_edges` [B + 1], and `bin_counts`, `bin_confidence` and `bin_accuracy` [B].
@@ -204,7 +224,9 @@ def reliability_curve(
         >>> print(curve["bin_confidence"], curve["bin_accuracy"])
         [0.2 0.8] [0.5 1. ]
     """
-    result = classification_calibration_error(probs, labels, n_bins, binning, logits=logits)
+    result = classification_calibration_error(
+        probs, labels, n_bins, binning, logits=logits, **layout
+    )
     return {key: result[key] for key in ReliabilityCurve.__annotations__}  # type: ignore[literal-required, return-value]
 
 
@@ -219,6 +241,7 @@ def ece_noise_floor(
     num_resamples: int = 2000,
     level: float = 0.05,
     seed: Seed = 0,
+    **layout: Unpack[Layout],
 ) -> NoiseFloor:
     """Test the ECE against what a calibrated model would get with the same confidences.
 
@@ -228,13 +251,14 @@ def ece_noise_floor(
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C]. Of [N, C], only
             each row's most probable class is judged.
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         n_bins: The number of bins, B.
         binning: "mass" for bins with equal counts, or "width" for bins of equal width.
         logits: Whether `probs` holds logits and not probabilities.
         num_resamples: The number of resamples. The p-value is at least 1 / (num_resamples + 1).
         level: The chance that a calibrated model leaves the band in any bin.
         seed: An int or a JAX key, for the resamples.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A dict. `ece` is the observed ECE, `expected_ece` is a calibrated model's mean ECE, and
@@ -252,16 +276,22 @@ def ece_noise_floor(
         >>> print(f"{floor['ece']:.2f} {floor['expected_ece']:.2f} {floor['p_value']:.4f}")
         0.40 0.02 0.0005
     """
-    confidence, hits = map(np.asarray, confidence_and_hits(probs, labels, logits=logits))
-    edges, sums = _edges_and_sums(confidence, hits, n_bins, binning)
+    rows = class_rows(probs, labels, logits=logits, **layout)
+    (confidence, hits), weights = map(np.asarray, confidence_and_hits(rows)), rows.weights
+    edges, sums = _edges_and_sums(confidence, hits, weights, n_bins, binning)
     resamples = inputs.whole_number("num_resamples", num_resamples)
     # Rows of nearly equal confidence are drawn as one binomial, so the cost does not grow with N.
     fine = np.union1d(edges[1:-1], np.arange(1, _FINE_CELLS) / _FINE_CELLS)
     cell = np.searchsorted(fine, confidence, side="right")
-    counts = np.bincount(cell, minlength=len(fine) + 1)
-    chances = (np.bincount(cell, confidence, len(counts)) / counts.clip(1)).round(12).clip(0, 1)
+    weights = np.ones(len(cell)) if weights is None else weights
+    total, squares, expected = (
+        np.bincount(cell, weights * term, len(fine) + 1) for term in (1, weights, confidence)
+    )
+    # Unequal weights vary as fewer rows do.
+    counts = np.rint(total**2 / squares.clip(1e-300)).astype(int)
+    chances = (expected / total.clip(1e-300)).round(12).clip(0, 1)
     random = np.random.default_rng(inputs.seed_words(seed))
-    drawn = random.binomial(counts, chances, (resamples, len(counts)))
+    drawn = random.binomial(counts, chances, (resamples, len(counts))) * (total / counts.clip(1))
     bins = np.searchsorted(edges[1:-1], np.append(-np.inf, fine), side="right")
     simulated = np.tile(sums, (resamples, 1, 1))
     simulated[..., 2] = drawn @ (bins[:, None] == np.arange(n_bins)).astype(float)

@@ -41,7 +41,9 @@ def crossing_note(crossed: int, count: int) -> str:
     )
 
 
-def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
+def _interval_sums(
+    lower: Any, upper: Any, y_true: Any, sample_weight: Any = None
+) -> tuple[Any, Any]:
     """Check the intervals, and return the sums of their `interval_terms` and their number."""
     y = arrays.checked_array("y_true", y_true)
     low = arrays.per_target("lower", lower, y, infinite=True)
@@ -54,12 +56,19 @@ def _interval_sums(lower: Any, upper: Any, y_true: Any) -> tuple[Any, int]:
     low = arrays.require("lower", low, usable, "not lie above upper (are they swapped?)")
     if not inputs.is_traced(crossed) and crossed.any():
         inputs.warn(CrossedIntervalsWarning(crossing_note(int(crossed.sum()), y.size)))
-    return sum_rows(row_terms.interval_terms, (low, high, y.reshape(-1))), y.size
+    weights = arrays.row_weights(sample_weight, y.shape)
+    sums = sum_rows(row_terms.interval_terms, (low, high, y.reshape(-1)), weights=weights)
+    return sums, y.size if weights is None else weights.sum()
 
 
 @by_label
 def interval_coverage(
-    lower: Targets, upper: Targets, y_true: Targets, *, level: float | None = None
+    lower: Targets,
+    upper: Targets,
+    y_true: Targets,
+    *,
+    level: float | None = None,
+    sample_weight: Any = None,
 ) -> IntervalCoverage:
     """Measure how often prediction intervals hold their targets, and how wide they are.
 
@@ -71,6 +80,7 @@ def interval_coverage(
         upper: Each interval's upper end, shaped like `y_true`, or one number for all.
         y_true: The observed targets, [N, ...].
         level: The promised coverage, such as 0.9. It is needed for the interval score.
+        sample_weight: A weight for each row, [N], or for each target.
 
     Returns:
         A dict. `picp` is the share of targets inside their interval, and `mpiw` is the mean width.
@@ -87,7 +97,7 @@ def interval_coverage(
         >>> print(result["picp"], result["mpiw"], result["interval_score"])
         0.75 2.0 4.0
     """
-    sums, count = _interval_sums(lower, upper, y_true)
+    sums, count = _interval_sums(lower, upper, y_true, sample_weight)
     inside, width, outside, crossing = sums / count
     result = IntervalCoverage(picp=inside, mpiw=width)
     if level is not None:

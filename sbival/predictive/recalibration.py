@@ -4,7 +4,7 @@ Fit one on rows that the model was not trained on, and apply it to other rows.
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from jaxtyping import Array, Float
@@ -13,6 +13,7 @@ from scipy import optimize, special
 from sbival.core import inputs
 from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
+from sbival.predictive.classes import Layout, class_rows
 from sbival.predictive.regression import expected_calibration_error
 from sbival.predictive.scores import Labels, Probabilities, Quantiles, Targets, isotonic_fit
 from sbival.stats import row_terms
@@ -31,11 +32,14 @@ class TemperatureCalibrator:
 
     temperature: float
 
-    def __call__(self, logits: Probabilities) -> Float[Array, "N *C"]:
+    def __call__(
+        self, logits: Probabilities, *, class_axis: int | None = None
+    ) -> Float[Array, "N ..."]:
         """Divide logits by the temperature, and convert them to probabilities.
 
         Args:
             logits: The logit of class 1 of two, [N], or of every class, [N, C].
+            class_axis: The axis of the classes, for images or sequences.
 
         Returns:
             Calibrated probabilities, shaped like `logits`.
@@ -49,12 +53,19 @@ class TemperatureCalibrator:
             >>> print(calibrator([[2, 0]]).round(2))
             [[0.75 0.25]]
         """
-        scores = arrays.class_scores(logits, logits=True)
-        return map_rows(row_terms.probabilities, (scores / self.temperature,))
+        given = arrays.real_array("logits", logits)
+        if class_axis is not None:
+            last = namespace(given).moveaxis(given, class_axis, -1)
+            probs = self(last.reshape(-1, last.shape[-1])).reshape(last.shape)
+            return namespace(probs).moveaxis(probs, -1, class_axis)
+        scores = arrays.class_scores(given, logits=True)
+        return map_rows(row_terms.probabilities, (scores / self.temperature,)).reshape(given.shape)
 
 
 @by_label
-def fit_temperature(logits: Probabilities, labels: Labels) -> TemperatureCalibrator:
+def fit_temperature(
+    logits: Probabilities, labels: Labels, **layout: Unpack[Layout]
+) -> TemperatureCalibrator:
     """Fit temperature scaling: the logits' divisor that minimises the log loss (Guo et al. 2017).
 
     It warns if the logits look like probabilities. It also warns if no temperature is best, because
@@ -63,7 +74,8 @@ def fit_temperature(logits: Probabilities, labels: Labels) -> TemperatureCalibra
     Args:
         logits: The logit of class 1 of two, [N], or of every class, [N, C]. If you have
             probabilities, pass `np.log(p / (1 - p))` for [N] and `np.log(p)` for [N, C].
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A calibrator with the field `temperature`. Call it on new logits to get calibrated
@@ -79,10 +91,12 @@ def fit_temperature(logits: Probabilities, labels: Labels) -> TemperatureCalibra
         >>> print(f"{calibrator.temperature:.4f}")
         1.8205
     """
-    rows = arrays.scores_and_labels(logits, labels, logits=True, convert=False)
+    rows = class_rows(logits, labels, logits=True, convert=False, **layout)
 
     def slope(log_factor: float) -> float:
-        return float(mean_rows(row_terms.log_loss_slope, rows, np.exp(log_factor)))
+        return float(
+            mean_rows(row_terms.log_loss_slope, rows[:2], np.exp(log_factor), weights=rows.weights)
+        )
 
     # The loss is convex in 1 / temperature, so its slope at 1 says on which side the minimum is.
     end = -np.sign(start := slope(0)) * _LARGEST_LOG_TEMPERATURE
@@ -205,7 +219,9 @@ def _require_binary(probs: Any) -> Any:
 
 
 @by_label
-def fit_isotonic(probs: Probabilities, labels: Labels) -> IsotonicCalibrator:
+def fit_isotonic(
+    probs: Probabilities, labels: Labels, **layout: Unpack[Layout]
+) -> IsotonicCalibrator:
     """Fit isotonic calibration for two classes.
 
     It finds the non-decreasing map of the probabilities that minimises the Brier score. The same
@@ -214,6 +230,7 @@ def fit_isotonic(probs: Probabilities, labels: Labels) -> IsotonicCalibrator:
     Args:
         probs: The probability of class 1 of two, [N].
         labels: The true classes, [N], each 0 or 1.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A calibrator with the fields `knots` and `values`. Call it on new probabilities to get
@@ -229,8 +246,8 @@ def fit_isotonic(probs: Probabilities, labels: Labels) -> IsotonicCalibrator:
         >>> print(calibrator.knots, calibrator.values)
         (0.2, 0.6) (0.5, 1.0)
     """
-    probs, labels = arrays.scores_and_labels(probs, labels, logits=False)
-    knots, values, _ = isotonic_fit(_require_binary(probs), np.asarray(labels, float))
+    probs, labels, weights, *_ = class_rows(probs, labels, logits=False, **layout)
+    knots, values, _ = isotonic_fit(_require_binary(probs), np.asarray(labels, float), weights)
     steps = np.diff(values) > 0  # Only the ends of each flat stretch are needed as knots.
     corners = np.append(steps, True) | np.append(True, steps)
     return IsotonicCalibrator(tuple(knots[corners].tolist()), tuple(values[corners].tolist()))

@@ -59,16 +59,29 @@ def quantile_calibration(levels: np.ndarray, covered: Any, count: int) -> Quanti
     )
 
 
-def count_covered(quantiles: Quantiles, y_true: Targets) -> tuple[np.ndarray, Any, int]:
+def _averaging_one(sample_weight: Any, shape: tuple[int, ...]) -> Any:
+    weights = arrays.row_weights(sample_weight, shape)
+    return None if weights is None else weights / weights.mean()
+
+
+def count_covered(
+    quantiles: Quantiles, y_true: Targets, sample_weight: Any = None
+) -> tuple[np.ndarray, Any, int]:
     """Return the levels, the counts that `quantile_calibration` takes, and the total count."""
     y = arrays.checked_array("y_true", y_true)
     levels, predictions = arrays.quantiles_per_target(quantiles, y)
-    covered = [sum_rows(row_terms.below_and_at_most, (q, y.reshape(-1))) for q in predictions]
+    weights = _averaging_one(sample_weight, y.shape)
+    covered = [
+        sum_rows(row_terms.below_and_at_most, (q, y.reshape(-1)), weights=weights)
+        for q in predictions
+    ]
     return levels, namespace(covered).stack(covered, 1), y.size
 
 
 @by_label
-def expected_calibration_error(quantiles: Quantiles, y_true: Targets) -> QuantileCalibration:
+def expected_calibration_error(
+    quantiles: Quantiles, y_true: Targets, *, sample_weight: Any = None
+) -> QuantileCalibration:
     """Measure how far the share of targets below each predicted quantile is from its level.
 
     Discrete targets often equal their quantiles. As many of those count as below as bring the share
@@ -77,6 +90,7 @@ def expected_calibration_error(quantiles: Quantiles, y_true: Targets) -> Quantil
     Args:
         quantiles: A dict from each level, 0 to 1, to the predicted quantiles, shaped like `y_true`.
         y_true: The observed targets, [N, ...].
+        sample_weight: A weight for each row, [N], or for each target.
 
     Returns:
         A dict. `mean_absolute_calibration_error`, `root_mean_squared_calibration_error` and
@@ -93,12 +107,17 @@ def expected_calibration_error(quantiles: Quantiles, y_true: Targets) -> Quantil
         >>> print(result["mean_absolute_calibration_error"])
         0.25
     """
-    return quantile_calibration(*count_covered(quantiles, y_true))
+    return quantile_calibration(*count_covered(quantiles, y_true, sample_weight))
 
 
 @by_label
 def calibration_score(
-    y_true: Targets, pred_mean: Targets, pred_std: Targets, n_levels: int = 19
+    y_true: Targets,
+    pred_mean: Targets,
+    pred_std: Targets,
+    n_levels: int = 19,
+    *,
+    sample_weight: Any = None,
 ) -> QuantileCalibration:
     """Compute `expected_calibration_error` for the quantiles of Gaussian predictions.
 
@@ -107,6 +126,7 @@ def calibration_score(
         pred_mean: The predicted means, shaped like `y_true`, or one number for all.
         pred_std: The predicted standard deviations, shaped like `y_true`, or one number for all.
         n_levels: The number of levels, evenly spaced from 0.05 to 0.95.
+        sample_weight: A weight for each row, [N], or for each target.
 
     Returns:
         The same dict as `expected_calibration_error`: the mean, root mean square and maximum of the
@@ -124,7 +144,8 @@ def calibration_score(
     """
     levels = np.linspace(0.05, 0.95, inputs.whole_number("n_levels", n_levels, least=2)).round(12)
     rows = arrays.gaussian_rows(y_true, pred_mean, pred_std)
-    covered = sum_rows(row_terms.below_and_at_most_gaussian, rows, special.ndtri(levels))
+    weights, z = _averaging_one(sample_weight, np.shape(y_true)), special.ndtri(levels)
+    covered = sum_rows(row_terms.below_and_at_most_gaussian, rows, z, weights=weights)
     return quantile_calibration(levels, covered, len(rows[0]))
 
 

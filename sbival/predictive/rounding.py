@@ -20,7 +20,7 @@ class Unrounded(NamedTuple):
     """Probabilities that are within `slack` of those before rounding, and the step of rounding."""
 
     probs: Float[np.ndarray, "N C"]
-    slack: Float[np.ndarray, "N C"]
+    slack: Float[np.ndarray, "N C"] | None
     step: float
 
 

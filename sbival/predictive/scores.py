@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
@@ -11,6 +11,7 @@ from scipy import optimize
 
 from sbival.predictive import arrays
 from sbival.predictive.alignment import by_label
+from sbival.predictive.classes import Layout, class_rows
 from sbival.stats import row_terms
 from sbival.stats.blocks import on_host
 from sbival.stats.row_sums import map_rows, mean_rows, namespace
@@ -19,33 +20,47 @@ Scalar = Float[Array, ""]
 Targets = Real[ArrayLike, "N ..."] | Real[ArrayLike, ""]
 Samples = Real[ArrayLike, "S N ..."] | Mapping[str, Any]
 Quantiles = Mapping[float, Targets]
-Probabilities = Float[ArrayLike, "N *C"]
-Labels = Shaped[ArrayLike, " N"]
-RowTerms = tuple[Callable[..., Any], tuple]
-"""A function that gives one term for each row, and the arrays to call it on."""
+Probabilities = Float[ArrayLike, "N ..."]
+Labels = Shaped[ArrayLike, "N ..."]
 
 
-def _bias_terms(y_pred: Any, y_true: Any) -> RowTerms:
+class RowTerms(NamedTuple):
+    """A function that gives one term for each row, the arrays to call it on, and their weights."""
+
+    function: Callable[..., Any]
+    rows: tuple
+    weights: Any
+
+    def mean(self) -> Scalar:
+        """The weighted mean of the terms."""
+        return mean_rows(self.function, self.rows, weights=self.weights)
+
+
+def _bias_terms(y_pred: Any, y_true: Any, sample_weight: Any = None) -> RowTerms:
     y = arrays.checked_array("y_true", y_true)
-    return operator.sub, (arrays.per_target("y_pred", y_pred, y), y.reshape(-1))
+    rows = arrays.per_target("y_pred", y_pred, y), y.reshape(-1)
+    return RowTerms(operator.sub, rows, arrays.row_weights(sample_weight, y.shape))
 
 
-def _brier_terms(probs: Any, labels: Any, *, logits: bool = False) -> RowTerms:
-    return row_terms.brier, arrays.scores_and_labels(probs, labels, logits=logits)
+def _brier_terms(probs: Any, labels: Any, *, logits: bool = False, **layout: Any) -> RowTerms:
+    rows = class_rows(probs, labels, logits=logits, **layout)
+    return RowTerms(row_terms.brier, rows[:2], rows.weights)
 
 
-def _log_loss_terms(probs: Any, labels: Any, *, logits: bool = False) -> RowTerms:
+def _log_loss_terms(probs: Any, labels: Any, *, logits: bool = False, **layout: Any) -> RowTerms:
     loss = row_terms.log_loss_of_logits if logits else row_terms.log_loss
-    return loss, arrays.scores_and_labels(probs, labels, logits=logits, convert=False)
+    rows = class_rows(probs, labels, logits=logits, convert=False, **layout)
+    return RowTerms(loss, rows[:2], rows.weights)
 
 
 @by_label
-def bias(y_pred: Targets, y_true: Targets) -> Scalar:
+def bias(y_pred: Targets, y_true: Targets, *, sample_weight: Any = None) -> Scalar:
     """Compute the mean of prediction minus target.
 
     Args:
         y_pred: The point predictions, shaped like `y_true`, or one number for all.
         y_true: The observed targets, [N, ...].
+        sample_weight: A weight for each row, [N], or for each target.
 
     Returns:
         A scalar, which is positive if the predictions are too high.
@@ -58,17 +73,24 @@ def bias(y_pred: Targets, y_true: Targets) -> Scalar:
         >>> print(sbival.predictive.bias([2, 3], [1, 1]))
         1.5
     """
-    return mean_rows(*_bias_terms(y_pred, y_true))
+    return _bias_terms(y_pred, y_true, sample_weight).mean()
 
 
 @by_label
-def brier_score(probs: Probabilities, labels: Labels, *, logits: bool = False) -> Scalar:
+def brier_score(
+    probs: Probabilities, labels: Labels, *, logits: bool = False, **layout: Unpack[Layout]
+) -> Scalar:
     """Compute the mean squared error of class probabilities, summed over classes for [N, C].
 
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C].
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         logits: Whether `probs` holds logits and not probabilities.
+        **layout: How the labels and the rows are to be read, as in all functions of classes.
+            `classes` gives each column's label; text is otherwise in sorted order, as in
+            scikit-learn. Rows whose label is `ignore_index` are left out. `class_axis` is that of
+            the classes in images or sequences, if the shapes leave a doubt. `sample_weight` has a
+            weight for each row, or for each label.
 
     Returns:
         A scalar, from 0 (best) to 1 for [N], or to 2 for [N, C].
@@ -82,17 +104,20 @@ def brier_score(probs: Probabilities, labels: Labels, *, logits: bool = False) -
         >>> print(f"{sbival.predictive.brier_score([0.9, 0.9], [1, 1]):.2f}")
         0.01
     """
-    return mean_rows(*_brier_terms(probs, labels, logits=logits))
+    return _brier_terms(probs, labels, logits=logits, **layout).mean()
 
 
 @by_label
-def log_loss(probs: Probabilities, labels: Labels, *, logits: bool = False) -> Scalar:
+def log_loss(
+    probs: Probabilities, labels: Labels, *, logits: bool = False, **layout: Unpack[Layout]
+) -> Scalar:
     """Compute the mean negative log probability of the true class.
 
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C].
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         logits: Whether `probs` holds logits and not probabilities.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A scalar, in nats; lower is better. Probabilities are not clipped, so it is infinite if a
@@ -107,7 +132,7 @@ def log_loss(probs: Probabilities, labels: Labels, *, logits: bool = False) -> S
         >>> print(f"{sbival.predictive.log_loss([0.5, 0.5], [0, 1]):.3f}")
         0.693
     """
-    return mean_rows(*_log_loss_terms(probs, labels, logits=logits))
+    return _log_loss_terms(probs, labels, logits=logits, **layout).mean()
 
 
 MEANS_OF_TERMS: dict[Callable, Callable[..., RowTerms]] = {
@@ -211,13 +236,16 @@ def crps_quantiles(quantiles: Quantiles, y_true: Targets) -> Float[Array, "N ...
     return (2 * functools.reduce(operator.add, losses) / len(levels)).reshape(y.shape)
 
 
-def negative_log_likelihood(distribution: Any, y_true: Targets) -> Scalar:
+def negative_log_likelihood(
+    distribution: Any, y_true: Targets, *, sample_weight: Any = None
+) -> Scalar:
     """Compute the mean negative log density of the targets under a NumPyro distribution.
 
     Args:
         distribution: A NumPyro distribution whose batch and event shapes together are the shape of
             `y_true`, or one without a batch shape, which serves for all targets.
         y_true: The observed targets, [N, ...].
+        sample_weight: A weight for each row, [N], or for each target.
 
     Returns:
         A scalar, in nats; lower is better.
@@ -237,7 +265,8 @@ def negative_log_likelihood(distribution: Any, y_true: Targets) -> Scalar:
     terms = distribution.log_prob(y).reshape(-1)
     terms = namespace(terms).asarray(terms)
     terms = arrays.require("The log density", terms, terms == terms, "not be NaN (check its scale)")
-    return mean_rows(operator.neg, (terms,))
+    weights = arrays.row_weights(sample_weight, y.shape[: y.ndim - len(distribution.event_shape)])
+    return mean_rows(operator.neg, (terms,), weights=weights)
 
 
 class BrierDecomposition(TypedDict):
@@ -250,29 +279,36 @@ class BrierDecomposition(TypedDict):
 
 
 def isotonic_fit(
-    probs: Float[np.ndarray, " N"], outcomes: Shaped[np.ndarray, " N"]
+    probs: Float[np.ndarray, " N"],
+    outcomes: Shaped[np.ndarray, " N"],
+    weights: Float[np.ndarray, " N"] | None = None,
 ) -> tuple[Real[np.ndarray, " distinct"], ...]:
     """Return the distinct probabilities, the isotonic fit at each, and each one's row count."""
-    distinct, index, counts = np.unique(probs, return_inverse=True, return_counts=True)
+    if weights is not None:
+        probs, outcomes, weights = (x[weights > 0] for x in (probs, outcomes * weights, weights))
+    distinct, index = np.unique(probs, return_inverse=True)
+    counts = np.bincount(index, weights)
     fitted = optimize.isotonic_regression(np.bincount(index, outcomes) / counts, weights=counts).x
     return distinct.astype(float), fitted, counts
 
 
-def _recalibrated_and_constant(probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _recalibrated_and_constant(
+    probs: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Return the Brier scores of the isotonic fit and of always predicting the base rate."""
     scores = np.zeros(2)
     if np.isnan(probs).any() or np.isnan(labels).any():
         return scores + np.nan
     for label, column in [(1, probs)] if probs.ndim == 1 else enumerate(probs.T):
-        _, fitted, counts = isotonic_fit(column, labels == label)
-        rate = np.mean(labels == label)
-        scores += (counts @ (fitted * (1 - fitted)) / len(labels), rate * (1 - rate))
+        _, fitted, counts = isotonic_fit(column, labels == label, weights)
+        rate = np.average(labels == label, weights=weights)
+        scores += (counts @ (fitted * (1 - fitted)) / counts.sum(), rate * (1 - rate))
     return scores
 
 
 @by_label
 def brier_decomposition(
-    probs: Probabilities, labels: Labels, *, logits: bool = False
+    probs: Probabilities, labels: Labels, *, logits: bool = False, **layout: Unpack[Layout]
 ) -> BrierDecomposition:
     """Split the Brier score by the CORP method (Dimitriadis, Gneiting and Jordan 2021).
 
@@ -280,8 +316,9 @@ def brier_decomposition(
 
     Args:
         probs: The probability of class 1 of two, [N], or of every class, [N, C].
-        labels: The true classes, [N], numbered from 0.
+        labels: The true classes, [N], as numbers from 0 or as text.
         logits: Whether `probs` holds logits and not probabilities.
+        **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
     Returns:
         A dict of scalars, with `brier_score` = `reliability` - `resolution` + `uncertainty`.
@@ -299,9 +336,9 @@ def brier_decomposition(
         >>> print(f"{parts['reliability']:.2f} {parts['resolution']:.2f}")
         0.04 0.25
     """
-    rows = arrays.scores_and_labels(probs, labels, logits=logits)
-    score = mean_rows(row_terms.brier, rows)
-    recalibrated, uncertainty = on_host(_recalibrated_and_constant, (2,), *rows)
+    terms = _brier_terms(probs, labels, logits=logits, **layout)
+    score, weights = terms.mean(), () if terms.weights is None else (terms.weights,)
+    recalibrated, uncertainty = on_host(_recalibrated_and_constant, (2,), *terms.rows, *weights)
     return BrierDecomposition(
         brier_score=score,
         reliability=score - recalibrated,

@@ -15,6 +15,7 @@ from sbival.core.types import Seed
 from sbival.predictive import classification
 from sbival.predictive.alignment import aligned
 from sbival.predictive.arrays import factorize, is_distribution
+from sbival.predictive.classes import class_rows
 from sbival.predictive.scores import MEANS_OF_TERMS
 from sbival.stats.row_sums import map_rows
 
@@ -80,16 +81,23 @@ def _on_rows(metric: Metric, args: tuple, count: int, field: str | None) -> Call
     return lambda rows: _as_number(metric(*(pick(rows) for pick in pickers)), field)
 
 
-def _matched(metric: Metric, args: tuple, name: str, rows: Any) -> tuple[tuple, Any]:
-    """Match the metric's arguments and the groups or folds by label, under the metric's names."""
+def _matched(metric: Metric, args: tuple, name: str, rows: Any) -> tuple[Metric, tuple, Any]:
+    """Match the metric's arguments and the groups or folds by label, under the metric's names.
+
+    Weights among the metric's options become a last argument, so that they are resampled too.
+    """
     try:
         parameters = list(inspect.signature(metric).parameters.values())
     except (TypeError, ValueError):  # It is built in, or is no function, which is refused later.
         parameters = []
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names += [f"argument {place + 1}" for place in range(len(names), len(args))]
-    *matched, rows = aligned([*zip(names, args, strict=False), (name, rows)])
-    return tuple(matched), rows
+    weights = getattr(metric, "keywords", {}).get("sample_weight")
+    given = [*zip(names, args, strict=False), ("sample_weight", weights), (name, rows)]
+    *matched, weights, rows = aligned(given)
+    if weights is None:
+        return metric, tuple(matched), rows
+    return lambda *own: metric(*own[:-1], sample_weight=own[-1]), (*matched, weights), rows
 
 
 def _widened_percentiles(
@@ -116,9 +124,11 @@ def _from_group_sums(
         options, metric = metric.keywords, metric.func
     if metric is classification.classification_calibration_error and not options.get("classwise"):
         given = inspect.signature(metric).bind(*args, **options).arguments
-        confidence, hits = classification.confidence_and_hits(
-            given["probs"], given["labels"], logits=given.get("logits", False)
-        )
+        is_logits, layout = given.get("logits", False), given.get("layout", {})
+        rows = class_rows(given["probs"], given["labels"], logits=is_logits, **layout)
+        if len(rows.labels) != len(group) or rows.items is not None:
+            return None
+        confidence, hits = classification.confidence_and_hits(rows)
         n_bins = len(result["bin_counts"])
         cell = group * n_bins + np.searchsorted(result["bin_edges"][1:-1], confidence, side="right")
         cells = (group.max() + 1) * n_bins
@@ -130,7 +140,10 @@ def _from_group_sums(
 
         return errors
     if metric in MEANS_OF_TERMS:
-        result = map_rows(*MEANS_OF_TERMS[metric](*args, **options))
+        result = map_rows(*MEANS_OF_TERMS[metric](*args, **options)[:2])
+        if options.get("ignore_index") is not None:
+            return None
+        result = result.reshape(len(group), -1)
     elif isinstance(result, Mapping) or np.shape(result)[:1] != group.shape:
         return None
     terms = np.asarray(result, float).reshape(len(group), -1).mean(1)
@@ -200,7 +213,7 @@ def group_bootstrap(
         >>> print(f"{result['lower']:.0f} {result['estimate']:.0f} {result['upper']:.0f}")
         1 2 3
     """
-    args, groups = _matched(metric, args, "groups", groups)
+    metric, args, groups = _matched(metric, args, "groups", groups)
     distinct, group = factorize("groups", groups)
     if len(distinct) < 2:
         raise ValueError("All rows are in one group, so there is nothing to resample.")
@@ -254,7 +267,7 @@ def metric_by_fold(metric: Metric, *args: Any, folds: Any, field: str | None = N
         >>> print(result["folds"], result["values"], result["overall"])
         ['a' 'b'] [ 1. -1.] 0.0
     """
-    args, folds = _matched(metric, args, "folds", folds)
+    metric, args, folds = _matched(metric, args, "folds", folds)
     distinct, index = factorize("folds", folds)
     metric_on, counts = _on_rows(metric, args, len(index), field), np.bincount(index)
     overall = _as_number(metric(*args), field)

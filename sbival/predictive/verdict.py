@@ -12,6 +12,7 @@ from scipy import special, stats
 from sbival.core import inputs
 from sbival.predictive import classification, intervals, pit, regression, scores
 from sbival.predictive.arrays import ProbabilitiesAsLogitsWarning, look_like_probabilities
+from sbival.predictive.classes import ClassRows
 from sbival.predictive.report import calibration_metrics_report
 from sbival.predictive.rounding import unrounded
 from sbival.stats.label_test import RARE, Departure, probability_test
@@ -31,12 +32,17 @@ _NOT_LOGITS = (
 
 
 class Predictions(NamedTuple):
-    """The targets `y`, and predictions of them. `form` says what `values` holds."""
+    """The targets `y`, and predictions of them. `form` says what `values` holds.
+
+    For classes, `names` has their labels, and `whole` all rows, if only some of them are tested.
+    """
 
     form: Form
     y: Float[np.ndarray, " N"]
     values: Any
     notes: tuple[str, ...] = ()
+    names: tuple[Any, ...] | None = None
+    whole: ClassRows | None = None
 
 
 class TestOutcome(NamedTuple):
@@ -52,7 +58,7 @@ class TestOutcome(NamedTuple):
 
 def calibration_test(given: Predictions, level: float, seed: int) -> TestOutcome:
     """Run the test that suits the form of the predictions."""
-    form, y, values, _ = given
+    form, y, values, *_ = given
     # The result has a note for each of these two warnings, which would only repeat it.
     with warnings.catch_warnings(action="ignore", category=ProbabilitiesAsLogitsWarning):
         warnings.simplefilter("ignore", intervals.CrossedIntervalsWarning)
@@ -65,7 +71,7 @@ def calibration_test(given: Predictions, level: float, seed: int) -> TestOutcome
             return _test_quantiles(values, y)
         if form == "interval":
             return _test_intervals(y, *values)
-        return _test_classes(values, y, form == "logits", level, seed)
+        return _test_classes(given, level, seed)
 
 
 def _test_pit(values: Any, metrics: Mapping[str, Any]) -> TestOutcome:
@@ -127,9 +133,12 @@ def _test_intervals(y: Any, lower: Any, upper: Any, promised: float) -> TestOutc
     return TestOutcome(test, p_value, [fault], metrics, evidence, notes)
 
 
-def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: int) -> TestOutcome:
+def _test_classes(given: Predictions, level: float, seed: int) -> TestOutcome:
     """Test probabilities or logits, [N] or [N, C], against the labels."""
-    log_loss = scores.log_loss(values, labels, logits=logits)
+    values, labels, logits = given.values, given.y, given.form == "logits"
+    whole = given.whole or ClassRows(values, labels)
+    options: dict[str, Any] = {"logits": logits, "sample_weight": whole.weights}
+    log_loss = scores.log_loss(*whole[:2], **options)
     mistaken_for_logits = logits and look_like_probabilities(values)
     values, labels = np.asarray(values, float), np.asarray(labels).astype(int)
     if logits:
@@ -141,11 +150,11 @@ def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: in
     random = np.random.default_rng(inputs.seed_words(seed))
     p_value, (worst, *others) = probability_test(probs, labels, random, level=level, slack=slack)
 
-    floor = classification.ece_noise_floor(values, labels, seed=seed)
+    floor = classification.ece_noise_floor(*whole[:2], seed=seed, **options)
     metrics = {
         "ece": floor["ece"],
         "expected_ece": floor["expected_ece"],
-        "brier_score": scores.brier_score(values, labels),
+        "brier_score": scores.brier_score(*whole[:2], **options),
         "log_loss": log_loss,
     }
     # The diagnosis names the worst departure, and the worst significant one of each other kind.
@@ -159,7 +168,7 @@ def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: in
         f"The probabilities come in steps of {step:.2g}. They were taken to be rounded, so errors "
         "of less than half a step near 0 and 1 were allowed."
     )
-    faults = [_described(departure, floor) for departure in shown.values()]
+    faults = [_described(departure, floor, given.names) for departure in shown.values()]
     notes = [note] if step >= _NOTED_STEP else []
     if mistaken_for_logits:
         faults, notes = [_NOT_LOGITS, *faults], [*notes, _NOT_LOGITS]
@@ -167,8 +176,11 @@ def _test_classes(values: Any, labels: Any, logits: bool, level: float, seed: in
     return TestOutcome(test, p_value, faults, metrics, {"classes": diagram}, tuple(notes))
 
 
-def _described(departure: Departure, floor: classification.NoiseFloor) -> str:
-    kind, label, column, observed, expected, _ = departure
+def _described(
+    departure: Departure, floor: classification.NoiseFloor, names: tuple[Any, ...] | None
+) -> str:
+    kind, number, column, observed, expected, _ = departure
+    label = names[number] if names else number
     digits = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
     counts = f"came true in {observed:,.0f} of the rows, where {digits} would be expected."
     if kind == "frequency":

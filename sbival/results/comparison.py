@@ -48,6 +48,23 @@ class Ranking:
     notes: tuple[str, ...]
 
 
+class Progress(NamedTuple):
+    """A report's largest errors, over its parameters.
+
+    Attributes:
+        bias: The root mean square over the data, in posterior sd, as far as it is seen.
+        spread: The relative error of the width.
+    """
+
+    bias: float
+    spread: float
+
+
+def are_rounds(reports: Mapping[str, Report]) -> bool:
+    """Whether these are the rounds of a sequential method, as a proposal shows."""
+    return any(report.run.facts.from_proposal for report in reports.values())
+
+
 class Comparison(Result, dict[str, Report]):
     """Each sampler's `Report` by name. Print it to see them side by side, and how they rank.
 
@@ -73,6 +90,17 @@ class Comparison(Result, dict[str, Report]):
         """The name that ranks first, if any can be ranked. See `ranking.within_noise` too."""
         return next(iter(self.ranking.standings), None)
 
+    @property
+    def progress(self) -> dict[str, Progress]:
+        """Each round's largest `bias` and `spread` error, in order; empty without a proposal."""
+        found = {}
+        for name, report in self.items() if are_rounds(self) else ():
+            results = [own for own in report.quantities.values() if own.kind == "parameter"]
+            sizes = [(np.hypot(own.bias, own.varying_bias), abs(own.spread - 1)) for own in results]
+            if sizes:
+                found[name] = Progress(*np.max(sizes, axis=0).tolist())
+        return found
+
     def _document(self) -> Document:
         findings = [f"{name}: {f.text}" for name, report in self.items() for f in report.diagnosis]
         notes = self.ranking.notes
@@ -80,9 +108,9 @@ class Comparison(Result, dict[str, Report]):
             notes = (_MISCALIBRATION, *notes)
         return Document(
             format="sbival-comparison",
-            data={"best": self.best, "ranking": self.ranking},
+            data={"best": self.best, "ranking": self.ranking, "progress": self.progress},
             derived=lambda: {"reports": {name: report.to_dict() for name, report in self.items()}},
-            headline=_headline(self),
+            headline=_headline(self) + _progress_in_words(self.progress),
             headline_after=1,
             parts=[
                 Table("Side by side", list(_rows(self)), bare=True),
@@ -122,12 +150,29 @@ def _headline(comparison: Comparison) -> str:
     )
 
 
+def _progress_in_words(progress: Mapping[str, Progress]) -> str:
+    if len(progress) < 2:
+        return ""
+    (start, first), *_, (end, last) = progress.items()
+    return (
+        f" From {start} to {end}, the largest bias went from {first.bias:.2f} to {last.bias:.2f} "
+        f"posterior sd, and the largest error in width from {first.spread:.0%} to "
+        f"{last.spread:.0%}."
+    )
+
+
 def _rows(comparison: Comparison) -> Iterator[list[str]]:
     reports, ranking = list(comparison.values()), comparison.ranking
     standings = [ranking.standings.get(name) for name in comparison]
     yield ["", *comparison]
     yield ["verdict", *(report.verdict for report in reports)]
     yield ["p-value", *(p_text(report.p_value) for report in reports)]
+    if progress := comparison.progress:
+        sources = ("a proposal" if own.run.facts.from_proposal else "the prior" for own in reports)
+        rounds = [progress.get(name) for name in comparison]
+        yield ["truths from", *sources]
+        yield ["largest bias in sd", *(f"{own.bias:.2f}" if own else "-" for own in rounds)]
+        yield ["largest error in width", *(f"{own.spread:.0%}" if own else "-" for own in rounds)]
     values = (_with_error(s.value, s.standard_error) if s else "-" for s in standings)
     yield [ranking.measure, *values]
     gaps = (_with_error(s.behind, s.behind_error) if s else "-" for s in standings)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from sbival.core.findings import Finding
 from sbival.core.formatting import p_statement, p_text, verdict_line
 from sbival.core.records import Cloud, LocalError, Mismatch, OddSummary, Tolerance, Unseen
-from sbival.core.types import Verdict
+from sbival.core.types import Run, Verdict
 from sbival.documents.model import BULKY, Document, Figure, Section, Table
 from sbival.results.base import Judged
 from sbival.results.sizes import sizes_table
@@ -75,6 +75,7 @@ class Local:
         diagnosis: For a failure, what is wrong there.
         errors: Each parameter's estimated bias and spread at the data set, with their bounds.
         ranks: What the plot draws.
+        fresh: The run that was made around the data set, if any. `simulations` are then its rows.
     """
 
     verdict: Verdict
@@ -87,6 +88,7 @@ class Local:
     diagnosis: tuple[Finding, ...]
     errors: Mapping[str, LocalError]
     ranks: LocalRanks | None = dataclasses.field(repr=False, metadata=BULKY)
+    fresh: Run | None = dataclasses.field(default=None, repr=False, metadata=BULKY)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,6 +125,7 @@ class ObservedReport(Judged):
         level: The chance of a failure if the simulator made the data, and the inference is right.
         num_observed: M.
         num_simulations: The number of simulations in the run.
+        num_fresh: The number that were made around each data set; 0 without a sampler.
         typicality: Does the simulator make data like these?
         local: Is the posterior right near them?
         predictive: Do its predictions look like them? None without draws and a simulator.
@@ -148,6 +151,7 @@ class ObservedReport(Judged):
     level: float
     num_observed: int
     num_simulations: int
+    num_fresh: int
     typicality: Typicality
     local: Local
     predictive: Typicality | None
@@ -179,6 +183,8 @@ class ObservedReport(Judged):
             subheading=(
                 f"{p_statement(self.p_value)} at level {self.level:g}; {self.num_observed:,} "
                 f"observed data set{'s' * several}, {self.num_simulations:,} simulations"
+                + f", and {self.num_fresh:,} fresh ones{' for each' * several}"
+                * bool(self.num_fresh)
             ),
             parts=[
                 *(Section(question, [answer]) for question, answer in answers.items()),

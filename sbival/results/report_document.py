@@ -194,7 +194,7 @@ def _failures(report: Report) -> Iterable[str]:
                 f"{len(indices):,} of the simulations {fault} and were not ranked: "
                 f"{listed(indices)}. The first: {first}"
             )
-    if rejected := len(report.run.rejected):
+    if rejected := len(report.run.rejected) - len(report.run.ruled_out):
         yield f"{rejected:,} of the simulations were rejected by the rule on the data, unfitted."
 
 

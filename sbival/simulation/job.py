@@ -10,7 +10,8 @@ from jaxtyping import Int
 from sbival.core.columns import finite_rows, named_leaves, size_in_bytes, take_rows
 from sbival.core.density import Density
 from sbival.core.external import External
-from sbival.core.facts import SamplerFacts
+from sbival.core.facts import SamplerFacts, TruthTest
+from sbival.core.padding import at_own_size
 from sbival.core.protocols import details_of
 from sbival.core.types import DrawStructure, Failure, FinishedFits, PyTree, Quantity
 from sbival.core.uneven import is_uneven, sample_at
@@ -23,8 +24,10 @@ from sbival.simulation.fitting.samplers import Description, describe
 from sbival.simulation.fitting.schedule import loop_depth
 from sbival.simulation.notes import History
 from sbival.simulation.plan import Plan
+from sbival.simulation.priors import NO_PRIOR, ParameterDensity, StatedPriors
 from sbival.simulation.sources.compiled import CompiledSource
 from sbival.simulation.sources.contract import Simulated, Source
+from sbival.simulation.sources.drawing import prior_batches
 from sbival.simulation.sources.external import ExternalSource
 from sbival.simulation.sources.stored import StoredSimulations, StoredSource
 from sbival.simulation.stragglers import Reading
@@ -45,6 +48,7 @@ class Job:
         thinning_needed: What the chains need, if the pilot found that to exceed `max_thinning`.
         structure: That of the draws, once a fit has succeeded.
         equalising: How fits are brought to one S, once a part of the run has settled that.
+        truth_test: That of the truths against `priors`, once a part of the run has made it.
     """
 
     plan: Plan
@@ -57,6 +61,7 @@ class Job:
     thinning_needed: int | None = None
     structure: DrawStructure | None = None
     equalising: Equalising | None = None
+    truth_test: TruthTest | None = None
 
     @property
     def is_external(self) -> bool:
@@ -80,6 +85,25 @@ class Job:
         """What is known of the sampler, with the thinning that was chosen for it."""
         facts = self.sampler.facts_for(self.plan.simulator, self.source.shapes)
         return dataclasses.replace(facts, thinning=self.thinning) if self.sampler.chain else facts
+
+    @property
+    def priors(self) -> StatedPriors:
+        """The prior and the proposal, as far as the simulations or a network state them."""
+        simulator, network = self.plan.simulator, self.sampler.network
+        stated = simulator.priors if isinstance(simulator, StoredSimulations) else StatedPriors()
+        if stated.prior is not None or network is None or network.prior is None:
+            return stated
+        own = ParameterDensity("The network's prior", network.prior.distribution, network.names)
+        return stated._replace(prior=own)
+
+    def test_truths(self) -> TruthTest | None:
+        """Test the truths of the whole run against `priors`, however few of them are fitted yet."""
+        simulator, priors = self.plan.simulator, self.priors
+        if isinstance(simulator, StoredSimulations):
+            return priors.test_truths(simulator.truth)
+        if priors.prior is None or details_of(simulator).truths is not None:
+            return None
+        return priors.test_truths(next(prior_batches(simulator, 0)))
 
     @property
     def expected_structure(self) -> DrawStructure:
@@ -137,7 +161,11 @@ class Job:
 
 def trace(plan: Plan) -> Job:
     """Trace the simulator and the sampler, which checks their shapes. Nothing is compiled yet."""
-    sampler = describe(plan.sampler)
+    sampler, padding = describe(plan.sampler), details_of(plan.simulator).padding
+    if padding and padding.listed and not sampler.batch_size:
+        sampler = dataclasses.replace(sampler, function=at_own_size(sampler.function, padding))
+        # Side by side, every fit would be run at every size.
+        plan = dataclasses.replace(plan, batch_size=plan.batch_size or 1)
     with plan.context.entered():
         source = source_of(plan)
         fitter = fitter_of(plan, sampler, source.shapes)
@@ -147,7 +175,10 @@ def trace(plan: Plan) -> Job:
         lacks_density=sampler.has_density,
     )
     density = functools.cache(details_of(plan.simulator).density)
-    return Job(plan, sampler, source, fitter, density, history)
+    job = Job(plan, sampler, source, fitter, density, history)
+    if job.priors.proposal is not None and job.priors.prior is None:
+        raise TypeError(NO_PRIOR)
+    return job
 
 
 def source_of(plan: Plan) -> Source:

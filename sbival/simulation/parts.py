@@ -13,6 +13,7 @@ from sbival.core import inputs
 from sbival.core.columns import checksum, holds_nan, in_structure_of, join_rows, named_leaves
 from sbival.core.environment import versions
 from sbival.core.facts import RunFacts
+from sbival.core.formatting import listed
 from sbival.core.protocols import details_of
 from sbival.core.types import LOG_Q_TRUTH, Failure, Interrupted, PyTree, Run
 from sbival.simulation import notes
@@ -83,7 +84,8 @@ def make_run(
         damaged=tuple(damaged),
         prior=prior,
     )
-    job = dataclasses.replace(job, equalising=plan, history=history)
+    test = job.truth_test or (job.test_truths() if draws else None)
+    job = dataclasses.replace(job, equalising=plan, history=history, truth_test=test)
     details, truth = details_of(job.plan.simulator), _as_params(job, truth)
     overdue = (assembly.start + np.flatnonzero(assembly.overdue)).tolist()
     run = Run(
@@ -111,9 +113,15 @@ def make_run(
             thinning_needed=job.thinning_needed,
             # Stored rows may be in any order.
             truth_checksum=None if details.num_stored else checksum(truth),
+            padding=details.padding,
         ),
     )
-    return run, job
+    if job.priors.proposal and (missing := job.expected_structure.missing):
+        raise ValueError(
+            f"The sampler returns no draws of {listed(missing)}, but log_proposal is a density of "
+            "all parameters. Give the simulations and both densities without those."
+        )
+    return job.priors.applied(run, test), job
 
 
 def judged_shapes(job: Job) -> tuple[PyTree, PyTree]:
@@ -125,6 +133,7 @@ def judged_shapes(job: Job) -> tuple[PyTree, PyTree]:
 def placeholder_run(job: Job) -> Run:
     """One simulation filled with ones, in the shapes of a traced sampler's run."""
     assert job.fitter.program is not None
+    details = details_of(job.plan.simulator)
     shapes = (*judged_shapes(job), _as_params(job, job.fitter.program.shapes[0]))
     truth, data, draws = jax.tree.map(lambda x: np.ones((1, *x.shape), x.dtype), shapes)
     return Run(
@@ -134,7 +143,11 @@ def placeholder_run(job: Job) -> Run:
         density=job.density,
         num_chains=job.expected_structure.num_chains,
         thinned=job.sampler.chain is not None,
-        facts=RunFacts(coordinates=details_of(job.plan.simulator).coordinates),
+        facts=RunFacts(
+            coordinates=details.coordinates,
+            from_proposal=job.priors.proposal is not None,
+            padding=details.padding,
+        ),
     )
 
 

@@ -25,6 +25,7 @@ _WAVES = 10
 """How many cosines of the confidence's rank are summed. Ten resolve about as much as 15 bins."""
 _SHARES = {"log_score": 0.3, "classes": 0.2, "accuracy": 0.15, "curve": 0.25, "rare": 0.1}
 """Each family's part of the level. The log score best finds overconfidence, the commonest fault."""
+_PROBES_SHARE = 0.4  # The part of the level that goes to the data, where there are any.
 _EXCEEDANCES = 40
 """Redrawing stops after so many redraws as surprising as the labels (Besag and Clifford 1991)."""
 _FEWEST_REDRAWS = 2000  # More would resolve smaller p-values, and take longer.
@@ -41,7 +42,7 @@ class Departure(NamedTuple):
     Attributes:
         kind: What was summed. "log_score": the log probability of the label. "frequency": the rows
             of class `label`. "slope": the centred logit of class `label`, in its rows. "weight":
-            column `column` of the extra weights, centred, in those rows. "rare": the labels with a
+            column `column` of the probes, centred, in those rows. "rare": the labels with a
             probability below `RARE[column]`. "confidence": cosine number `column` of the
             confidence's rank, in the rows where the class that it is for came true.
         p_bound: An upper bound on the p-value, which allows for all the sums that were tried.
@@ -62,6 +63,13 @@ class ProbabilityTest(NamedTuple):
     departures: list[Departure]
 
 
+class Probes(NamedTuple):
+    """Functions of the data in the first n rows, and each one's part of their level."""
+
+    values: Float[np.ndarray, "n W"]
+    shares: Float[np.ndarray, " W"]
+
+
 class _Null(NamedTuple):
     """Moments of J sums. Axis 0 of the jumps is the side: below the mean, then above it."""
 
@@ -80,7 +88,7 @@ class _Family(NamedTuple):
 
     kind: Kind
     column: int
-    share: float
+    share: float | Float[np.ndarray, " J"]
     sums: Callable[[Labels], Float[np.ndarray, "B J"]]
     null: _Null
     expected: Float[np.ndarray, " J"]
@@ -101,7 +109,7 @@ def probability_test(
     random: np.random.Generator,
     *,
     level: float,
-    weights: Float[np.ndarray, "N W"] | None = None,
+    probes: Probes | None = None,
     slack: Table | None = None,
 ) -> ProbabilityTest:
     """Test every class, the log score, the rare labels and the curve of the confidence at once.
@@ -111,7 +119,7 @@ def probability_test(
         labels: The true classes, in independent rows.
         random: The source of the redraws.
         level: The level at which the p-value will be read. It sets the number of redraws.
-        weights: Summaries of each row's data, made without the labels. Each is tested with each
+        probes: Summaries of the rows' data, made without the labels. Each is tested with each
             class, which finds probabilities that are calibrated but ignore the data.
         slack: How far each probability may be from the one that is meant, as after rounding.
     """
@@ -119,7 +127,7 @@ def probability_test(
     # Labels are redrawn from the largest probabilities that the slack allows. That is the cautious
     # choice, as it gives the count of a rare label its largest variance.
     redrawn = (probs + slack) / (probs + slack).sum(1, keepdims=True)
-    families = list(_families(_Chances(probs, redrawn, slack), weights))
+    families = list(_families(_Chances(probs, redrawn, slack), probes))
     surprises, departures = zip(*(_most_surprising(f, labels) for f in families), strict=True)
     ordered = [departures[place] for place in np.argsort(-np.array(surprises), kind="stable")]
 
@@ -137,19 +145,36 @@ def probability_test(
     return ProbabilityTest((1 + len(exceeding)) / (1 + redraws), ordered)
 
 
-def _families(chances: _Chances, weights: Float[np.ndarray, "N W"] | None) -> Iterator[_Family]:
+def _families(chances: _Chances, probes: Probes | None) -> Iterator[_Family]:
+    if probes is None:
+        yield from _of_calibration(chances)
+        return
+    for family in _of_calibration(chances):
+        yield family._replace(share=family.share * (1 - _PROBES_SHARE))
+    # Of two classes, one says all.
+    count, classes = (
+        len(probes.values),
+        range(chances.stated.shape[1] == 2, chances.stated.shape[1]),
+    )
+    for label in classes:
+        own = _Chances(*(table[:count, [label]] for table in chances))
+        weights = _centred(probes.values, own)
+
+        def sums(labels: Labels, label: int = label, weights: Table = weights) -> np.ndarray:
+            return (labels[:, :count] == label) @ weights
+
+        share = _PROBES_SHARE * len(probes.shares) * probes.shares / len(classes)
+        yield _Family("weight", label, share, sums, *_weighted_events(weights, own))
+
+
+def _of_calibration(chances: _Chances) -> Iterator[_Family]:
     probs = chances.stated
     clipped = probs.clip(_LEAST_WEIGHED, 1 - _LEAST_WEIGHED)
     yield _log_score(np.log(clipped), chances)
 
-    extra = () if weights is None else weights.T
-    # Extra weights take half of the classes' part, however many they are.
-    share = _SHARES["classes"] / (4 if len(extra) else 2)
+    share = _SHARES["classes"] / 2
     yield _each_class("frequency", 0, share, np.ones((len(probs), 1)), chances)
     yield _each_class("slope", 0, share, _centred(special.logit(clipped), chances), chances)
-    for column, weight in enumerate(extra):
-        centred = _centred(weight[:, None], chances)
-        yield _each_class("weight", column, 2 * share / len(extra), centred, chances)
 
     for column, limit in enumerate(RARE):
         if (rare := probs < limit).any():
@@ -258,7 +283,7 @@ def _surprise(
     # The floor avoids 0 / 0, and the cancellation near it. It lowers the result by 0.003% at most.
     ratio = np.maximum(np.where(excess > 0, above, below) * distance / null.variance, 1e-4)
     exponent = distance**2 / null.variance * ((1 + ratio) * np.log1p(ratio) - ratio) / ratio**2
-    return exponent + math.log(family.share / len(null.mean) / 2)
+    return exponent + np.log(family.share / len(null.mean) / 2)
 
 
 def _most_surprising(family: _Family, labels: Int[np.ndarray, " N"]) -> tuple[float, Departure]:
@@ -270,6 +295,8 @@ def _most_surprising(family: _Family, labels: Int[np.ndarray, " N"]) -> tuple[fl
     label, column = worst, family.column
     if family.kind == "confidence":
         label, column = 0, family.column + worst
+    elif family.kind == "weight":
+        label, column = family.column, worst
     numbers = float(observed[worst]), float(family.expected[worst]), math.exp(-max(bounded, 0))
     return float(surprises.max()), Departure(family.kind, label, column, *numbers)
 

@@ -53,6 +53,17 @@ def at_random(weights: Weights, size: int, random: np.random.Generator) -> Int[n
     return order[evenly(weights[order], size, random.uniform(0.001, 0.999))]
 
 
+def beside_the_last(
+    weights: Weights, size: int, random: np.random.Generator
+) -> Int[np.ndarray, " size"]:
+    """The other picks of `at_random` with `size` + 1, given that one of them is the last draw."""
+    order = random.permutation(len(weights) - 1)
+    ends = np.cumsum(np.append(weights[-1], weights[order]))
+    points = (random.random() * weights[-1] + np.arange(1, size + 1) / (size + 1)) % 1
+    picks = np.append(len(order), order)[ends.searchsorted(points * ends[-1], "right")]
+    return random.permutation(picks)
+
+
 def evenly(weights: Weights, size: int, offset: float = 0.5) -> Int[np.ndarray, " size"]:
     """Pick draws at equal steps of the cumulative weight, keeping their order."""
     cumulative = np.cumsum(weights)

@@ -86,17 +86,35 @@ def _sum(
     return sums[0]
 
 
-def sum_rows(function: RowFunction, rows: tuple, *shared: Any, n_bins: int | None = None) -> Any:
+@functools.cache
+def _weighted(function: RowFunction) -> RowFunction:
+    def with_weights(weights: Array, *arguments: Array) -> Any:
+        terms = function(*arguments)
+        *bins, values = terms if isinstance(terms, tuple) else (terms,)
+        weights = weights.reshape(-1, *[1] * (values.ndim - 1))
+        # A row of weight 0 adds nothing, even if its term is infinite.
+        values = jnp.where(weights == 0, 0, values) * weights
+        return (*bins, values) if bins else values
+
+    return with_weights
+
+
+def sum_rows(
+    function: RowFunction, rows: tuple, *shared: Any, n_bins: int | None = None, weights: Any = None
+) -> Any:
     """Sum function(*rows, *shared) over rows, or by bin if it gives each row's (bin, terms)."""
+    if weights is not None:
+        function, rows = _weighted(function), (weights, *rows)
     if is_traced((rows, shared)):
         return _sum(function, n_bins, len(rows[0]), rows, shared)
     sums = _by_block(lambda real, block: _sum(function, n_bins, real, tuple(block), shared), rows)
     return functools.reduce(np.add, sums)[()]
 
 
-def mean_rows(function: RowFunction, rows: tuple, *shared: Any) -> Any:
+def mean_rows(function: RowFunction, rows: tuple, *shared: Any, weights: Any = None) -> Any:
     """The mean over rows of function(*rows, *shared)."""
-    return sum_rows(function, rows, *shared) / len(rows[0])
+    total = len(rows[0]) if weights is None else weights.sum()
+    return sum_rows(function, rows, *shared, weights=weights) / total
 
 
 def namespace(*arrays: Any) -> Any:

@@ -10,7 +10,7 @@ from sbival import predictive as pred
 from sbival.api.judge_predictions import judge_predictions
 from sbival.predictive.rounding import unrounded
 from sbival.predictive.verdict import Predictions
-from sbival.stats.label_test import probability_test
+from sbival.stats.label_test import Probes, probability_test
 from tests import helpers
 
 
@@ -68,7 +68,8 @@ def test_the_null_of_a_rare_class_is_the_binomial():
 def test_right_probabilities_are_rejected_at_the_level(classes, scale):
     def rejected(seed):
         logits, labels = softmax_rows(seed, 60, classes, scale)
-        return p_value(special.softmax(logits, axis=1), labels, seed, weights=logits) <= 0.1
+        probes = Probes(logits, np.full(classes, 1 / classes))
+        return p_value(special.softmax(logits, axis=1), labels, seed, probes=probes) <= 0.1
 
     events = [rejected(seed) for seed in range(200)]
     helpers.assert_rate_at_most(events, 0.1)
@@ -87,12 +88,16 @@ def test_wrong_confidence_is_found_more_often_than_by_the_ece(classes, factor):
     assert ours >= max(by_ece, 40)
 
 
-def test_extra_weights_find_probabilities_that_ignore_the_data():
+def test_probes_find_probabilities_that_ignore_the_data():
     logits, labels = softmax_rows(0, 600, 3, 1)
     ignorant = np.full((600, 3), 1 / 3)
     assert p_value(ignorant, labels) > helpers.NO_CHANCE
     result = probability_test(
-        ignorant, labels, np.random.default_rng(0), level=0.01, weights=logits[:, 2:]
+        ignorant,
+        labels,
+        np.random.default_rng(0),
+        level=0.01,
+        probes=Probes(logits[:, 2:], np.ones(1)),
     )
     assert result.p_value < helpers.NO_CHANCE
     assert result.departures[0][:3] == ("weight", 2, 0)

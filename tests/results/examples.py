@@ -48,6 +48,15 @@ def correction():
     return sbival.recalibrate(report())
 
 
+def models():
+    random = np.random.default_rng(0)
+    true = random.integers(2, size=300)
+    probabilities = {"other": np.full(300, 0.5), NAME: np.full(300, 0.5)}
+    return sbival.check_model_probabilities(
+        probabilities, true, data={NAME: random.normal(2 * true)}
+    )
+
+
 def predictive():
     y = np.random.default_rng(0).normal(size=300)
     given = Predictions("interval", y, (0 * y - 1, 0 * y + 1, 0.9), (f"Unused: {NAME}.",))
@@ -56,5 +65,15 @@ def predictive():
 
 EXAMPLES = {
     make.__name__.replace("_", "-"): make
-    for make in (report, observed, comparison, draw_comparison, kernel, fit, correction, predictive)
+    for make in (
+        report,
+        observed,
+        comparison,
+        draw_comparison,
+        kernel,
+        fit,
+        correction,
+        models,
+        predictive,
+    )
 }

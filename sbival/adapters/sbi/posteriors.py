@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from sbi.inference import posteriors as kinds
 from sbi.utils import within_support
+from sbi.utils.sbiutils import ImproperEmpirical
 
 from sbival.adapters.sbi.rejection import accept
 from sbival.core.types import OUTSIDE_PRIOR, Fit
@@ -51,6 +52,13 @@ def _mixture(posterior: Any) -> list[tuple[Any, float]]:
 
 def _weights(posterior: Any) -> torch.Tensor:
     return torch.tensor([weight for _, weight in _mixture(posterior)])
+
+
+def prior_of(posterior: Any) -> Any:
+    """Its prior, or None if sbi was given none and made one up from the training parameters."""
+    first = members(posterior)[0]
+    prior = getattr(first, "prior", None) or getattr(first.potential_fn, "prior", None)
+    return None if isinstance(prior, ImproperEmpirical) else prior
 
 
 def rejects(posterior: Any) -> bool:

@@ -13,6 +13,7 @@ from sbival.core.environment import optional
 from sbival.core.facts import SamplerFacts
 from sbival.core.types import Fit, PyTree
 from sbival.simulation.fitting.networks import Network, checked_names, one_array
+from sbival.simulation.fitting.samplers import NetworkPrior
 
 _OF_NO_USE = r"(?s).*(outside the prior support|Capping max_sampling|for batched sampling)"
 
@@ -26,7 +27,7 @@ def sbi_sampler(
     min_acceptance: float = 0.01,
     **options: Any,
 ) -> Network:
-    """Make a sampler of a posterior from the sbi package. It brings the posterior's density.
+    """Make a sampler of a posterior from the sbi package. It brings its density and its prior.
 
     Draws outside the prior's support are rejected, as in `posterior.sample`, and the report gives
     their share. MCMC keeps one step in 10 unless `thin=` says otherwise.
@@ -95,6 +96,11 @@ def sbi_sampler(
             )
         return values.numpy(force=True).T
 
+    def sample_prior(seed: int, count: int) -> np.ndarray:
+        with _seeded(seed):
+            return prior.sample((count,)).numpy(force=True)
+
+    prior = posteriors.prior_of(posterior)
     rejects = posteriors.rejects(posterior) and options.get("reject_outside_prior", True)
     facts = SamplerFacts(
         is_network=True,
@@ -117,6 +123,7 @@ def sbi_sampler(
         facts=facts,
         names=checked_names(names),
         widest=posteriors.widest_batch(posterior, options),
+        prior=None if prior is None else NetworkPrior(prior, sample_prior),
     )
 
 

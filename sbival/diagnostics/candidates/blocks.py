@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from sbival.core import columns
 from sbival.core.columns import as_columns, finite_rows, take_rows
+from sbival.core.padding import filled
 from sbival.core.resident import ResidentDraws
 from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, Failure, PyTree, Run, Stage
 from sbival.diagnostics.candidates.embedding import Embed, embedder
@@ -62,7 +63,7 @@ class Block(NamedTuple):
         truth: The truth's parameters.
         quantities: The log-likelihood and the user's quantities at each candidate.
         position: Which candidate is the truth.
-        data: Leaves [B, ...], or None.
+        data: Leaves [B, ...], or None. The diagnostics get padded data as `Filled`.
         usable: The rows that count. The others are padding or failed simulations.
         simulations: The index of each row's simulation.
         layout: The names and the precision of the columns.
@@ -71,6 +72,7 @@ class Block(NamedTuple):
         rows: The block's rows in `run`.
         embedding: The user's summaries of each data set, if there are any.
         given: `run` with its parameters as the simulator has them, if its density is to be tested.
+        retained: The share of each parameter's posterior variance that a proposal leaves.
     """
 
     params: Float[np.ndarray | Array, "B K D"]
@@ -86,6 +88,7 @@ class Block(NamedTuple):
     rows: Int[np.ndarray, " B"]
     embedding: Float[np.ndarray, "B embedded"] | None = None
     given: Run | None = None
+    retained: Float[np.ndarray, " D"] | None = None
 
 
 class Selection(NamedTuple):
@@ -159,7 +162,7 @@ def make_block(
     """
     rows, usable, simulations, random = selection
     draws, truth, data = take_rows((run.draws, run.truth, run.data), rows)
-    failures = _non_finite(draws, truth, data, usable, simulations)
+    failures = _non_finite(draws, truth, filled(data, run.facts.padding), usable, simulations)
     if failures:
         usable = usable & ~np.isin(simulations, list(failures))
         if not usable.any():
@@ -179,7 +182,9 @@ def make_block(
         held = -hide_truth(log_q[0], log_q[1], position)
     values = evaluate(arguments, data, usable, held)
     if layout is None:
-        embed = None if embedding is None else embedder(embedding, data, len(rows))
+        embed = (
+            None if embedding is None else embedder(embedding, data, len(rows), run.facts.padding)
+        )
         layout = _layout(candidates, quantities, values, rounding, evaluate)._replace(embed=embed)
     params = as_columns(candidates, 2, layout.dtype)
     others = as_columns(values, 2, layout.dtype) if values else params[..., :0]

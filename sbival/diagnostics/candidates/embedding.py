@@ -11,6 +11,8 @@ from jaxtyping import Bool, Float, Int
 from sbival.core import inputs
 from sbival.core.columns import as_columns
 from sbival.core.external import marked_like
+from sbival.core.facts import Padding
+from sbival.core.padding import at_own_size
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.quantities import Evaluator, NamedQuantity
 
@@ -19,7 +21,7 @@ Embed = Callable[[PyTree, Int[np.ndarray, " B"], Bool[np.ndarray, " B"]], Float[
 MOST_SUMMARIES = 1024  # Each summary is tested on its own, so their number is limited.
 
 
-def embedder(embedding: Any, data: PyTree, size: int) -> Embed:
+def embedder(embedding: Any, data: PyTree, size: int, padding: Padding | None = None) -> Embed:
     """Make the `Embed` for blocks of `size` data sets of these shapes, tracing any function."""
     if not callable(embedding):
         table = as_columns(np.asarray(embedding), 1, np.float64)
@@ -29,7 +31,7 @@ def embedder(embedding: Any, data: PyTree, size: int) -> Embed:
 
     if (torch := sys.modules.get("torch")) and isinstance(embedding, torch.nn.Module):
         return lambda data, *rows: _checked(_through_module(embedding, data), *rows)
-    function = marked_like(embedding, lambda _, data: embedding(data))
+    function = at_own_size(marked_like(embedding, lambda _, data: embedding(data)), padding)
     quantity = NamedQuantity("embedding", function, "user", signature="embedding(data)")
     unused = np.zeros((size, 1), np.float32)
     evaluate = Evaluator([quantity], unused, data)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from sbival.core import inputs
-from sbival.core.types import LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, Run
+from sbival.core.types import FOR_EACH_DRAW, LOG_Q_DRAWS, LOG_Q_TRUTH, OUTSIDE_PRIOR, Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates.dependence import lag_one_time
 from sbival.stats import chains
@@ -35,6 +35,15 @@ def holds_density(run: Run) -> bool:
     """Whether the run has the sampler's log density at its truths and its draws."""
     shapes = [np.shape(run.info.get(name, ())) for name in (LOG_Q_TRUTH, LOG_Q_DRAWS)]
     return shapes == [(run.num_simulations,), (run.num_simulations, run.num_draws)]
+
+
+def info_at(run: Run, picks: Int[np.ndarray, "*N kept"]) -> dict[str, np.ndarray]:
+    """The run's info for fits that keep only these draws."""
+    info, rows = dict(run.info), np.arange(run.num_simulations)[:, None]
+    for name in FOR_EACH_DRAW:
+        if np.shape(info.get(name, ())) == (run.num_simulations, run.num_draws):
+            info[name] = info[name][rows, picks]
+    return info
 
 
 def declare_chains(run: Run, num_chains: int) -> Run:
@@ -133,9 +142,7 @@ def thin(run: Run, thinning: Thinning) -> Run:
         return run
     kept = layout.places(run.num_draws)[:, stride - 1 :: stride]
     draws = jax.tree.map(lambda leaf: leaf[:, kept.ravel()], run.draws)
-    info = dict(run.info)
-    if holds_density(run):
-        info[LOG_Q_DRAWS] = info[LOG_Q_DRAWS][:, kept.ravel()]
+    info = info_at(run, kept.ravel())
     return dataclasses.replace(
         run, draws=draws, info=info, num_chains=layout.num_chains, thinned=True
     )

@@ -16,6 +16,7 @@ from jaxtyping import Float
 from scipy import fft
 
 from sbival.core.columns import column_names, element_name, named_leaves, real_parts
+from sbival.core.padding import Filled, Sizes
 from sbival.core.types import PyTree
 
 Group = Literal[
@@ -77,13 +78,14 @@ def groups_of(coordinates: list[Coordinate]) -> np.ndarray:
 @np.errstate(all="ignore")
 def summarise(data: PyTree, embedding: Float[np.ndarray, "B E"] | None) -> Summaries:
     """The summaries of B data sets. At least one of the arguments must hold numbers."""
+    data, sizes = data if isinstance(data, Filled) else (data, {})
     leaves = {
         part_name: part.astype(np.float64).clip(-1e100, 1e100)
         for name, leaf in named_leaves(data, "data").items()
         for part_name, part in zip(_part_names(name, leaf), real_parts(leaf), strict=True)
         if leaf.size
     }
-    sources = [(_values(leaves), 2 * _MOST_VALUES), (_statistics(leaves), _MOST_STATISTICS)]
+    sources = [(_values(leaves, sizes), 2 * _MOST_VALUES), (_statistics(leaves), _MOST_STATISTICS)]
     if embedding is not None:
         sources.append((_entries("embedding", "embedding", embedding), embedding.shape[1]))
     coordinates, columns = [], []
@@ -104,9 +106,18 @@ def _part_names(name: str, leaf: np.ndarray) -> list[str]:
     return [f"{name}.real", f"{name}.imag"] if np.iscomplexobj(leaf) else [name]
 
 
-def _values(leaves: dict[str, np.ndarray]) -> Batches:
-    """Every entry of a small leaf, and the means of up to 16 tiles of a large one."""
+def _values(leaves: dict[str, np.ndarray], sizes: Sizes) -> Batches:
+    """Every entry of a small leaf, and the means of up to 16 tiles of a large one.
+
+    Data sets of varying size have no entry in common, so their size and their mean trial stand in.
+    """
+    for name, size in sizes.items():
+        yield [Coordinate("value", (name,), "size")], size.astype(float)
     for name, leaf in sorted(leaves.items(), key=lambda item: item[1].size):
+        if name in sizes and leaf[0, 0].size <= _MOST_VALUES:
+            entries = (element_name(name, (":", *index)) for index in np.ndindex(leaf.shape[2:]))
+            yield [Coordinate("value", (entry,), "mean") for entry in entries], leaf.mean(1)
+            continue
         if leaf[0].size <= _MOST_VALUES:
             yield from _entries("value", name, leaf)
             continue

@@ -14,7 +14,7 @@ from sbival.diagnostics.candidates.quantities import Column
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.observed import neighbours
 from sbival.diagnostics.observed.errors import LocalErrors, local_breaches
-from sbival.diagnostics.observed.space import Space, isolation
+from sbival.diagnostics.observed.space import Space, isolation, usual_distance
 from sbival.diagnostics.premises.leeway import rejection_stands
 from sbival.diagnostics.premises.settling import Decision, Settled, decide
 from sbival.diagnostics.ranks.uniformity import rank_evidence
@@ -81,8 +81,12 @@ def judge_neighbourhoods(
     level: float,
     accepted: Tolerance | None,
     random: np.random.Generator,
+    share: float = neighbours.LARGEST_SHARE,
 ) -> list[Tested]:
-    """`simulations` are the indices of the space's rows, and `level` that of each data set."""
+    """`simulations` are the indices of the space's rows, and `level` that of each data set.
+
+    A neighbourhood has at most this `share` of the simulations.
+    """
     count, num_observed = space.num_simulated, len(space.values) - space.num_simulated
     outcome = settled.outcome
     table = outcome.table
@@ -96,9 +100,7 @@ def judge_neighbourhoods(
     layout = neighbours.lay_out(space, rows, tables, level * _CHOICE_SHARE)
     apart = isolation(located, random, among=count)
     lonely = apart[count:] > np.quantile(apart[:count], 1 - _LONELY / num_observed, method="higher")
-    pairs = located[random.integers(count, size=(2, 1000))]
-    typical = np.linalg.norm(pairs[0] - pairs[1], axis=1)
-    typical = np.median(typical) or typical.mean() or 1.0
+    typical = usual_distance(located[:count], random)
 
     assert table.errors is not None
     model = LocalErrors(table.errors, located[rows], len(fitted))
@@ -110,7 +112,7 @@ def judge_neighbourhoods(
             distance = float(np.median(distances[closest]))
             results.append(Tested(1.0, Doubt("lonely"), simulations[closest], distance))
             continue
-        near = neighbours.nearest(layout, data_set)
+        near = neighbours.nearest(layout, data_set, share)
         axes, place = layout.axes[: len(fitted)], layout.axes[len(fitted) + data_set]
         carry = functools.partial(neighbours.carried, axes, place)
         tested, size = _test_sizes(tables, near, carry, settled, level)

@@ -147,12 +147,14 @@ def _telling(
     return list(dict.fromkeys(best))[:_MOST_TELLING]
 
 
-def nearest(layout: Layout, data_set: int) -> Int[np.ndarray, " near"]:
+def nearest(
+    layout: Layout, data_set: int, share: float = LARGEST_SHARE
+) -> Int[np.ndarray, " near"]:
     """The largest neighbourhood in which the errors are alike throughout, the nearest first."""
     count = len(layout.scores)
     position, coordinates = (x[:count] - x[count + data_set] for x in layout[:2])
     squares = (position**2).sum(1)
-    rows, telling, size = np.arange(count), layout.telling, int(LARGEST_SHARE * count)
+    rows, telling, size = np.arange(count), layout.telling, int(share * count)
     while True:
         for order, gaps in enumerate(coordinates.T[telling] ** 2):
             weight = _TELLING_WEIGHT / 4**order * squares[rows].mean()

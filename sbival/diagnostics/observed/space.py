@@ -9,7 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from sbival.core.columns import block_size, equal_blocks, join_rows
+from sbival.core.columns import block_size, equal_blocks, finite_rows, join_rows
+from sbival.core.facts import Padding
+from sbival.core.padding import covering, filled, for_diagnostics, widened
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.embedding import embedder
 from sbival.diagnostics.data.summaries import Coordinate, groups_of, summarise
@@ -59,15 +61,30 @@ class Space(NamedTuple):
         return "embedding" if "embedding" in self.groups else "value"
 
 
-def make_space(simulated: PyTree, observed: PyTree, embedding: Any) -> Space:
+def sound_rows(data: PyTree, padding: Padding | None) -> Int[np.ndarray, " sound"]:
+    """The data sets without NaN or infinity, other than their padding."""
+    whole = filled(data, padding and covering(padding, data))
+    return np.flatnonzero(finite_rows(whole, len(jax.tree.leaves(data)[0])))
+
+
+def make_space(
+    simulated: PyTree, observed: PyTree, embedding: Any, padding: Padding | None
+) -> Space:
     """The leaves of both have a row for each data set. `embedding` is a function, or None."""
+    simulated, observed = (
+        widened(simulated, observed, padding),
+        widened(observed, simulated, padding),
+    )
     count, pooled = len(jax.tree.leaves(simulated)[0]), join_rows([simulated, observed])
+    padding = padding and covering(padding, pooled)
     size, embed, parts = block_size(pooled, _BLOCK_BYTES, _LARGEST_BLOCK), None, []
     for data, rows, real in equal_blocks(pooled, size):
         if embedding is not None:
-            embed = embed or embedder(embedding, data, size)
+            embed = embed or embedder(embedding, data, size, padding)
         indices = np.where(rows < count, rows, ~(rows - count))
-        block = summarise(data, embed(data, indices, real) if embed else None)
+        block = summarise(
+            for_diagnostics(data, padding), embed(data, indices, real) if embed else None
+        )
         parts.append(block.values[real])
     values, groups = np.concatenate(parts), groups_of(block.coordinates)
     kept = np.flatnonzero(_varies(values, groups, count))
@@ -99,6 +116,13 @@ def whitened(points: Float[np.ndarray, "n P"]) -> Float[np.ndarray, "n P"]:
     variances, axes = np.linalg.eigh(tame.T @ tame / len(tame))
     floor = (1e-3 + points.shape[1] / len(points)) ** 2 * max(variances.mean(), 1e-12)
     return centred @ (axes / np.sqrt(variances.clip(0) + floor))
+
+
+def usual_distance(points: Float[np.ndarray, "n P"], random: np.random.Generator) -> float:
+    """The median distance between two of the points."""
+    pairs = points[random.integers(len(points), size=(2, 1000))]
+    distances = np.linalg.norm(pairs[0] - pairs[1], axis=1)
+    return float(np.median(distances) or distances.mean() or 1.0)
 
 
 def isolation(

@@ -12,11 +12,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse, special, stats
 
-from sbival.core.columns import finite_rows, take_rows
+from sbival.core.columns import take_rows
+from sbival.core.facts import Padding
 from sbival.core.records import Cloud, OddSummary
 from sbival.core.types import PyTree
 from sbival.diagnostics.data.summaries import Coordinate
-from sbival.diagnostics.observed.space import Space, isolation, make_space, whitened
+from sbival.diagnostics.observed.space import Space, isolation, make_space, sound_rows, whitened
 
 _WEIGHTS = {
     "value": (0.45, 0.1, 0.15, 0.06),
@@ -215,6 +216,7 @@ def rank_among_replicates(
     observed: PyTree,
     replicate: Replicate,
     embedding: Any,
+    padding: Padding | None,
     level: float,
     random: np.random.Generator,
 ) -> list[Predicted]:
@@ -222,10 +224,12 @@ def rank_among_replicates(
 
     def predicted(data_set: int, total: int) -> Predicted:
         data = replicate(data_set, total)
-        finite = np.flatnonzero(finite_rows(data, len(jax.tree.leaves(data)[0])))
+        finite = sound_rows(data, padding)
         if len(finite) < _FEWEST_REPLICATES:
             return Predicted(None, len(finite), total)
-        space = make_space(take_rows(data, finite), take_rows(observed, [data_set]), embedding)
+        space = make_space(
+            take_rows(data, finite), take_rows(observed, [data_set]), embedding, padding
+        )
         return Predicted(rank_observed(space, random), len(finite), total)
 
     enough, results = min(_MOST_REPLICATES, math.ceil(2 / level)), []

@@ -26,6 +26,8 @@ Variant = Literal[
     "stratified",
     "repeats",
     "short_fits",
+    "unreached",
+    "not_the_proposal",
     "before_transform",
     "no_fit",
     "nothing_varies",

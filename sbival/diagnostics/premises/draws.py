@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from sbival.core.columns import as_columns, finite_rows, take_rows
-from sbival.core.types import LOG_Q_DRAWS, Run
+from sbival.core.types import REACHED_DRAWS, Run
 from sbival.core.uneven import EFFECTIVE_SIZE, GIVEN_DRAWS
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.candidates.dependence import HARMFUL_TIME
@@ -78,6 +78,12 @@ def _as_chains(run: Run) -> Run:
 def draws_are_distinct(facts: Facts) -> Iterator[Breach]:
     """Resampled draws repeat and the truth does not, which tests can see. Counts are weights."""
     draws, truths, run = facts.sampled_draws, facts.sampled_truths, facts.run
+    if run.facts.from_proposal:  # Its resampling repeats draws by right, so the given ones count.
+        if run.draws is None:
+            return
+        given = fits.thin(run, facts.observations.chains.thinning).draws, run.truth
+        drawn, true = take_rows(given, facts.table.simulations[: len(draws)])
+        draws, truths = as_columns(drawn, 2, np.float64), as_columns(true, 1, np.float64)
     num_draws = draws.shape[1]
     if num_draws < 4 or facts.dependence.time > HARMFUL_TIME:
         return
@@ -132,9 +138,8 @@ def _without_repeats(run: Run, facts: Facts) -> Run:
         picks[row] = places[random.permutation(resampling.at_random(weights, size, random))]
         effective[row] = resampling.effective_size(weights)
     rows = np.arange(run.num_simulations)[:, None]
-    info = {GIVEN_DRAWS: np.full(len(rows), run.num_draws), **run.info, EFFECTIVE_SIZE: effective}
-    if fits.holds_density(run):
-        info[LOG_Q_DRAWS] = info[LOG_Q_DRAWS][rows, picks]
+    given = {GIVEN_DRAWS: np.full(len(rows), run.num_draws)}
+    info = given | fits.info_at(run, picks) | {EFFECTIVE_SIZE: effective}
     draws = jax.tree.map(lambda leaf: leaf[rows, picks], run.draws)
     return dataclasses.replace(run, draws=draws, info=info, num_chains=None, thinned=False)
 
@@ -169,6 +174,14 @@ def weights_are_spread(facts: Facts) -> Iterator[Breach]:
         blocks_pass=is_tiny or were_set_aside,
         repair=without_the_short if len(repeating) else None,
     )
+
+
+def draws_reach_the_proposal(facts: Facts) -> Iterator[Breach]:
+    """A truth that outweighs all its draws is ranked among its own copies, which shows nothing."""
+    if facts.run.facts.from_proposal and len(facts.table.simulations):
+        size = float(np.median(facts.run.info[REACHED_DRAWS][facts.table.simulations])) - 1
+        if size < _FEWEST_EFFECTIVE:
+            yield Breach("few_effective_draws", "unreached", value=size, blocks_pass=True)
 
 
 def rounding_is_fine(facts: Facts) -> Iterator[Breach]:

@@ -23,11 +23,13 @@ OF_THE_RUN: list[Premise] = [
     completeness.fits_are_usable,
     completeness.draws_are_the_chains_own,
     draws.rounding_is_fine,
+    draws.draws_reach_the_proposal,
 ]
 OF_THE_PARAMETERS: list[Premise] = [
     truths.truths_vary,
     truths.truths_are_random,
     truths.truths_are_distinct,
+    truths.truths_follow_their_density,
     draws.rounding_is_known,
     draws.draws_have_no_pattern,
     completeness.fits_do_not_diverge,

@@ -23,6 +23,8 @@ _EDGE_SHARE = 1e-5
 """Values within this share of the range from one of its ends may have been tied by rounding."""
 _UNSEEN_DEPENDENCE = 0.02
 """The share of ranks that may be moved by a dependence which is too slight to see in the draws."""
+_DOUBTFUL = 1e-3
+"""Truths with a lower p-value could explain a rejection. To bar a pass takes `CHANCE`."""
 
 
 def truths_vary(facts: Facts) -> Iterator[Breach]:
@@ -63,6 +65,19 @@ def _depend_on(draws: Draws, chosen: Int[np.ndarray, " chosen"]) -> np.ndarray:
     squares = (products**2).sum(0).reshape(size, -1).max(1) * (num_draws - 1) / num_draws**2
     too_few = num_fits * num_draws < 1 / _UNSEEN_DEPENDENCE**2
     return too_few | (squares > special.chdtri(num_fits, 0.01 / (4 * len(chosen))))
+
+
+def truths_follow_their_density(facts: Facts) -> Iterator[Breach]:
+    """On the truths of a proposal, the right posterior fails and a wrong one may pass."""
+    test, variant = facts.run.facts.truth_test, facts.run.facts.from_proposal
+    if test is not None and test.p_value < _DOUBTFUL:
+        yield Breach(
+            "stray_truths",
+            "not_the_proposal" if variant else None,
+            quantities=test.parameters or tuple(facts.names),
+            leeway=Leeway(spared=frozenset()),
+            blocks_pass=test.p_value < CHANCE,
+        )
 
 
 def truths_are_random(facts: Facts) -> Iterator[Breach]:

@@ -57,6 +57,7 @@ class State(NamedTuple):
     ranked: tuple[_Ranked, Any] | None = None
     waiting: tuple[_Launched, ...] = ()
     num_ranked: int = 0
+    retained: Float[np.ndarray, " Q"] | None = None
 
 
 def init(criteria: Criteria, first: Block) -> State:
@@ -65,7 +66,11 @@ def init(criteria: Criteria, first: Block) -> State:
     columns = [*given, *(built_in_column(name, given) for name in JOINT_NAMES)]
     random = np.random.default_rng([*criteria.seed_words, 0, 2])
     adapted = joint_quantities.init(size, first.layout.dtype, random)
-    return State(columns, num_ranks, criteria, adapted, np.zeros(len(columns), bool))
+    state = State(columns, num_ranks, criteria, adapted, np.zeros(len(columns), bool))
+    if first.retained is None:
+        return state
+    # Any other quantity is taken to be narrowed as the parameters are on average.
+    return state._replace(retained=np.pad(first.retained, (0, len(columns) - size), "mean"))
 
 
 def update(state: State, block: Block) -> State:
@@ -139,6 +144,7 @@ def finish(state: State) -> Evidence:
         constant=tuple(c.name for c, keep in marked if not keep and c.kind != "joint"),
         correlation_gap=state.adapted.correlation_gap,
         halves=join_rows([b.halves for b in blocks if b.halves]).take(np.s_[:], kept),
+        retained=None if state.retained is None else state.retained[kept],
     )
     evidence = rank_evidence(table, state.criteria.accepted) if table.columns else Evidence()
     evidence = coverage.with_tolerance_test(evidence, table, state.criteria.accepted_overconfidence)

@@ -10,6 +10,7 @@ from jaxtyping import Int
 from sbival.core.columns import as_columns, join_rows, take_rows
 from sbival.core.compile.contexts import lenient
 from sbival.core.inputs import key_of
+from sbival.core.padding import for_diagnostics
 from sbival.core.records import Divergence
 from sbival.core.types import PyTree, Run
 from sbival.diagnostics.candidates.blocks import Block
@@ -74,7 +75,9 @@ def finish(state: State) -> Evidence:
     if len(rows) < FEWEST_SIMULATIONS:
         return Evidence(details=Learned())
     split, num_ranks = min(len(rows) // 2, _MOST_FOR_TRAINING), state.runs[0].num_draws + 1
-    arrays = join_rows([(run.draws, run.truth, run.data) for run in state.runs])
+    arrays = join_rows(
+        [(run.draws, run.truth, for_diagnostics(run.data, run.facts.padding)) for run in state.runs]
+    )
     ranks, log_chances = _train_and_rank(state, arrays, rows[:split], rows[split:])
 
     gain = log_chances + math.log(num_ranks)

@@ -15,10 +15,12 @@ from jaxtyping import Float, Int
 from sbival.core.columns import checksum
 from sbival.core.density import Density
 from sbival.core.external import External, pointing_to_external
-from sbival.core.facts import RunFacts
+from sbival.core.facts import Padding, RunFacts
+from sbival.core.padding import at_own_size, for_diagnostics
+from sbival.core.protocols import SimulatorDetails
 from sbival.core.resident import ResidentDraws
 from sbival.core.types import PyTree, Quantity, Run
-from sbival.diagnostics.candidates import blocks, fits, selection
+from sbival.diagnostics.candidates import blocks, fits, proposals, selection
 from sbival.diagnostics.candidates.blocks import Block, Incidents
 from sbival.diagnostics.candidates.embedding import embedder
 from sbival.diagnostics.candidates.quantities import (
@@ -32,7 +34,7 @@ from sbival.diagnostics.contract import Diagnostic, Evidence, RankTable
 from sbival.diagnostics.criteria import Criteria
 from sbival.diagnostics.density import diagnostic as every_draw
 from sbival.diagnostics.directions import oblique, scales
-from sbival.diagnostics.ranks import coverage, learned
+from sbival.diagnostics.ranks import coverage, learned, values
 from sbival.diagnostics.ranks import diagnostic as ranking
 from sbival.diagnostics.scores import diagnostic as scoring
 from sbival.diagnostics.verdict import combiner
@@ -48,6 +50,7 @@ DIAGNOSTICS: tuple[Diagnostic, ...] = (
     scales,
     learned,
     coverage,
+    values,
     every_draw,
 )
 """The diagnostics that run by default. Their order changes no p-value."""
@@ -94,6 +97,7 @@ class Observations(NamedTuple):
         sample: A few fits, for the premises and the findings.
         given_rounding: The same as `rounding`, for the parameters before any were selected.
         log_likelihoods: At the first block's candidates, for the remedies.
+        resampled: How the draws are resampled after the thinning, if there is a proposal.
     """
 
     chains: fits.ChainTreatment
@@ -102,6 +106,7 @@ class Observations(NamedTuple):
     sample: FitSample
     given_rounding: Rounding
     log_likelihoods: np.ndarray | None = None
+    resampled: proposals.Resampled | None = None
 
 
 class State(NamedTuple):
@@ -152,10 +157,15 @@ def init(
     log_likelihood: Quantity | None,
     *,
     holds_density: bool = False,
+    padding: Padding | None = None,
     diagnostics: tuple[Diagnostic, ...] = DIAGNOSTICS,
 ) -> State:
     """The state before any simulation, of a run that may hold its sampler's log density."""
-    quantities = chosen_quantities(criteria, log_likelihood, holds_density)
+    quantities = [
+        # The log-likelihood belongs to the run, and takes its data as they are.
+        q if q.function is log_likelihood else q._replace(function=at_own_size(q.function, padding))
+        for q in chosen_quantities(criteria, log_likelihood, holds_density)
+    ]
     return State(criteria, diagnostics, quantities, quantities)
 
 
@@ -169,14 +179,18 @@ def update(state: State, given: Run) -> State:
     as_drawn = given.draws if all(quantity.is_traced for quantity in quantities) else None
     # Only the quantities and the density take the parameters from before selection.
     given = given if quantities or tests_density else run
-    before = state.observations or _observe_first(run, given, rows)
-    originals = None
-    if given is not run:
-        originals = blocks.Given(fits.thin(given, before.chains.thinning), before.given_rounding)
-    run, incidents = fits.thin(run, before.chains.thinning), [before.incidents]
+    before = state.observations or _observe_first(run, given, rows, state.criteria)
+    plan, seed = before.resampled, state.criteria.seed_words
+
+    def candidates(own: Run) -> Run:
+        own = fits.thin(own, before.chains.thinning)
+        return proposals.resampled(own, plan.num_kept, rows, start, seed) if plan else own
+
+    originals = None if given is run else blocks.Given(candidates(given), before.given_rounding)
+    run, incidents = candidates(run), [before.incidents]
     state, log_likelihoods = state._replace(judged=quantities), before.log_likelihoods
     sample, embedding = before.sample, state.criteria.embedding
-    for chosen in blocks.select_rows(run, start, usable, order, state.criteria.seed_words):
+    for chosen in blocks.select_rows(run, start, usable, order, seed):
         made = None
         if state.resident and state.layout and run.draws is as_drawn:
             made = blocks.block_on_device(run, chosen, state.layout, state.resident)
@@ -185,6 +199,8 @@ def update(state: State, given: Run) -> State:
         )
         incidents.append(in_block)
         if block is not None:
+            data = for_diagnostics(block.data, run.facts.padding)
+            block = block._replace(data=data, retained=plan.retained if plan else None)
             if tests_density:
                 block = block._replace(given=originals.run if originals else run)
             state = _update_diagnostics(state._replace(layout=block.layout), block)
@@ -233,7 +249,11 @@ def check_whole(
 ) -> Outcome:
     """Feed a run that has its draws through the diagnostics at once."""
     start = init(
-        criteria, run.log_likelihood, holds_density=fits.holds_density(run), diagnostics=diagnostics
+        criteria,
+        run.log_likelihood,
+        holds_density=fits.holds_density(run),
+        padding=run.facts.padding,
+        diagnostics=diagnostics,
     )
     return finish(update(start, run))
 
@@ -248,11 +268,17 @@ def _row_order(run: Run, criteria: Criteria) -> Int[np.ndarray, " N"]:
     return np.random.default_rng([*criteria.seed_words, 0, 3]).permutation(run.num_simulations)
 
 
-def _observe_first(run: Run, given: Run, rows: Int[np.ndarray, " usable"]) -> Observations:
+def _observe_first(
+    run: Run, given: Run, rows: Int[np.ndarray, " usable"], criteria: Criteria
+) -> Observations:
     rounding = find_rounding(run.draws, run.truth, rows)
     as_given = rounding if given is run else find_rounding(given.draws, given.truth, rows)
     chains = fits.treat_chains(run, rows)
-    return Observations(chains, rounding, Incidents({}, 0, {}), FitSample(), as_given)
+    observed = Observations(chains, rounding, Incidents({}, 0, {}), FitSample(), as_given)
+    if not run.facts.from_proposal:
+        return observed
+    plan = proposals.plan_resampling(fits.thin(run, chains.thinning), rows, criteria.seed_words)
+    return observed._replace(resampled=plan)
 
 
 def _update_diagnostics(state: State, block: Block) -> State:
@@ -278,7 +304,7 @@ def _total(incidents: list[Incidents]) -> Incidents:
 
 
 def trace_quantities(
-    state: State, truth: PyTree, data: PyTree, coordinates: Any, density: Density | None
+    state: State, truth: PyTree, data: PyTree, details: SimulatorDetails, density: Density | None
 ) -> None:
     """Try the user's functions and names on one simulation's shapes, before a long run."""
 
@@ -290,20 +316,24 @@ def trace_quantities(
         with pointing_to_external("log_prior"), keeping_precision((truth, data)):
             jax.eval_shape(density.log_posterior, truth, data)
     if callable(state.criteria.embedding):
-        embedder(state.criteria.embedding, batch(data, 1), 1)
+        embedder(state.criteria.embedding, batch(data, 1), 1, details.padding)
     if not isinstance(state.criteria.transform, External):
-        shapes, facts = (batch(truth, 1), batch(truth, 1, 1)), RunFacts(coordinates=coordinates)
+        shapes, facts = (
+            (batch(truth, 1), batch(truth, 1, 1)),
+            RunFacts(coordinates=details.coordinates),
+        )
         true, drawn = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
         _selected(state, Run(truth=true, draws=drawn, data=None, density=density, facts=facts))
 
 
 def precompile(state: State, placeholder: Run) -> None:
-    """Compile for runs with the shapes of this one, unless thinning would change those."""
+    """Compile for runs with the shapes of this one, unless thinning or resampling changes those."""
     functions = [state.criteria.transform, *(q.function for q in state.quantities)]
     is_traced = not any(isinstance(function, External) for function in functions)
     if placeholder.density and placeholder.density.is_external:
         placeholder = dataclasses.replace(placeholder, density=None)
     keeps_shapes = placeholder.num_chains is None or placeholder.thinned
+    keeps_shapes &= not placeholder.facts.from_proposal
     # An embedding is not tried, since it may not be finite for the placeholder's made-up data.
     if is_traced and keeps_shapes and state.criteria.embedding is None:
         update(state, placeholder)

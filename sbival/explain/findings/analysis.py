@@ -11,7 +11,9 @@ from sbival.diagnostics.candidates.dependence import Dependence, Draws
 from sbival.diagnostics.contract import Evidence, RankTable
 from sbival.diagnostics.premises.contract import Facts
 from sbival.diagnostics.ranks.effects import Effects, alike_in_sd, unmoved
+from sbival.diagnostics.ranks.values import Values
 from sbival.diagnostics.scores.table import ScoreTable
+from sbival.explain.findings.discrete import with_chance
 from sbival.explain.findings.fault_z_values import (
     FaultZValues,
     beyond_tolerance,
@@ -21,6 +23,7 @@ from sbival.explain.findings.fault_z_values import (
     with_shared_noise,
     z_values_in_ranks,
 )
+from sbival.explain.findings.faults import Fault
 from sbival.explain.findings.residuals import measure_residuals
 from sbival.explain.findings.score_faults import ScoreFaults, score_faults, without_local_faults
 from sbival.stats.z_values import CONVINCING, SUGGESTIVE, ZValues, discounted
@@ -74,6 +77,7 @@ class RankAnalysis(NamedTuple):
         scores: What the score tests propose.
         bend_z: The z-value of a wrong bend or funnel in the residuals.
         outside: By column, the share of draws beyond a hard edge of the prior.
+        values: Those of the discrete parameters, if there are any.
     """
 
     table: RankTable
@@ -87,6 +91,15 @@ class RankAnalysis(NamedTuple):
     scores: ScoreFaults
     bend_z: float
     outside: Mapping[int, float]
+    values: Values | None = None
+
+    def told(self, fault: Fault) -> Fault:
+        """The fault as it is to be worded: that of a discrete parameter, by its probabilities."""
+        places = (r.rows for r in self.scores.regions if r.fault.where == fault.where)
+        rows = next(places, None) if fault.where else None
+        return with_chance(
+            fault, self.values, None if rows is None else self.table.simulations[rows]
+        )
 
 
 def analyse(
@@ -122,6 +135,7 @@ def analyse(
         scores=scores,
         bend_z=0.0 if residuals is None else residuals.bend_z,
         outside=_outside_prior(table, draws),
+        values=facts.outcome.details(Values),
     )
     return analysis._replace(ignoring=_ignoring_data(analysis))
 

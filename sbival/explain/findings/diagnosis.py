@@ -23,6 +23,7 @@ from sbival.diagnostics.scores.table import ScoreTable
 from sbival.explain.findings import density, rules, wording
 from sbival.explain.findings.analysis import RankAnalysis, analyse
 from sbival.explain.findings.directions import oblique_finding, scale_findings
+from sbival.explain.findings.faults import Fault
 from sbival.stats.nulls import chi_square, ecdf
 from sbival.stats.z_values import SUGGESTIVE
 
@@ -114,7 +115,11 @@ def _findings(
 ) -> tuple[Finding, ...]:
     """What one piece of evidence shows, if it shows anything."""
     if analysis is not None:
-        return tuple(map(wording.finding, rules.faults(analysis)))
+        # One probability may show two faults of a discrete parameter, and is then told once.
+        told: dict[object, Fault] = {}
+        for fault in map(analysis.told, rules.faults(analysis)):
+            told.setdefault((fault.quantities[:1], fault.chance) if fault.chance else fault, fault)
+        return tuple(map(wording.finding, told.values()))
     if not (names := tuple(c.name for c in itertools.compress(evidence.columns, rejected))):
         return ()
     if isinstance(evidence.details, Scales):
@@ -192,11 +197,15 @@ def _problem(analysis: RankAnalysis, q: int) -> str:
     """What is wrong with the rejected quantity in column q, for its line in the table."""
     column, effects = analysis.table.columns[q], analysis.effects
     if column.built_in is None:
-        faults = [fault for _, fault in rules.faults_of(analysis, q)]
+        faults = [
+            analysis.told(dataclasses.replace(fault, quantities=(column.name,)))
+            for _, fault in rules.faults_of(analysis, q)
+        ]
         if not faults and column.name in (joint := rules.joint_fault(analysis)[1]).quantities:
             return f"wrong {joint.kind}"
         return (
-            "; ".join(map(wording.problem, faults)) or "unclear: neither a bias nor a wrong spread"
+            "; ".join(dict.fromkeys(map(wording.problem, faults)))
+            or "unclear: neither a bias nor a wrong spread"
         )
     if abs(effects.bias_z[q]) < SUGGESTIVE:
         return "the joint posterior is off"

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from sbival.core.findings import FaultKind
 from sbival.diagnostics.data.summaries import Coordinate
+from sbival.diagnostics.ranks.values import Chance
 
 
 class Condition(NamedTuple):
@@ -32,6 +33,8 @@ class Fault:
         feature: The kind of that feature, as in `Features.kinds`.
         where: The conditions that the data meet where the fault is, if it has such a region.
         along: The coordinate that it depends on, if no simple region describes it.
+        chance: For a discrete parameter, the probability that shows the fault. Its z-value is 0 if
+            no mean probability does.
     """
 
     kind: FaultKind
@@ -45,6 +48,7 @@ class Fault:
     feature: str | None = None
     where: tuple[Condition, ...] = ()
     along: Coordinate | None = None
+    chance: Chance | None = None
 
 
 Proposal = tuple[float, Fault]

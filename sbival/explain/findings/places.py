@@ -6,8 +6,10 @@ from jaxtyping import Int
 from sbival.core.findings import Finding, Region
 from sbival.core.records import ErrorMap
 from sbival.diagnostics.contract import RankTable
+from sbival.diagnostics.ranks.values import Values
 from sbival.diagnostics.scores.table import ScoreTable
 from sbival.explain.findings import wording
+from sbival.explain.findings.discrete import with_chance
 from sbival.explain.findings.regions import FaultyRegion
 from sbival.stats.nulls.scores import normal_scores
 
@@ -18,20 +20,24 @@ _WILD = 6.0
 
 
 def regions_of(
-    faulty: tuple[FaultyRegion, ...], findings: tuple[Finding, ...], table: RankTable
+    faulty: tuple[FaultyRegion, ...],
+    findings: tuple[Finding, ...],
+    table: RankTable,
+    values: Values | None,
 ) -> tuple[Region, ...]:
     """Each region's finding gets the remedy that the diagnosis has for that kind of fault."""
     cured = {finding.kind: finding for finding in findings if finding.remedy}
     regions = []
     for region in faulty[:_MOST_REGIONS]:
-        fault, clause = region.fault, wording.in_region(region.fault)
+        simulations = np.sort(table.simulations[region.rows])
+        fault = with_chance(region.fault, values, simulations)
+        clause = wording.in_region(fault)
         text = f"{clause if fault.scope == 'quantity' else wording.capitalised(clause)}."
         finding = Finding(fault.kind, text, fault.quantities, fault.size)
         if like := cured.get(fault.kind) or cured.get("ignores_data"):
             finding = finding.with_remedy(like.remedy, like.cause)
         share = f"{region.rows.sum():,} of {len(region.rows):,} simulations"
         text = f"Where {wording.rule(fault.where)} ({share}), {clause}."
-        simulations = np.sort(table.simulations[region.rows])
         regions.append(Region(text=text, simulations=simulations, finding=finding))
     return tuple(regions)
 

@@ -188,6 +188,20 @@ def find_regions(
     return sorted(found, key=lambda region: -abs(region.z))
 
 
+def ranges_that_differ(binned: BinnedData, x: Float[np.ndarray, " N"]) -> list[Range]:
+    """The sides of the clearest split on which scores with a variance of about 1 are off 0."""
+    if not binned.weights.any():
+        return []
+    split = _best_split(binned.bins, x, binned.weights, with_spread=False)
+    if split.p_value > _FALSE_REGIONS:
+        return []
+    sides = _sides(_without_product(binned, x, split, binned.weights), binned)
+    wrong = [
+        _trimmed(x, side, False) for side in sides if abs(_error_z(x[side.rows], False)) > _WRONG
+    ]
+    return sorted(wrong, key=lambda side: -abs(_error_z(x[side.rows], False)))
+
+
 def _steady(binned: BinnedData, table: RankTable, time: float) -> Bool[np.ndarray, " P"]:
     """Mark the coordinates that are fit to define a region.
 

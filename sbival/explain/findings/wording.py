@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sbival.core.findings import Finding
 from sbival.core.formatting import listed
 from sbival.diagnostics.data.summaries import Coordinate
+from sbival.diagnostics.ranks.values import Chance
 from sbival.explain.findings.faults import Condition, Fault
 
 _WRONG_FEATURES = {
@@ -77,6 +78,8 @@ def problem(fault: Fault) -> str:
 def in_region(fault: Fault) -> str:
     """What is wrong inside the fault's region, as a clause."""
     both, level = " and ".join(fault.quantities), "high" if fault.is_excess else "low"
+    if fault.chance:
+        return f"{both} {_probabilities(fault.chance)}"
     if fault.scope == "quantity":
         return f"{both} is {_bias_or_spread(fault)}"
     match fault.feature:
@@ -100,8 +103,25 @@ def _bias_or_spread(fault: Fault) -> str:
     return f"{over}{percent}% too {'narrow' if size < 1 else 'wide'}"
 
 
+def _probabilities(chance: Chance) -> str:
+    if not chance.z:
+        return "has wrong probabilities for its values"
+    figures = (
+        f"a mean probability of {chance.stated:.1%}, but is the truth in {chance.observed:.1%}"
+    )
+    if chance.value is None:
+        word = "over" if chance.z > 0 else "under"
+        return f"is {word}confident: its likeliest value gets {figures} of the simulations"
+    how = "often" if chance.z > 0 else "seldom"
+    return f"is drawn as {chance.value} too {how}: that value gets {figures} of the simulations"
+
+
 def _predicate(fault: Fault) -> tuple[str, str]:
     """What follows a quantity's name: "is " where the sentence needs it, and the rest."""
+    if fault.chance:
+        place = f" where {rule(fault.where)}" if fault.where else ""
+        trend = f", in a way that depends on {label(fault.along)}" if fault.along else ""
+        return "", f"{_probabilities(fault.chance)}{place}{trend}"
     if fault.where:
         return "is ", f"{_bias_or_spread(fault)} where {rule(fault.where)}"
     match fault.kind, fault.along:
@@ -125,7 +145,7 @@ def _predicate(fault: Fault) -> tuple[str, str]:
 def _of_quantity(fault: Fault) -> str:
     name, *others = fault.quantities
     text = f"{name} {''.join(_predicate(fault))}"
-    if fault.where:
+    if fault.where and not fault.chance:
         error = "bias" if fault.kind == "data_dependent_bias" else "error in spread"
         text += f": its {error} depends on the data"
     return f"{text}." + f" The same kind of fault shows in {listed(others, 4)}." * bool(others)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from sbival.core import inputs
-from sbival.core.columns import finite_rows, take_rows
+from sbival.core.columns import take_rows
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.environment import versions
 from sbival.core.findings import Finding
@@ -18,9 +18,10 @@ from sbival.core.types import PyTree, Run, Verdict
 from sbival.diagnostics.candidates import fits
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.criteria import Criteria
+from sbival.diagnostics.observed.fresh import Around, Fresh, Judged, judge_fresh
 from sbival.diagnostics.observed.given_draws import compare_with_fits
 from sbival.diagnostics.observed.local import FEWEST_FITS, Doubt, Tested, judge_neighbourhoods
-from sbival.diagnostics.observed.space import make_space
+from sbival.diagnostics.observed.space import make_space, sound_rows
 from sbival.diagnostics.observed.typicality import (
     Predicted,
     Ranked,
@@ -31,9 +32,11 @@ from sbival.diagnostics.observed.typicality import (
 from sbival.diagnostics.premises.settling import Decision, settle
 from sbival.diagnostics.ranks import power
 from sbival.diagnostics.ranks.effects import measure_effects
+from sbival.diagnostics.ranks.values import Values
 from sbival.diagnostics.verdict import pipeline
 from sbival.explain import premises
 from sbival.explain.findings import wording
+from sbival.explain.findings.discrete import with_chance
 from sbival.explain.findings.faults import Fault, spread_kind
 from sbival.explain.headline import proof_in_words
 from sbival.explain.notes import thinning_notes
@@ -81,10 +84,14 @@ def judge_observed(
     embedding: object,
     *,
     independent: bool,
+    make_fresh: Callable[[int], Fresh] | None = None,
 ) -> ObservedReport:
-    """Run the tests and combine them. `observed` has leaves [M, ...], and `draws` [M, S, ...]."""
+    """Run the tests and combine them. `observed` has leaves [M, ...], and `draws` [M, S, ...].
+
+    `make_fresh` makes simulations around a data set, which the local test then judges.
+    """
     run = dataclasses.replace(run, density=None)  # A test over all data says nothing about these.
-    simulations = np.flatnonzero(finite_rows(run.data, run.num_simulations))
+    simulations = sound_rows(run.data, padding := run.facts.padding)
     if len(simulations) < _FEWEST_SIMULATIONS:
         raise ValueError(
             f"The run has {len(simulations)} simulations with finite data, and at least "
@@ -103,7 +110,8 @@ def judge_observed(
     for_predictive = _PREDICTIVE_SHARE if replicate else 0.0
     shares = [_TYPICALITY_SHARE, 1 - _TYPICALITY_SHARE - for_predictive, for_predictive]
 
-    space = make_space(take_rows(run.data, simulations), observed, embedding)
+    simulated = take_rows(run.data, simulations)
+    space = make_space(simulated, observed, embedding, padding)
     total = len(space.values) - len(simulations)
     levels = [level * share for share in shares]
     with one_blas_thread():
@@ -119,19 +127,27 @@ def judge_observed(
             own = np.random.default_rng([*criteria.seed_words, 0, 7])  # It moves no p-value.
             found = compare_with_fits(draws, settled.run, fitted, space, simulations, inside, own)
             given = given_draws.part(found)
-    local, predictive = _local_part(tested, levels[1], accepted), None
+    judged = [Judged(own, settled) for own in tested]
+    for k in range(total) if make_fresh else ():
+        assert make_fresh is not None
+        around = Around(simulated, take_rows(observed, [k]), embedding)
+        judged[k] = judge_fresh(make_fresh(k), around, criteria, levels[1] / total, accepted)
+    local, predictive = _local_part(judged, levels[1], accepted), None
+    worst = judged[local.data_set]
     if replicate is not None:
-        ranked = rank_among_replicates(observed, replicate, embedding, levels[2] / total, random)
+        ranked = rank_among_replicates(
+            observed, replicate, embedding, padding, levels[2] / total, random
+        )
         predictive = _predictive_part(ranked, levels[2])
 
     parts: list[Typicality | Local] = [typicality, local, *filter(None, [predictive])]
     verdict, reason = _decide([part.verdict for part in parts], total)
     if accepted and verdict == "pass":
         reason = f"near these data, {proof_in_words(accepted)}."
-    doubt, remedies = tested[local.data_set].doubt, []
+    doubt, remedies = worst.tested.doubt, []
     if isinstance(doubt, Decision) and local.verdict == verdict == "inconclusive":
         reason = premises.reason(doubt)
-        remedies = [premises.finding(breach, settled).remedy for breach in doubt.causes]
+        remedies = [premises.finding(breach, worst.settled).remedy for breach in doubt.causes]
     if not any(remedies):
         remedies = list(_remedies(run, typicality, local, predictive))
     if given and given.mismatch:
@@ -140,8 +156,8 @@ def judge_observed(
             verdict = "inconclusive"
             reason = given_draws.reason(given.mismatch, given.doubted, total)
     unchecked = (
-        *given_draws.unchecked(given, total, run),
-        *_unchecked(local, predictive, outcome, levels[1] / total, independent),
+        *(given_draws.unchecked(given, total, run) if given or not make_fresh else ()),
+        *_unchecked(local, predictive, worst.settled.outcome, levels[1] / total, independent),
     )
     p_value = min(1.0, *(part.p_value / share for part, share in zip(parts, shares, strict=False)))
     return ObservedReport(
@@ -151,6 +167,7 @@ def judge_observed(
         level=level,
         num_observed=total,
         num_simulations=run.num_simulations,
+        num_fresh=local.fresh.num_simulations if local.fresh else 0,
         typicality=typicality,
         local=local,
         predictive=predictive,
@@ -203,7 +220,8 @@ def _remedies(
         cure = "Train the network for longer, or on more simulations like these data. "
         yield f"{cure if is_network else ''}sbival.check(run) shows the fault over all data."
     elif local.verdict == "inconclusive" and typicality.verdict != "fail":
-        yield "Run more simulations, mend any failed fits, or validate with Simulator.near."
+        more = "raise num_simulations" if local.fresh else "give sampler= and simulator="
+        yield f"Mend any failed fits. For more simulations near these data, {more}."
     if predictive and predictive.verdict == "fail" and typicality.verdict == "pass":
         yield (
             "Check that the draws are the posterior of these data. If they are, either they are "
@@ -216,6 +234,8 @@ def _notes(run: Run, num_finite: int, repeated: int, outcome: pipeline.Outcome) 
         yield f"{lost:,} of the simulations have NaN or infinity in their data, and were left out."
     if unfitted := num_finite - repeated - (len(outcome.table.ranks) if outcome.table else 0):
         yield f"{unfitted:,} of the simulations have no usable fit, and serve only for typicality."
+    if run.facts.from_proposal:
+        yield "The run is from a proposal, so it tells whether the data are typical of that alone."
     if outcome.observations:
         yield from thinning_notes(outcome.observations.chains)
 
@@ -241,6 +261,11 @@ def _unchecked(
         ).bias
         small = f"A bias of under about {bias:.2g} posterior sd" if bias else "Most errors"
         yield f"{small} near these data, and any error that their neighbours do not share."
+    if local.fresh is not None:
+        yield (
+            "Error that no summary of the data predicts. The estimates are what the fresh "
+            "simulations share, so the error at these very data may be larger."
+        )
     if local.ranks is not None and local.distance > _FAR:
         yield (
             "Errors in a small region: in so many dimensions even the nearest simulations are far. "
@@ -365,14 +390,18 @@ def _is_beyond(result: Predicted) -> bool:
     return result.ranked is not None and len(result.ranked.beyond) > 0
 
 
-def _local_part(results: list[Tested], level: float, accepted: Tolerance | None) -> Local:
+def _local_part(judged: list[Judged], level: float, accepted: Tolerance | None) -> Local:
     """Combine the data sets' local tests into one verdict at `level`, and word it."""
+    results = [own.tested for own in judged]
     total, p_values = len(results), np.array([result.p_value for result in results])
     doubted = [k for k, result in enumerate(results) if result.doubt]
     p_value, verdict, worst = _over_data_sets(p_values, doubted, level)
     tested, subject = results[worst], _subject(worst, total)
-    nearest = f"the {len(tested.simulations):,} simulations nearest to {subject}"
-    findings = _local_findings(tested) if verdict == "fail" else ()
+    fresh, values = judged[worst].fresh, judged[worst].settled.outcome.details(Values)
+    nearest = (
+        f"the {len(tested.simulations):,} {'fresh ' * bool(fresh)}simulations nearest to {subject}"
+    )
+    findings = _local_findings(tested, values) if verdict == "fail" else ()
     if tested.doubt and verdict == "inconclusive":
         others = f" There is doubt about {listed(doubted[1:])} too." if doubted[1:] else ""
         text = f"For {subject}, {_doubt(tested.doubt)}{others}"
@@ -389,6 +418,8 @@ def _local_part(results: list[Tested], level: float, accepted: Tolerance | None)
             f" {'The nearest simulations' if tested.doubt else 'They'} lie at "
             f"{tested.distance:.2g} times the usual distance between two data sets."
         )
+    if fresh:
+        text += f" The fresh truths lie about {fresh.reach:.2g} sd from the posterior's mean."
     ranks = (LocalRanks(t.columns[0].name, t.ranks[:, 0], t.num_ranks) for t in tested.worst)
     return Local(
         verdict=verdict,
@@ -401,6 +432,7 @@ def _local_part(results: list[Tested], level: float, accepted: Tolerance | None)
         diagnosis=findings,
         errors=tested.errors,
         ranks=next(ranks, None),
+        fresh=fresh.run if fresh else None,
     )
 
 
@@ -410,9 +442,13 @@ def _doubt(doubt: Doubt | Decision) -> str:
     return _DOUBTS[doubt.kind].format(doubt.value)
 
 
-def _local_findings(tested: Tested) -> tuple[Finding, ...]:
+def _local_findings(tested: Tested, values: Values | None) -> tuple[Finding, ...]:
     """The findings that name a fault, with a wrong shape told once. If none does, the first."""
-    findings = [finding for table in tested.worst for finding in _shown_by(table, tested.errors)]
+
+    def worded(fault: Fault) -> Finding:
+        return wording.finding(with_chance(fault, values, tested.simulations))
+
+    findings = [own for table in tested.worst for own in _shown_by(table, tested.errors, worded)]
     clear = {
         (finding.kind, () if finding.kind == "shape" else finding.quantities): finding
         for finding in findings
@@ -421,7 +457,9 @@ def _local_findings(tested: Tested) -> tuple[Finding, ...]:
     return tuple(clear.values()) or tuple(findings[:1])
 
 
-def _shown_by(table: RankTable, errors: Mapping[str, LocalError]) -> Iterator[Finding]:
+def _shown_by(
+    table: RankTable, errors: Mapping[str, LocalError], worded: Callable[[Fault], Finding]
+) -> Iterator[Finding]:
     """What the ranks of one rejected quantity show."""
     column, effects = table.columns[0], measure_effects(table.counts)
     names = (column.name,)
@@ -429,9 +467,9 @@ def _shown_by(table: RankTable, errors: Mapping[str, LocalError]) -> Iterator[Fi
     if column.kind == "parameter" and max(by_bias, by_spread) > SUGGESTIVE:
         bias, spread = errors[column.name].bias, errors[column.name].spread
         if by_bias > min(by_spread, 2 * SUGGESTIVE):
-            yield wording.finding(Fault("bias", "quantity", names, bias))
+            yield worded(Fault("bias", "quantity", names, bias))
         if by_spread >= by_bias:
-            yield wording.finding(Fault(spread_kind(spread), "quantity", names, spread))
+            yield worded(Fault(spread_kind(spread), "quantity", names, spread))
     elif column.built_in == "hpd" and by_bias > SUGGESTIVE:
         is_narrow = effects.bias_z[0] < 0
         text = f"The posterior is {'overconfident' if is_narrow else 'conservative'}."

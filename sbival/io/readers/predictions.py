@@ -27,6 +27,7 @@ _NUMBERED = {
     "probabilities": r"(?:p|prob|probability)[_ .]?(\d+)",
     "logits": r"logit[_ .]?(\d+)",
 }
+_NAMED = {"p": r"(?:p|prob|probability)[_ .](.+)", "logit": r"logit[_ .](.+)"}
 _SINGLE: dict[Form, tuple[str, ...]] = {
     "gaussian": ("mean", "sd"),
     "interval": ("lower", "upper"),
@@ -48,7 +49,9 @@ def read_predictions(
     `columns` maps expected names, such as y, to the names that the table uses.
     """
     table = _renamed(read_table(path), columns)
-    target = _single(table, "y")
+    target, names = _single(table, "y"), None
+    if target and table.is_text(target):
+        table, names = _with_class_numbers(table, target)
     for form in _FULLEST_FIRST:
         numbered = _numbered(table, form)
         single = [_single(table, role) for role in _SINGLE.get(form, ())]
@@ -84,9 +87,32 @@ def read_predictions(
         values = np.stack(arrays, axis=1)
     unused = [column for column in table.frame if column not in (target, *used)]
     note = f"The target is {target}, and the prediction {listed(used, 4)}."
-    return Predictions(
-        form, y, values, (*table.notes, note + f" Unused: {listed(unused)}." * bool(unused))
-    )
+    note += f" Unused: {listed(unused)}." * bool(unused)
+    return Predictions(form, y, values, (*table.notes, note), names)
+
+
+def _with_class_numbers(table: Table, target: str) -> tuple[Table, tuple[str, ...] | None]:
+    """Number the labels, and the columns that are named for them, such as p_cat and p_dog."""
+    cells = table.frame[target].astype("string").str.strip()
+    labels = cells.str.casefold()
+    for prefix, pattern in _NAMED.items():
+        matches = filter(None, (re.fullmatch(pattern, column, re.I) for column in table.frame))
+        columns = {match[0]: match[1].strip() for match in matches}
+        numbers = {name.casefold(): number for number, name in enumerate(columns.values())}
+        if len(numbers) < 2 or not labels.isin(numbers).any():
+            continue
+        if len(numbers) < len(columns):
+            raise BadFile(table.path, f"two of {listed(columns)} mean the same. Remove one.")
+        table.refuse(target, ~labels.isin(numbers), f"needs one of {listed(columns.values())}")
+        frame = table.frame.rename(columns={old: f"{prefix}_{k}" for k, old in enumerate(columns)})
+        frame[target] = labels.map(numbers).astype(float)
+        note = f"The classes are numbered in the order {listed(columns.values(), 20)}."
+        return dataclasses.replace(table, frame=frame, notes=(*table.notes, note)), (
+            *columns.values(),
+        )
+    hint = "needs a number, or a class with a column of its own, such as p_cat beside p_dog"
+    table.refuse(target, cells.notna(), hint)
+    return table, None
 
 
 def _renamed(table: Table, columns: Mapping[str, str]) -> Table:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -35,6 +35,7 @@ from sbival.simulation.fitting.samplers import (
     Described,
     Description,
     NetworkForm,
+    NetworkPrior,
     for_each_data_set,
 )
 from sbival.simulation.plan import FAILURES_BEFORE_STOPPING, Plan
@@ -60,6 +61,7 @@ class Network(Described):
         bounds: Of the prior: (low, high), or a dict of those for draws that are a dict.
         widest: The most data sets that are worth fitting in one call.
         pads: Whether every batch should have one size, as the network compiles for each size.
+        prior: The one that it was trained for, if its library knows that.
     """
 
     sample: Callable[[int, PyTree], Fit] = dataclasses.field(repr=False)
@@ -71,13 +73,14 @@ class Network(Described):
     bounds: Any = dataclasses.field(default=None, repr=False)
     widest: int = dataclasses.field(default=WIDEST, repr=False)
     pads: bool = dataclasses.field(default=False, repr=False)
+    prior: NetworkPrior | None = dataclasses.field(default=None, repr=False)
 
     def describe(self) -> Description:
         return Description(
             function=self.fit,
             is_external=True,
             batch_size=power_of_two_below(_DRAWS_AT_ONCE / self.num_draws, self.widest),
-            network=NetworkForm(self.names, self.pads, self.log_density),
+            network=NetworkForm(self.names, self.pads, self.log_density, self.prior),
             settings=self.settings,
             facts=lambda _: self.facts,
         )
@@ -256,6 +259,16 @@ class NetworkFitter(ExternalFitter):
         except NotImplementedError:
             return {}  # The run's notes say that there is no density.
         return {LOG_Q_TRUTH: values[:, 0], LOG_Q_DRAWS: values[:, 1:]}
+
+
+def prior_batches(network: NetworkForm, truth: PyTree, seed: int) -> Iterator[PyTree]:
+    """Endless draws from the network's prior, in the structure of these truths [N, ...]."""
+    assert network.prior is not None
+    true, random = named_leaves(truth), np.random.default_rng(seed)
+    while True:
+        draws = network.prior.sample(int(random.integers(2**31)), _DRAWS_AT_ONCE)[None]
+        drawn = _by_name(draws, truth, network.names)
+        yield in_structure_of(truth, {n: _shaped(n, x, true[n])[0] for n, x in drawn.items()})
 
 
 def _by_name(draws: PyTree, truth: PyTree, names: tuple[str, ...] | None) -> Leaves:

@@ -40,6 +40,13 @@ DrawMap = Callable[[PyTree, PyTree], PyTree]
 """f(draws, data) changes one data set's draws [S, ...]. Around a traced sampler it is traced."""
 
 
+class NetworkPrior(NamedTuple):
+    """A network's prior: an object with log_prob, and sample(seed, count), which gives [n, D]."""
+
+    distribution: Any
+    sample: Callable[[int, int], Any]
+
+
 class NetworkForm(NamedTuple):
     """How to read a network's draws and evaluate its density, as in `Network`.
 
@@ -49,6 +56,7 @@ class NetworkForm(NamedTuple):
     names: tuple[str, ...] | None
     pads: bool
     log_density: Callable[[PyTree, PyTree, Any], Any] | None
+    prior: NetworkPrior | None = None
     maps: tuple[DrawMap, ...] = ()
 
 

@@ -11,8 +11,11 @@ from scipy import special
 
 from sbival.core.columns import as_columns, checksum, take_rows
 from sbival.core.density import Density
+from sbival.core.facts import Padding
+from sbival.core.padding import at_own_size, filled
 from sbival.core.protocols import Rule, SimulatorDetails
 from sbival.core.types import PyTree, Quantity
+from sbival.simulation.priors import StatedPriors
 from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 
@@ -29,6 +32,8 @@ class StoredSimulations:
     data: PyTree
     log_likelihood: Quantity | None = None
     density: Density | None = None
+    priors: StatedPriors = dataclasses.field(default_factory=StatedPriors)
+    padding: Padding | None = None
 
     def __len__(self) -> int:
         return len(jax.tree.leaves(self.truth)[0])
@@ -40,7 +45,10 @@ class StoredSimulations:
     def details(self) -> SimulatorDetails:
         """What the runner needs to know of them."""
         return SimulatorDetails(
-            density=lambda: self.density, num_stored=len(self), look_sorted=lambda: self.look_sorted
+            density=lambda: self.density,
+            num_stored=len(self),
+            look_sorted=lambda: self.look_sorted,
+            padding=self.padding,
         )
 
     @staticmethod
@@ -79,7 +87,8 @@ class StoredSource(Source):
     """Hands out stored simulations. A pilot's indices are far above N, and wrap round."""
 
     def __init__(self, stored: StoredSimulations, rule: Rule | None) -> None:
-        self._stored, self._rule, self.is_thread_safe = stored, rule, rule is None
+        self._stored, self.is_thread_safe = stored, rule is None
+        self._rule = at_own_size(rule, stored.padding, 0)
         self.shapes = shapes_of(
             jax.tree.map(lambda leaf: leaf[0, ...], (stored.truth, stored.data))
         )
@@ -91,5 +100,5 @@ class StoredSource(Source):
     def __call__(self, index: Int[np.ndarray, " n"], *, catch: bool = True) -> Simulated:
         truth, data = take_rows((self._stored.truth, self._stored.data), index % len(self._stored))
         skipped = screening.skipped_rows(self._rule, data, len(index))
-        failures = screening.non_finite(index, truth, data, skipped)
+        failures = screening.non_finite(index, truth, filled(data, self._stored.padding), skipped)
         return Simulated(index, truth, data, skipped, failures)

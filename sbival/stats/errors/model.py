@@ -39,7 +39,8 @@ class Bounds(NamedTuple):
 class ErrorModel:
     """The errors of Q quantities in N simulations, of which the first D are parameters.
 
-    The bounds of the first `num_judged` quantities hold together. `features` describe the data.
+    The bounds of the first `num_judged` quantities hold together. `features` describe the data,
+    and `retained` is as in `Sizes`.
     """
 
     def __init__(
@@ -49,17 +50,20 @@ class ErrorModel:
         truth: Float[np.ndarray, "N D"],
         features: Float[np.ndarray, "N F"] | None,
         num_judged: int,
+        retained: ByQuantity | None = None,
     ) -> None:
         self._halves, self._num_draws, self.num_judged = halves, num_draws, num_judged
         self._truth, self._features = truth, features
         self._errors = standardise(halves, num_draws)
-        self.sizes = measure_sizes(self._errors)
+        self._retained = np.ones(halves.gap.shape[-1]) if retained is None else retained
+        self.sizes = measure_sizes(self._errors)._replace(retained=self._retained)
 
     def among(self, rows: np.ndarray, columns: np.ndarray | list[int]) -> Sizes:
         """The sizes in some of the simulations. Rows that the model does not hold are left out."""
         held = rows[rows < len(self._truth)]
         halves = self._halves.take(held if len(held) else np.s_[:], np.asarray(columns))
-        return measure_sizes(standardise(halves, self._num_draws))
+        sizes = measure_sizes(standardise(halves, self._num_draws))
+        return sizes._replace(retained=self._retained[columns])
 
     @np.errstate(all="ignore")
     def each(self, count: int) -> Float[np.ndarray, "count Q"]:
@@ -102,7 +106,7 @@ class ErrorModel:
         return Bounds(
             np.vstack([sizes.bias * best, bias * outwards]),
             np.vstack([sizes.spread * best, spread[0], spread[1] * most]),
-            varying,
+            varying / np.sqrt(self._retained),
         )
 
     def p_values_beyond(self, bias: float, spread: float) -> dict[str, ByQuantity]:
@@ -116,6 +120,7 @@ class ErrorModel:
             spread,
         )
         varying = np.array([self.varying.at_least(chance) for chance in special.ndtr(-_Z_VALUES)])
+        varying /= np.sqrt(self._retained[: self.num_judged])
         return {"bias": of_bias, "spread": of_spread, "data": _p_values(varying - bias)}
 
 

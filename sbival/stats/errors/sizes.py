@@ -28,6 +28,8 @@ class Sizes(NamedTuple):
         doubt: The share by which `offset` squared may be off, whatever the number of simulations.
         skew: A bound on the skew of the errors.
         total: The number of simulations.
+        retained: The share of the posterior's variance that a proposal has left. It hides a part
+            of every error, which `bias`, `spread` and `bounds` put back as for a Gaussian.
     """
 
     offset: ByQuantity
@@ -39,18 +41,29 @@ class Sizes(NamedTuple):
     doubt: ByQuantity
     skew: ByQuantity
     total: int
+    retained: ByQuantity | float = 1.0
+
+    def _whole_spread(self, seen: np.ndarray) -> np.ndarray:
+        """The proposal adds the same precision to the draws and to the true posterior."""
+        if np.all(self.retained == 1):
+            return seen
+        # The floor keeps an estimate above 0, and takes over only where the formula breaks down.
+        squares = np.fmax(
+            1 + (seen**2 - 1) / self.retained, seen ** (2 / self.retained) / 10 * (seen < 1)
+        )
+        return np.sqrt(squares)
 
     @property
     @np.errstate(all="ignore")
     def bias(self) -> ByQuantity:
         """How far the draws lie above the truth, in the sd of the errors."""
-        return self.offset / np.sqrt(self.variance)
+        return self.offset / np.sqrt(self.variance * self.retained)
 
     @property
     @np.errstate(all="ignore")
     def spread(self) -> ByQuantity:
         """The draws' sd over that of the errors."""
-        return self.unit / np.sqrt(self.variance)
+        return self._whole_spread(self.unit / np.sqrt(self.variance))
 
     @np.errstate(all="ignore")
     def _variance_bounds(self, chance: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,18 +79,18 @@ class Sizes(NamedTuple):
     def bounds(self, chance: np.ndarray | float) -> Float[np.ndarray, "2 2 *C Q"]:
         """The lower and upper bounds of the bias, and of the spread. Each errs with this chance."""
         low, high = self._variance_bounds(chance)
-        spreads = self.unit / np.sqrt([high, low])
+        spreads = self._whole_spread(self.unit / np.sqrt([high, low]))
         z = -special.stdtrit(max(1, self.total - 1), chance)
         # A t statistic of skewed values has a long tail, by Cornish and Fisher's first term.
         z = z + self.skew * (2 * z**2 + 1) / (6 * math.sqrt(self.total))
         noise = z * self.offset_error / np.sqrt(self.variance)
         nearest, furthest = np.abs(self.offset) / np.sqrt([high, low])
-        size = np.abs(self.bias)
+        size = np.abs(self.offset / np.sqrt(self.variance))
         together = (-self.correlation * np.sign(self.offset)).clip(0)
         shifts = np.array([size - nearest, furthest - size])
         reach = np.sqrt((noise + together * shifts) ** 2 + (1 - together**2) * shifts**2)
         reach = np.where(np.isinf(shifts), np.inf, reach) + size * self.doubt / 2
-        ends = np.array([size - reach[0], size + reach[1]])
+        ends = np.array([size - reach[0], size + reach[1]]) / np.sqrt(self.retained)
         return np.array([np.where(self.offset < 0, -ends[::-1], ends), spreads])
 
 

@@ -1,0 +1,1 @@
+"""Tests of posterior probabilities of models."""
