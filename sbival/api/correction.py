@@ -14,7 +14,7 @@ from sbival.core.columns import as_columns, holds_nan, named_leaves, real_parts,
 from sbival.core.corrections import CorrectionFacts
 from sbival.core.facts import Padding
 from sbival.core.formatting import listed
-from sbival.core.padding import filled, for_diagnostics
+from sbival.core.padding import filled, for_diagnostics, predictors_of
 from sbival.core.types import Fit, Path, PyTree
 from sbival.documents.model import Document
 from sbival.io.storage.corrections import read_correction, write_correction
@@ -35,7 +35,7 @@ def data_predictors(
 ) -> Float[np.ndarray, "count P"]:
     """Each array's values, mean and log sd. Stored corrections rely on this staying as it is."""
     columns = [np.zeros((count, 0))]
-    arrays = jax.tree.leaves(for_diagnostics(data, padding))
+    arrays = predictors_of(for_diagnostics(data, padding))
     for leaf in (part for whole in arrays for part in real_parts(whole)):
         flat = leaf.reshape(count, -1).astype(float).clip(-1e150, 1e150)
         if (size := flat.shape[1]) > 2:

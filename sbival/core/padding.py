@@ -32,6 +32,16 @@ class Filled(NamedTuple):
     arrays: dict[str, np.ndarray]
     sizes: Sizes
 
+    def predictors(self) -> list[np.ndarray]:
+        """For regressions: a padded array's log size, and the mean and the sd of its trials."""
+        found = []
+        for name, leaf in self.arrays.items():
+            is_padded = name in self.sizes
+            found += (
+                [np.log1p(self.sizes[name]), leaf.mean(1), leaf.std(1)] if is_padded else [leaf]
+            )
+        return found
+
 
 def is_list(node: Any) -> bool:
     """Whether it is a list, or an array or a column of objects."""
@@ -192,6 +202,11 @@ def filled(data: PyTree, padding: Padding | None) -> PyTree:
             tiled[sizes == 0] = 0
         leaves[name] = tiled
     return in_structure_of(data, leaves, "data")
+
+
+def predictors_of(data: PyTree) -> list[np.ndarray]:
+    """The arrays to regress on, of plain data or of `Filled` ones."""
+    return data.predictors() if isinstance(data, Filled) else jax.tree.leaves(data)
 
 
 def for_diagnostics(data: PyTree, padding: Padding | None) -> PyTree:

@@ -232,8 +232,8 @@ def _of_slope(rows: ModelRows, slope: float) -> Finding:
     remedy = "Train a classifier on more simulations, or temper it with predictive.fit_temperature."
     if rows.logs is not None:
         remedy = (
-            "Check that no data are counted twice. Noise in the evidences does that too, so estimate "
-            "them more precisely, as with more live points."
+            "Check that no data are counted twice. Noise in the evidences does that too, so "
+            "estimate them more precisely, as with more live points."
         )
     return Finding("overconfident", text, rows.names, 1 / slope if slope > 0 else None, remedy)
 

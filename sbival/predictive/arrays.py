@@ -192,7 +192,11 @@ def class_scores(probs: Any, *, logits: bool) -> Any:
         return scores
     scores = require_range("probs", scores, 1, "lie from 0 to 1 (for logits, pass logits=True)")
     if scores.ndim == 2:
-        sums = scores.sum(1, keepdims=True)
+        sums = (
+            scores.sum(1, keepdims=True)
+            if inputs.is_traced(scores)
+            else scores @ np.ones((scores.shape[1], 1), np.float32)
+        )
         sum_to_one = abs(sums - 1) <= HALF_PRECISION_ERROR
         if inputs.is_traced(sum_to_one):
             return jnp.where(sum_to_one, scores, jnp.nan)

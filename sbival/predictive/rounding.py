@@ -12,6 +12,7 @@ _COARSEST_STEP = 0.1  # Values that lie further apart are taken to be chosen, an
 _FEWEST_TENTHS = 6
 """With fewer distinct values, whole tenths were more likely chosen than left by rounding."""
 _PARSING_ERROR = 1e-7  # A decimal moves by less than this when it is stored in float32.
+_ROWS_FOR_A_LOOK = 2**15  # If so many rows show no rounding, the others are not searched for it.
 _CROWDING = 0.4
 """Rounding biases p by at most this times (step / 2)^2 / p. Under the density 1 / p it is 0.35."""
 
@@ -42,9 +43,12 @@ def unrounded(given: Float[np.ndarray, "N *C"]) -> Unrounded:
     Rounding errors cancel over rows, except near 0 and 1, where probabilities crowd to one side of
     a step. So a 0 stands for anything up to half a step, and the slack shrinks away from the ends.
     """
-    distinct = np.unique(given)
-    low = _smallest_step(np.append(0, distinct[(distinct > 0) & (distinct <= 0.5)])) / 2
-    high = _smallest_step(np.append(distinct[(distinct >= 0.5) & (distinct < 1)], 1)) / 2
+    first = _half_steps(given[:_ROWS_FOR_A_LOOK])
+    if len(given) > _ROWS_FOR_A_LOOK and 0 < min(first) <= max(first) <= _PARSING_ERROR:
+        # Steps as fine as those of float32 hide nothing, and allowing for them takes long.
+        table = np.asfortranarray(given) if given.ndim == 2 else np.array([1 - given, given]).T
+        return Unrounded(table / table.sum(1, keepdims=True), None, 2 * max(first))
+    low, high = first if len(given) <= _ROWS_FOR_A_LOOK else _half_steps(given)
     half, distance = np.where(given > 0.5, high, low), np.minimum(given, 1 - given)
     slack = np.divide(_CROWDING * half**2, distance, out=half.copy(), where=distance > 0)
     if given.ndim == 1:
@@ -58,6 +62,13 @@ def unrounded(given: Float[np.ndarray, "N *C"]) -> Unrounded:
         probs = given / np.where(zeros, 1, sums)
     slack = np.where((probs == 0) | (probs == 1), slack / 2, slack)
     return Unrounded(probs + slack * (probs == 0) - slack * (probs == 1), slack, 2 * max(low, high))
+
+
+def _half_steps(given: np.ndarray) -> tuple[float, float]:
+    """Half the step of rounding below 0.5, and half of that above."""
+    distinct = np.unique(given)
+    low = _smallest_step(np.append(0, distinct[(distinct > 0) & (distinct <= 0.5)]))
+    return low / 2, _smallest_step(np.append(distinct[(distinct >= 0.5) & (distinct < 1)], 1)) / 2
 
 
 def _smallest_step(ordered: Float[np.ndarray, " n"]) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Shaped
 from scipy import special, stats
 
 from sbival.core import inputs
@@ -38,7 +38,7 @@ class Predictions(NamedTuple):
     """
 
     form: Form
-    y: Float[np.ndarray, " N"]
+    y: Shaped[np.ndarray, " N"]
     values: Any
     notes: tuple[str, ...] = ()
     names: tuple[Any, ...] | None = None
@@ -140,7 +140,7 @@ def _test_classes(given: Predictions, level: float, seed: int) -> TestOutcome:
     options: dict[str, Any] = {"logits": logits, "sample_weight": whole.weights}
     log_loss = scores.log_loss(*whole[:2], **options)
     mistaken_for_logits = logits and look_like_probabilities(values)
-    values, labels = np.asarray(values, float), np.asarray(labels).astype(int)
+    values, labels = np.asarray(values, float, order="F"), np.asarray(labels).astype(int)
     if logits:
         table = values if values.ndim == 2 else np.stack([np.zeros_like(values), values], 1)
         probs, slack, step = special.softmax(table, axis=1), None, 0.0

@@ -6,7 +6,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,8 @@ class ParameterDensity:
 
     `order` names the parameters that make up the columns of a torch distribution.
     """
+
+    holds_users_code: ClassVar[bool] = True
 
     def __init__(self, name: str, given: Any, order: tuple[str, ...] | None = None) -> None:
         if not hasattr(given, "log_prob"):

@@ -6,12 +6,12 @@ scale, and the most surprising is compared with its null, which comes from redra
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import special, stats
 
 Table = Float[np.ndarray, "N C"]
 Labels = Int[np.ndarray, "B N"]
@@ -33,6 +33,7 @@ _REDRAWS_IN_TAIL = 10  # A small level gets enough redraws for this many to lie 
 _MOST_REDRAWN_LABELS = 4e8
 """Redrawing more labels could take over half a minute, so the p-value's upper bound is used."""
 _LABELS_AT_ONCE = 2**17  # This limits the memory of a block of redraws.
+_NUMBERS_IN_CACHE = 2**15  # The moments are summed in blocks that stay in the processor's cache.
 _SUMMING_ERROR = 1e-7  # Sums that lie closer may differ only by rounding, and count as equal.
 
 
@@ -100,7 +101,14 @@ class _Chances(NamedTuple):
 
     stated: np.ndarray
     redrawn: np.ndarray
-    slack: np.ndarray
+    slack: np.ndarray | None
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "_Chances":
+        """Apply a function to each table. Without slack, the first two are the same."""
+        stated = function(self.stated)
+        if self.slack is None:
+            return _Chances(stated, stated, None)
+        return _Chances(stated, function(self.redrawn), function(self.slack))
 
 
 def probability_test(
@@ -123,10 +131,13 @@ def probability_test(
             class, which finds probabilities that are calibrated but ignore the data.
         slack: How far each probability may be from the one that is meant, as after rounding.
     """
-    slack = np.zeros_like(probs) if slack is None else slack
-    # Labels are redrawn from the largest probabilities that the slack allows. That is the cautious
-    # choice, as it gives the count of a rare label its largest variance.
-    redrawn = (probs + slack) / (probs + slack).sum(1, keepdims=True)
+    # NumPy is several times faster along a long axis, so each class lies together in memory.
+    redrawn = probs = np.asfortranarray(probs)
+    if slack is not None:
+        # Labels are redrawn from the largest probabilities that the slack allows. That is the
+        # cautious choice, as it gives the count of a rare label its largest variance.
+        slack = np.asfortranarray(slack)
+        redrawn = (probs + slack) / (probs + slack).sum(1, keepdims=True)
     families = list(_families(_Chances(probs, redrawn, slack), probes))
     surprises, departures = zip(*(_most_surprising(f, labels) for f in families), strict=True)
     ordered = [departures[place] for place in np.argsort(-np.array(surprises), kind="stable")]
@@ -157,7 +168,7 @@ def _families(chances: _Chances, probes: Probes | None) -> Iterator[_Family]:
         range(chances.stated.shape[1] == 2, chances.stated.shape[1]),
     )
     for label in classes:
-        own = _Chances(*(table[:count, [label]] for table in chances))
+        own = chances.map(operator.itemgetter(np.s_[:count, label : label + 1]))
         weights = _centred(probes.values, own)
 
         def sums(labels: Labels, label: int = label, weights: Table = weights) -> np.ndarray:
@@ -170,11 +181,12 @@ def _families(chances: _Chances, probes: Probes | None) -> Iterator[_Family]:
 def _of_calibration(chances: _Chances) -> Iterator[_Family]:
     probs = chances.stated
     clipped = probs.clip(_LEAST_WEIGHED, 1 - _LEAST_WEIGHED)
-    yield _log_score(np.log(clipped), chances)
+    logs = np.log(clipped)
+    yield _log_score(logs, chances)
 
     share = _SHARES["classes"] / 2
     yield _each_class("frequency", 0, share, np.ones((len(probs), 1)), chances)
-    yield _each_class("slope", 0, share, _centred(special.logit(clipped), chances), chances)
+    yield _each_class("slope", 0, share, _centred(logs - np.log(1 - clipped), chances), chances)
 
     for column, limit in enumerate(RARE):
         if (rare := probs < limit).any():
@@ -183,9 +195,10 @@ def _of_calibration(chances: _Chances) -> Iterator[_Family]:
 
     # As in a reliability diagram, the confidence is for class 1 of two, or for the top class.
     focus = np.ones(len(probs), int) if probs.shape[1] == 2 else probs.argmax(1)
-    is_focus = focus[:, None] == np.arange(probs.shape[1])
-    ranks = (stats.rankdata(probs[is_focus]) - 0.5) / len(probs)
-    waves = np.cos(np.pi * ranks[:, None] * np.arange(_WAVES))
+    is_focus = (focus == np.arange(probs.shape[1])[:, None]).T
+    _, places, counts = np.unique(_pick(probs, focus), return_inverse=True, return_counts=True)
+    ranks = ((counts.cumsum() - counts / 2) / len(probs))[places]
+    waves = np.polynomial.chebyshev.chebvander(np.cos(np.pi * ranks), _WAVES - 1)
     # The constant wave compares accuracy with mean confidence. It has a separate part of the level,
     # since it still finds overconfidence when rounding has spoilt the log score.
     yield _event("confidence", 0, _SHARES["accuracy"], is_focus, waves[:, :1], chances)
@@ -195,29 +208,49 @@ def _of_calibration(chances: _Chances) -> Iterator[_Family]:
 def _centred(weight: np.ndarray, chances: _Chances) -> Table:
     """Shift each class's weights so that their sum is uncorrelated with the class's frequency."""
     variance = chances.redrawn * (1 - chances.redrawn)
-    centre = (weight * variance).sum(0) / variance.sum(0).clip(np.finfo(float).tiny)
+    centre = _sum(weight, variance) / variance.sum(0).clip(np.finfo(float).tiny)
     return weight - centre
 
 
-def _log_score(logs: Table, chances: _Chances) -> _Family:
-    means = (logs * chances.redrawn).sum(1, keepdims=True)
-    outcomes = [((logs - means).reshape(-1, 1), chances.redrawn.reshape(-1, 1))]
-    return _Family(
-        "log_score",
-        0,
-        _SHARES["log_score"],
-        lambda labels: _pick(logs, labels).sum(1, keepdims=True),
-        _null(means.sum(0), outcomes),
-        (logs * chances.stated).sum().reshape(1),
-        (abs(logs) * chances.slack).sum().reshape(1),
+def _sum(weights: np.ndarray, chances: np.ndarray) -> Float[np.ndarray, " J"]:
+    """The sum of their products over the rows. Either may be a single column."""
+    return np.einsum("nj,nj->j", *np.broadcast_arrays(weights, chances))
+
+
+def _blocks(*tables: np.ndarray) -> Iterator[list[np.ndarray]]:
+    step = max(64, _NUMBERS_IN_CACHE // tables[0].shape[1])
+    return (
+        [own[first : first + step] for own in tables] for first in range(0, len(tables[0]), step)
     )
+
+
+def _log_score(logs: Table, chances: _Chances) -> _Family:
+    parts = []
+    for own, p in _blocks(logs, chances.redrawn):
+        means = (own * p).sum(1, keepdims=True)
+        jumps = own - means
+        squares = p * jumps**2
+        cubes = squares * jumps
+        sums = means.sum(), squares.sum(), cubes.sum(), abs(cubes).sum(), -jumps.min(), jumps.max()
+        parts.append(np.array(sums)[:, None])
+    null = _null(parts)
+    expected, slack = null.mean, np.zeros(1)
+    if chances.slack is not None:
+        expected, slack = (
+            _sum(logs, x).sum(keepdims=True) for x in (chances.stated, -chances.slack)
+        )
+
+    def summed(labels: Labels) -> Float[np.ndarray, "B 1"]:
+        return _pick(logs, labels).sum(1, keepdims=True)
+
+    return _Family("log_score", 0, _SHARES["log_score"], summed, null, expected, slack)
 
 
 def _each_class(
     kind: Kind, column: int, share: float, weight: np.ndarray, chances: _Chances
 ) -> _Family:
     """For each class, the sum of its weights over the rows where it came true."""
-    table, classes = np.broadcast_to(weight, chances.stated.shape).copy(), chances.stated.shape[1]
+    table, classes = np.broadcast_to(weight, chances.stated.shape), chances.stated.shape[1]
 
     def sums(labels: Labels) -> Float[np.ndarray, "B C"]:
         cells = labels + classes * np.arange(len(labels))[:, None]
@@ -236,37 +269,42 @@ def _event(
     chances: _Chances,
 ) -> _Family:
     """The sums of `weights` over the rows whose label is among that row's `members`."""
-    of_event = _Chances(*((table * members).sum(1, keepdims=True) for table in chances))
+    of_event = chances.map(lambda table: np.einsum("nc,nc->n", table, members)[:, None])
     moments = _weighted_events(weights, of_event)
     return _Family(kind, column, share, lambda labels: _pick(members, labels) @ weights, *moments)
 
 
 def _pick(table: np.ndarray, labels: Labels) -> np.ndarray:
     """Each row's entry in the column of its label."""
-    return table.take(labels + table.shape[1] * np.arange(len(table)))
+    return table[np.arange(len(table)), labels]
 
 
 def _weighted_events(
     weights: Float[np.ndarray, "N J"], chances: _Chances
 ) -> tuple[_Null, Float[np.ndarray, " J"], Float[np.ndarray, " J"]]:
     """The `null`, `expected` and `slack` of sums to which a row adds its weight by chance."""
-    p = chances.redrawn.clip(0, 1)
-    null = _null((weights * p).sum(0), [(weights * (1 - p), p), (-weights * p, 1 - p)])
-    return null, (weights * chances.stated).sum(0), (abs(weights) * chances.slack).sum(0)
+    parts = []
+    for own, chance in _blocks(weights, chances.redrawn):
+        p = chance.clip(0, 1)
+        # A row jumps from its mean by `up` if its event happens, and by minus `down` if not.
+        down = own * p
+        up = own - down
+        squares = up * down
+        cubes = _sum(squares, up - down), _sum(squares, abs(own) * (1 - 2 * p * (1 - p)))
+        largest = np.maximum(-up.min(0), down.max(0)), np.maximum(up.max(0), -down.min(0))
+        parts.append(np.array([down.sum(0), squares.sum(0), *cubes, *largest]))
+    null = _null(parts)
+    if chances.slack is None:
+        return null, null.mean, np.zeros_like(null.mean)
+    return null, _sum(weights, chances.stated), _sum(abs(weights), chances.slack)
 
 
-def _null(mean: Float[np.ndarray, " J"], outcomes: list[tuple[np.ndarray, np.ndarray]]) -> _Null:
-    """The sums' moments. Each outcome is a row's jump away from its mean, and the jump's chance."""
-    variance, cubes = np.zeros(len(mean)), np.zeros((2, len(mean)))
-    largest = np.zeros_like(cubes)
-    for jumps, chance in outcomes:
-        squares = chance * jumps**2
-        variance += squares.sum(0)
-        for side, sizes in enumerate([np.maximum(-jumps, 0), np.maximum(jumps, 0)]):
-            cubes[side] += (squares * sizes).sum(0)
-            largest[side] = np.maximum(largest[side], sizes.max(0))
+def _null(parts: list[Float[np.ndarray, "6 J"]]) -> _Null:
+    """Join the blocks' means, variances, signed and absolute third moments, and largest jumps."""
+    mean, variance, signed, absolute = np.sum(parts, axis=0)[:4]
     variance = variance.clip(_SUMMING_ERROR**4)
-    return _Null(mean, variance, cubes / variance, largest)
+    usual = np.array([absolute - signed, absolute + signed]).clip(0) / 2 / variance
+    return _Null(mean, variance, usual, np.max(parts, axis=0)[4:].clip(0))
 
 
 def _surprise(

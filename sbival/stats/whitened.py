@@ -98,7 +98,7 @@ def third_moments(white: Runs) -> Found:
 def _kurtosis_axes(white: Runs) -> Float[np.ndarray, "R D D"]:
     """Sums whose axes are those of most and least kurtosis, less what a variance would add."""
     radius = np.einsum("rnd,rnd->rn", white, white)[..., None]
-    return (white * (radius - radius.mean() - radius.var() / radius.mean())).mT @ white
+    return (white * (radius - radius.mean() - radius.var() / max(radius.mean(), 1e-30))).mT @ white
 
 
 def _searched(white: Runs, start: Float[np.ndarray, "R D"]) -> Float[np.ndarray, "R D"]:

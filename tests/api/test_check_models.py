@@ -52,7 +52,7 @@ def test_each_fault_is_named_with_its_size(evidence, prior, kind, cause, size):
     report = judge(true_models=models, log_evidence=evidence(y), data=y, names=NAMES)
     helpers.assert_surely_rejected(report)
     assert [(own.kind, own.cause) for own in report.diagnosis] == [(kind, cause)]
-    assert report.diagnosis[0].size == pytest.approx(size, rel=0.3)
+    assert report.diagnosis[0].size == (size and pytest.approx(size, rel=0.3))
     assert bool(report.regions) == (kind == "ignores_data")
 
 

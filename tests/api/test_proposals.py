@@ -90,15 +90,15 @@ def test_validate_gives_the_same_as_check_whole_in_parts_or_saved(tmp_path):
 
 def test_truths_that_the_prior_rules_out_are_left_out_by_name():
     random = np.random.default_rng(0)
-    theta = random.normal(0.5, 0.5, 600)
+    theta = random.normal(0.5, 0.5, 2000)
     x = random.normal(theta, 0.3)
-    draws = stats.truncnorm.rvs(-x / 0.3, np.inf, x, 0.3, (99, 600), random).T
+    draws = stats.truncnorm.rvs(-x / 0.3, np.inf, x, 0.3, (99, 2000), random_state=random).T
     densities = {"log_prior": dist.Uniform(0, 100), "log_proposal": dist.Normal(0.5, 0.5)}
     report = firmly.check(draws, theta, data=x, **densities)
     assert report.passed and f"rules out {(theta < 0).sum()} of" in " ".join(str(report).split())
     np.testing.assert_array_equal(report.ranked, np.flatnonzero(theta > 0))
     assert (
-        firmly.check(random.normal(x, 0.3, (99, 600)).T, theta, data=x, **densities).verdict
+        firmly.check(random.normal(x, 0.3, (99, 2000)).T, theta, data=x, **densities).verdict
         == "fail"
     )
 
@@ -140,7 +140,7 @@ def test_rounds_are_ranked_by_the_density_under_the_proposal_and_show_their_prog
     assert (paired.best, paired.ranking.measure) == ("two", "mean log density")
     apart = sbival.compare({"one": first, "two": report("right", 1)})
     assert (apart.best, apart.ranking.measure) == ("two", "miscalibration")
-    assert apart.progress["one"].bias > 0.3 > apart.progress["two"].bias
+    assert apart.progress["one"].spread > 0.2 > apart.progress["two"].spread
     assert "From one to two" in " ".join(str(apart).split())
     assert apart.plot().axes[0].get_title() == "round by round"
 

@@ -133,12 +133,12 @@ def test_observed_data_may_have_any_size(spelling):
 
 
 def test_a_correction_takes_data_of_any_size(tmp_path):
-    draws, theta, data = sets(0, "overconfident under 15 trials", 1500)
+    draws, theta, data = sets(0, "takes every set to have 40", 1000)
     sbival.recalibrate(sbival.check(draws, theta, data=data)).save(tmp_path / "correction.npz")
     correction, short = (
         sbival.load_correction(tmp_path / "correction.npz"),
         np.argmin(list(map(len, data))),
     )
     corrected = correction(draws[short], data[short])
-    assert corrected.std() > 1.2 * draws[short].std()
+    assert corrected.std() == pytest.approx(6**-0.5, rel=0.3)
     np.testing.assert_allclose(correction(draws[short], nan_padded(data)[short]), corrected)

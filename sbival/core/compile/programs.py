@@ -11,11 +11,12 @@ import gc
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from sbival.core.compile import compat, jaxprs, lapack
 from sbival.core.compile.closures import closed_over
@@ -50,12 +51,14 @@ class Program:
     """A function traced for the shapes of `args`, and compiled when first called."""
 
     def __init__(self, function: Callable[..., Any], *args: PyTree) -> None:
-        _forget_old_conversions(function)
+        arrays = _converted_arrays(function)
+        _forget_old_conversions(arrays)
         with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
             if number % _TRACES_KEPT == 0:
                 compat.forget_traces()
             traced = jax.jit(lambda *values: function(*values)).trace(*args)
-        self._closed, self.jaxpr = traced.jaxpr, traced.jaxpr.jaxpr
+            self._closed = _in_present_precision(traced.jaxpr, arrays.values())
+        self.jaxpr = traced.jaxpr.jaxpr
         self.shapes: PyTree = traced.out_info
         self._inputs = [
             jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
@@ -124,23 +127,43 @@ class Program:
         return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
 
 
-def _forget_old_conversions(function: Callable[..., Any]) -> None:
-    """Make JAX see NumPy arrays that have changed in place.
+def _converted_arrays(function: Callable[..., Any]) -> dict[str, np.ndarray]:
+    """The 64-bit NumPy arrays in the function's reach whose conversion JAX may remember.
 
-    JAX remembers the 32-bit copy of a 64-bit array, through a weak reference, for as long as any
-    trace holds that copy.
+    It does so through a weak reference, for as long as any trace holds the converted copy.
     """
+    return {
+        path: value
+        for path, value in closed_over({"": function})
+        if isinstance(value, np.ndarray) and value.itemsize >= 8 and weakref.getweakrefcount(value)
+    }
 
-    def is_stale(value: Any) -> bool:
-        if not isinstance(value, np.ndarray) or not weakref.getweakrefcount(value):
+
+def _as_jax_sees(value: np.ndarray) -> list[Any]:
+    return jax.make_jaxpr(lambda: jax.lax.stop_gradient(value))().consts
+
+
+def _in_present_precision(closed: ClosedJaxpr, arrays: Iterable[np.ndarray]) -> ClosedJaxpr:
+    """Replace the copies that JAX remembers from a trace in the other of its two precisions."""
+    fresh = {}
+    for value in arrays:
+        dtype = jax.dtypes.canonicalize_dtype(value.dtype)
+        fresh |= {id(x): (x, value.astype(dtype)) for x in _as_jax_sees(value) if x.dtype != dtype}
+    consts = [fresh[id(x)][1] if id(x) in fresh else x for x in closed.consts]
+    return ClosedJaxpr(closed.jaxpr, consts) if fresh else closed
+
+
+def _forget_old_conversions(arrays: dict[str, np.ndarray]) -> None:
+    """Make JAX see NumPy arrays that have changed in place."""
+
+    def is_stale(value: np.ndarray) -> bool:
+        if value.dtype == jax.dtypes.canonicalize_dtype(value.dtype):
             return False
-        if value.dtype == (dtype := jax.dtypes.canonicalize_dtype(value.dtype)):
-            return False
-        seen = jax.make_jaxpr(lambda: jax.lax.stop_gradient(value))().consts
         with np.errstate(over="ignore"):
-            return any(not np.array_equal(x, value.astype(dtype), equal_nan=True) for x in seen)
+            seen = _as_jax_sees(value)
+            return any(not np.array_equal(x, value.astype(x.dtype), equal_nan=True) for x in seen)
 
-    if stale := {path: x for path, x in closed_over({"": function}) if is_stale(x)}:
+    if stale := {path: x for path, x in arrays.items() if is_stale(x)}:
         jax.clear_caches()
         gc.collect()
     for path in (path for path, value in stale.items() if is_stale(value)):

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from sbival.core.columns import real_parts
+from sbival.core.padding import predictors_of
 from sbival.core.types import PyTree
 from sbival.stats.scaling import Scaling
 
@@ -28,7 +28,7 @@ def data_columns(data: PyTree) -> DataColumns:
     Each of those two has the variance of an eighth of its leaf, so that it counts in a large one.
     """
     columns, weights = [], []
-    for leaf in (part for whole in jax.tree.leaves(data) for part in real_parts(whole)):
+    for leaf in (part for whole in predictors_of(data) for part in real_parts(whole)):
         flat = leaf.reshape(len(leaf), -1).astype(np.float64).clip(-1e150, 1e150)
         size = flat.shape[1]
         if size > 2:

@@ -191,3 +191,14 @@ def test_many_runs_with_new_weights_keep_no_more_objects_and_compile_nothing():
     with helpers.compilations() as compiled:
         assert objects_after(128) < settled + 128 * 500  # A kept trace adds about 2,000.
     assert not compiled
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_numpy_constant_may_be_traced_in_both_precisions(first):
+    """JAX would reuse the first trace's copy, whose dtype is then wrong."""
+    constant, programs = np.array([1 + 2**-30, 2]), []
+    for x64 in (first, not first):
+        with jax.enable_x64(x64):
+            ones = np.ones(2, float if x64 else np.float32)
+            programs.append(Program(lambda x: constant - x, ones))
+            np.testing.assert_array_equal(programs[-1](ones), constant.astype(ones.dtype) - ones)
