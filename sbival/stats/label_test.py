@@ -274,7 +274,7 @@ def _event(
     return _Family(kind, column, share, lambda labels: _pick(members, labels) @ weights, *moments)
 
 
-def _pick(table: np.ndarray, labels: Labels) -> np.ndarray:
+def _pick(table: np.ndarray, labels: Int[np.ndarray, "*B N"]) -> np.ndarray:
     """Each row's entry in the column of its label."""
     return table[np.arange(len(table)), labels]
 

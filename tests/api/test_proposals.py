@@ -30,7 +30,9 @@ def test_the_right_posterior_passes_and_the_uncorrected_one_fails(proposal):
     report = judged(proposal, "right")
     assert report.passed and report.run.num_draws == 99 > report.num_draws
     assert any("come from a proposal" in note for note in report.notes)
-    assert judged(proposal, UNCORRECTED).verdict == "fail"
+    wrong = judged(proposal, UNCORRECTED)
+    assert wrong.verdict == "fail"
+    assert proposal == "truncated" or "proposal's correction" in wrong.diagnosis[0].remedy
 
 
 @pytest.mark.parametrize("posterior", ["right", UNCORRECTED])

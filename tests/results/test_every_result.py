@@ -40,7 +40,7 @@ def test_the_json_is_strict_and_names_its_format(example):
     assert (stored["format"], stored["format_version"]) == (f"sbival-{kind}", 1)
     assert stored.get("passed") == getattr(result, "passed", None)
     # The other formats are pinned in tests/pinned and tests/io/samples.
-    if kind in ("comparison", "draw-comparison", "kernel", "fit", "correction"):
+    if kind in ("comparison", "draw-comparison", "kernel", "fit", "correction", "models"):
         sample = json.loads((SAMPLES / f"{kind}-v1.json").read_text("utf-8"))
         assert set(key_paths(sample)) <= set(key_paths(stored))
 

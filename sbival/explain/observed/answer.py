@@ -218,7 +218,10 @@ def _remedies(
         )
     if local.verdict == "fail":
         cure = "Train the network for longer, or on more simulations like these data. "
-        yield f"{cure if is_network else ''}sbival.check(run) shows the fault over all data."
+        more = "sbival.check(run) shows the fault over all data."
+        if local.fresh is not None:
+            more = "sbival.check(answer.local.fresh) shows the fault in all the fresh simulations."
+        yield f"{cure if is_network else ''}{more}"
     elif local.verdict == "inconclusive" and typicality.verdict != "fail":
         more = "raise num_simulations" if local.fresh else "give sampler= and simulator="
         yield f"Mend any failed fits. For more simulations near these data, {more}."

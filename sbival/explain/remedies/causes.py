@@ -175,6 +175,17 @@ def _full_rank(failed: FailedRun) -> Remedy | None:
 
 
 def _inferred_prior(failed: FailedRun) -> Remedy | None:
+    if (
+        failed.run.facts.from_proposal
+        and (found := error_patterns.prior_mismatch(failed))
+        and found[1]
+    ):
+        return Remedy(
+            "other_prior",
+            ["bias", "too_narrow", "data_dependent_bias"],
+            "The errors are those of a posterior that takes the proposal for its prior. Train it "
+            "with the proposal's correction; in sbi, give append_simulations its proposal=.",
+        )
     # The pattern is that of an exact posterior under another prior. A network that gets data in
     # other units shows it too, and priors that were compared and found equal cannot be the cause.
     if failed.sampler.is_network or failed.sampler.other_priors == ():

@@ -1,5 +1,6 @@
 """Sequential rounds and sets of trials, with networks that sbi really trains."""
 
+import copy
 import functools
 
 import numpy as np
@@ -56,24 +57,23 @@ def first_round():
     return npe, posterior_of(npe)
 
 
-def judged(held_out, posterior, proposal=None):
+def judged(held_out, posterior, proposal=None, tolerance=TOLERANCE):
     stored = sbival.from_simulations(*held_out, log_proposal=proposal)
-    return sbival.validate(stored, sbival.sbi_sampler(posterior), tolerance=TOLERANCE)
+    return sbival.validate(stored, sbival.sbi_sampler(posterior), tolerance=tolerance)
 
 
 def test_snpe_passes_with_its_correction_and_fails_without(torch):
-    import copy
-
     npe, proposal = first_round()
     torch.manual_seed(1)
     second, held_out = pairs(proposal, 3000), pairs(proposal, 2000)
     right = posterior_of(copy.deepcopy(npe).append_simulations(*second, proposal=proposal))
     wrong = posterior_of(new_npe().append_simulations(*second))
     reports = {
-        "forgotten": judged(held_out, wrong, proposal),
+        "forgotten": judged(held_out, wrong, proposal, None),
         "right": judged(held_out, right, proposal),
     }
     assert [report.verdict for report in reports.values()] == ["fail", "pass"], reports
+    assert "proposal=" in reports["forgotten"].diagnosis[0].remedy
     assert sbival.compare(reports).best == "right"
     for posterior in (right, wrong):
         untold = judged([part[:300] for part in held_out], posterior)
