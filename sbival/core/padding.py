@@ -34,7 +34,7 @@ class Filled(NamedTuple):
 
     def predictors(self) -> list[np.ndarray]:
         """For regressions: a padded array's log size, and the mean and the sd of its trials."""
-        found = []
+        found: list[np.ndarray] = []
         for name, leaf in self.arrays.items():
             is_padded = name in self.sizes
             found += (

@@ -145,7 +145,7 @@ def _as_jax_sees(value: np.ndarray) -> list[Any]:
 
 def _in_present_precision(closed: ClosedJaxpr, arrays: Iterable[np.ndarray]) -> ClosedJaxpr:
     """Replace the copies that JAX remembers from a trace in the other of its two precisions."""
-    fresh = {}
+    fresh: dict[int, tuple[Any, np.ndarray]] = {}
     for value in arrays:
         dtype = jax.dtypes.canonicalize_dtype(value.dtype)
         fresh |= {id(x): (x, value.astype(dtype)) for x in _as_jax_sees(value) if x.dtype != dtype}
