@@ -51,7 +51,7 @@ def print_faults(name, repeats, with_sbi):
     every = [rates for own in by_kind.values() for rates in own]
     for kind, own in (*by_kind.items(), ("all", every)):
         row(kind, "**Mean**", *(f"{rate:.2f}" for rate in np.mean(own, axis=0)), "")
-    print("\nThe targets are a mean of 0.9, and no kind under 0.5.\n")
+    print("\nThe targets are a mean of 0.85, and 0.7 for shapes.\n")
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -114,7 +114,7 @@ def test_the_tests_of_one_column_are_merged():
     assert after.quantities.keys() == before.quantities.keys()
 
 
-@pytest.mark.parametrize("order", [(8, 7, 6, 5, 4, 3, 2, 1, 0), (1, 3, 5, 7, 0, 2, 4, 6, 8)])
+@pytest.mark.parametrize("order", [(9, 8, 7, 6, 5, 4, 3, 2, 1, 0), (1, 3, 5, 7, 9, 0, 2, 4, 6, 8)])
 def test_the_order_of_the_diagnostics_changes_no_result(order):
     diagnostics = (*pipeline.DIAGNOSTICS, LastBit(), SecondOpinion())
     assert len(order) == len(diagnostics)

@@ -82,5 +82,5 @@ def from_simulations(
     log_likelihood, density = at_own_size(log_likelihood, padding), None
     if log_prior is not None and log_likelihood is not None and log_proposal is None:
         density = density_of_terms(log_prior, log_likelihood)
-    priors = StatedPriors.of(log_prior, log_proposal)
-    return StoredSimulations(truth, data, log_likelihood, density, priors, padding)
+    StatedPriors.of(log_prior, log_proposal)  # It refuses what is no density.
+    return StoredSimulations(truth, data, log_likelihood, density, log_prior, log_proposal, padding)

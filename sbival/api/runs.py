@@ -267,6 +267,9 @@ def with_padding(run: Run) -> Run:
     """A run that was put together by hand may have data of varying size, and not say so."""
     if run.data is None or run.facts.is_replayable or run.facts.padding:
         return run
+    # A list may also hold a few arrays with a row for each simulation.
+    if any(len(node) != run.num_simulations for node in jax.tree.leaves(run.data, is_list)):
+        return run
     data, padding = read_data("The run's data", run.data)
     facts = dataclasses.replace(run.facts, padding=padding)
     return run if padding is None else dataclasses.replace(run, data=data, facts=facts)

@@ -212,9 +212,11 @@ def check_parts(
                 outcome, share = pipeline.finish(state, early=True), EARLY_SHARE / len(looks)
                 is_rejected = combine(outcome.evidence, share).p_value <= state.criteria.level
                 if is_rejected or _may_be_proved(outcome):
-                    # A rejection that a broken premise explains is no reason to stop.
+                    # A rejection that a broken premise explains, or a repair ends, is no reason to
+                    # stop. Only a tolerance can be proved early.
                     run = run_parts.joined_runs(seen)
-                    if settle(run, outcome, level_share=share).decision.verdict != "inconclusive":
+                    verdict = settle(run, outcome, level_share=share).decision.verdict
+                    if verdict == "fail" or (verdict == "pass" and _may_be_proved(outcome)):
                         return run, outcome, share
         return (
             run_parts.joined_runs(seen),

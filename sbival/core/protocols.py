@@ -66,6 +66,9 @@ class SimulatorDetails:
         is_thread_safe: Whether external parts may be called from several threads.
         num_stored: How many simulations it holds, if it hands those out and can make no others.
         look_sorted: look_sorted() is True if the first stored simulations are no fair sample.
+        stored_truths: The parameters of all stored simulations.
+        log_prior: The user's density of the prior, against which the stored truths are tested.
+        log_proposal: Likewise, that of the proposal which they come from instead.
         padding: That of the stored data, if they vary in size.
     """
 
@@ -84,6 +87,9 @@ class SimulatorDetails:
     is_thread_safe: bool = False
     num_stored: int | None = None
     look_sorted: Callable[[], bool] = lambda: False
+    stored_truths: PyTree = None
+    log_prior: Any = None
+    log_proposal: Any = None
     padding: Padding | None = None
 
 

@@ -89,8 +89,8 @@ class Job:
     @property
     def priors(self) -> StatedPriors:
         """The prior and the proposal, as far as the simulations or a network state them."""
-        simulator, network = self.plan.simulator, self.sampler.network
-        stated = simulator.priors if isinstance(simulator, StoredSimulations) else StatedPriors()
+        details, network = details_of(self.plan.simulator), self.sampler.network
+        stated = StatedPriors.of(details.log_prior, details.log_proposal)
         if stated.prior is not None or network is None or network.prior is None:
             return stated
         own = ParameterDensity("The network's prior", network.prior.distribution, network.names)
@@ -99,9 +99,9 @@ class Job:
     def test_truths(self) -> TruthTest | None:
         """Test the truths of the whole run against `priors`, however few of them are fitted yet."""
         simulator, priors = self.plan.simulator, self.priors
-        if isinstance(simulator, StoredSimulations):
-            return priors.test_truths(simulator.truth)
-        if priors.prior is None or details_of(simulator).truths is not None:
+        if (details := details_of(simulator)).stored_truths is not None:
+            return priors.test_truths(details.stored_truths)
+        if priors.prior is None or details.truths is not None:
             return None
         return priors.test_truths(next(prior_batches(simulator, 0)))
 

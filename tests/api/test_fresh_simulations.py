@@ -5,6 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
@@ -45,6 +47,7 @@ def test_a_fault_in_a_small_patch_is_found_and_measured():
     assert answer.local.distance < 0.1 and "1,000 fresh ones" in str(answer)
 
 
+@pytest.mark.slow
 def test_each_data_set_gets_its_own_budget_and_a_tolerance_can_be_proved():
     answer = closely([-OBSERVED, OBSERVED], num_simulations=400, level=1e-4)
     assert answer.local.p_values[0] > 1e-4 > answer.local.p_values[1] and answer.num_fresh == 400
@@ -53,6 +56,7 @@ def test_each_data_set_gets_its_own_budget_and_a_tolerance_can_be_proved():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_false_alarms_are_within_the_level():
     observed = np.random.default_rng(0).normal(-1, 0.3, (40, 2))
     answers = (closely(x, num_simulations=200, level=0.1, seed=k) for k, x in enumerate(observed))
@@ -75,6 +79,7 @@ def test_kept_truths_follow_the_prior_times_the_window(sd):
     assert (nearby.reach > 10) == (sd < 0.01)
 
 
+@pytest.mark.slow
 def test_external_code_and_data_of_varying_size():
     def likelihood(seed, theta):
         random = np.random.default_rng(seed)
@@ -111,3 +116,17 @@ def test_external_code_and_data_of_varying_size():
 def test_what_is_missing_is_named(options, words):
     with pytest.raises(TypeError, match=words):
         sbival.check_observed(run(), OBSERVED, **options)
+
+
+@pytest.mark.slow
+def test_a_numpyro_model_with_a_deterministic_site():
+    def model(y=None):
+        mu = numpyro.sample("mu", dist.Normal())
+        numpyro.sample("y", dist.Normal(numpyro.deterministic("twice", 2 * mu), 0.3), obs=y)
+
+    simulator = sbival.from_numpyro(model, y=0.0)
+    nuts = simulator.nuts(num_warmup=100, thinning=4)
+    first = sbival.simulate(simulator, nuts, num_simulations=100)
+    options = {"simulator": simulator, "sampler": nuts, "num_simulations": 200, "level": 1e-4}
+    answer = sbival.check_observed(first, {"y": 1.0}, **options)
+    assert answer.passed and abs(answer.local.fresh.truth["mu"].mean() - 0.47) < 0.1

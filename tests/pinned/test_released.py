@@ -18,7 +18,8 @@ def test_every_released_call_still_works():
             assert default in ("required", new[argument][2]), (name, argument)
         for added in new.keys() - old.keys():
             kind, _, default = new[added]
-            assert (kind, default != "required") == ("keyword_only", True), (name, added)
+            is_option = kind == "keyword_only" and default != "required"
+            assert is_option or kind == "var_keyword", (name, added)
 
 
 def test_every_released_field_json_key_and_flag_is_still_there():

@@ -62,6 +62,8 @@ def calls(target, other):
         "split_by_time": pred.split_by_time(target(np.arange(N)), groups=other(GROUPS)),
         "plot_reliability_diagram": plotted(pred.plot_reliability_diagram, probs, labels),
         "plot_quantile_calibration": plotted(pred.plot_quantile_calibration, quantiles, y),
+        "check_classifier": pred.check_classifier(probs, labels, sample_weight=sd).p_value,
+        "set_coverage": pred.set_coverage(other(np.array([PROBS < 0.7, PROBS > 0.3])).T, labels),
         "a calibrator": pred.fit_quantile_isotonic(QUANTILES, Y)(
             {0.2: target(MEAN), 0.8: other(MEAN + 1)}
         ),
@@ -83,7 +85,7 @@ def test_every_function_matches_rows_by_label():
     unpaired = {"check_no_leakage", "negative_log_likelihood", "pit_uniformity_pvalue"}
     unpaired |= {"plot_metric_by_fold", "plot_pit_histogram", "split_by_group"}
     assert set(pred.__all__) - set(expected) == unpaired
-    assert list(inspect.signature(pred.bias).parameters) == ["y_pred", "y_true"]
+    assert list(inspect.signature(pred.bias).parameters) == ["y_pred", "y_true", "sample_weight"]
 
 
 def test_dimensions_of_equal_length_are_matched_by_name():

@@ -184,7 +184,7 @@ def test_similar_numbers_of_rows_share_a_compilation():
 @pytest.mark.parametrize(
     ("function", "arguments", "message"),
     [
-        (pred.bias, (MEAN[:, None], Y), r"\(700, 1\).*\(700,\)"),
+        (pred.bias, (MEAN[None], Y), r"\(1, 700\).*\(700,\)"),
         (pred.bias, ([1, np.nan], [1, 2]), r"y_pred must be finite.*nan, at \[1\]"),
         (pred.bias, ([], []), "empty"),
         (pred.crps_ensemble, (SAMPLES.T, Y), "moveaxis"),
@@ -199,8 +199,8 @@ def test_similar_numbers_of_rows_share_a_compilation():
         (pred.brier_score, (PROBS, 2.0 * LABELS - 1), "from 0 to 1"),
         (pred.brier_score, (PROBS, 2 * LABELS - 1), "from 0 to 1"),
         (pred.brier_score, (PROBS, PROBS), "class numbers"),
-        (pred.brier_score, (PROBS[:, None], LABELS), r"\(700, 1\)"),
-        (pred.brier_score, (PROBS, LABELS[:, None]), r"\(700, 1\)"),
+        (pred.brier_score, (PROBS[None], LABELS), r"\(1, 700\)"),
+        (pred.brier_score, (PROBS, LABELS[None]), r"\(1, 700\)"),
     ],
 )
 def test_bad_input_is_refused(function, arguments, message):

@@ -56,7 +56,7 @@ def test_ties_with_a_quantile_raise_no_alarm_and_few_rows_give_no_pass():
 
 
 def test_the_diagnosis_gives_the_direction():
-    form, y, (mean, sd), _ = predictions("gaussian", 0, 1.5)
+    form, y, (mean, sd), *_ = predictions("gaussian", 0, 1.5)
     report = judge_predictions(Predictions(form, y, [mean + 0.5, sd]), level=0.01, seed=0)
     assert "too high" in report.diagnosis[0]
     assert "too narrow" in report.diagnosis[1]

@@ -68,7 +68,7 @@ def sound_rows(data: PyTree, padding: Padding | None) -> Int[np.ndarray, " sound
 
 
 def make_space(
-    simulated: PyTree, observed: PyTree, embedding: Any, padding: Padding | None
+    simulated: PyTree, observed: PyTree, embedding: Any, padding: Padding | None = None
 ) -> Space:
     """The leaves of both have a row for each data set. `embedding` is a function, or None."""
     simulated, observed = (

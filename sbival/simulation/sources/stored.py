@@ -15,7 +15,6 @@ from sbival.core.facts import Padding
 from sbival.core.padding import at_own_size, filled
 from sbival.core.protocols import Rule, SimulatorDetails
 from sbival.core.types import PyTree, Quantity
-from sbival.simulation.priors import StatedPriors
 from sbival.simulation.sources import screening
 from sbival.simulation.sources.contract import Simulated, Source, shapes_of
 
@@ -32,7 +31,8 @@ class StoredSimulations:
     data: PyTree
     log_likelihood: Quantity | None = None
     density: Density | None = None
-    priors: StatedPriors = dataclasses.field(default_factory=StatedPriors)
+    log_prior: Any = None
+    log_proposal: Any = None
     padding: Padding | None = None
 
     def __len__(self) -> int:
@@ -48,6 +48,9 @@ class StoredSimulations:
             density=lambda: self.density,
             num_stored=len(self),
             look_sorted=lambda: self.look_sorted,
+            stored_truths=self.truth,
+            log_prior=self.log_prior,
+            log_proposal=self.log_proposal,
             padding=self.padding,
         )
 

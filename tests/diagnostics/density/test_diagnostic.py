@@ -94,7 +94,8 @@ def test_an_error_under_the_floor_is_no_fault():
 
 def test_a_density_that_is_not_the_simulators_does_not_blame_the_sampler():
     report = check(total=200, log_prior=lambda theta: log_prior(theta - 1), level=NO_CHANCE)
-    assert report.passed and "density" not in report.quantities
+    assert report.diagnosis[0].kind == "stray_truths" and report.p_value > NO_CHANCE
+    assert "density" not in report.quantities
     assert any("the truths fail that test too" in note for note in report.notes)
 
 
