@@ -19,7 +19,8 @@ from sbival.diagnostics.candidates.blocks import FIRST_BLOCK
 from sbival.diagnostics.candidates.fits import holds_density
 from sbival.stats import resampling
 
-_FEWEST_KEPT = 9  # The truth then has ten ranks, even if the draws must repeat.
+_SIZES = np.array([9, 19, 49, 99, 199, 499])
+"""The numbers of draws that may be kept. They are few, since each is compiled for."""
 _MOST_MEASURED = 1024  # So many fits show how much narrower the proposal makes the posterior.
 _LEAST_RETAINED = 0.05  # Below this, the errors' sizes would be noise that is blown up.
 
@@ -44,10 +45,11 @@ def _weights(run: Run, row: int) -> resampling.Weights:
 
 
 def plan_resampling(run: Run, rows: Int[np.ndarray, " usable"], seed: list[int]) -> Resampled:
-    """Keep as many draws as three quarters of the first fits can give without repeats."""
+    """Keep about as many draws as three quarters of the first fits can give without repeats."""
     weights = (_weights(run, row) for row in rows[:FIRST_BLOCK].tolist())
-    size = int(np.quantile([1 / own.max() for own in weights], 0.25) + 1e-6) - 1
-    size, rows = min(run.num_draws, max(size, _FEWEST_KEPT)), rows[:_MOST_MEASURED]
+    distinct = np.quantile([1 / own.max() for own in weights], 0.25)
+    size = int(_SIZES[np.abs(np.log((_SIZES + 1) / distinct)).argmin()])
+    size, rows = min(run.num_draws, size), rows[:_MOST_MEASURED]
     variances = []
     for own in (resampled(run, size, rows, 0, seed), run):
         pools = as_columns(take_rows(own.draws, rows), 2, float)
