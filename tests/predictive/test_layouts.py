@@ -159,6 +159,9 @@ def test_the_verdict_names_a_class_by_its_label(tmp_path):
         read_predictions, tmp_path / "table.csv", columns={}, interval_level=None
     )
     assert "Class owl came true" in str(judge_predictions(read(), level=0.01, seed=0).diagnosis)
+    table.assign(p_dog="?").to_csv(tmp_path / "table.csv", index=False)
+    with pytest.raises(BadFile, match="the column 'p_dog' holds"):
+        read()
     table.drop(columns="p_owl").to_csv(tmp_path / "table.csv", index=False)
     with pytest.raises(BadFile, match="holds 'owl', but needs one of Cat, dog"):
         read()

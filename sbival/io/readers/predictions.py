@@ -104,6 +104,8 @@ def _with_class_numbers(table: Table, target: str) -> tuple[Table, tuple[str, ..
         if len(numbers) < len(columns):
             raise BadFile(table.path, f"two of {listed(columns)} mean the same. Remove one.")
         table.refuse(target, ~labels.isin(numbers), f"needs one of {listed(columns.values())}")
+        for column in columns:  # An error must name the column as the file has it.
+            _checked_numbers(table, column, "probabilities")
         frame = table.frame.rename(columns={old: f"{prefix}_{k}" for k, old in enumerate(columns)})
         frame[target] = labels.map(numbers).astype(float)
         note = f"The classes are numbered in the order {listed(columns.values(), 20)}."
