@@ -166,15 +166,23 @@ def test_bayesflows_model_comparison():
         adapter = bf.Adapter().rename("summaries", "inference_conditions")
         adapter = adapter.rename("model_indices", "inference_variables")
         network = bf.networks.MLP((32, 32), dropout=0)
-        made = bf.approximators.ModelComparisonApproximator(
-            num_models=3, classifier_network=network, adapter=adapter
-        )
+        if is_estimator := hasattr(bf, "estimators"):  # BayesFlow has renamed the class.
+            rules = {"entropy": bf.scoring_rules.CrossEntropyScore()}
+            scoring = bf.networks.ScoringRuleNetwork(scoring_rules=rules, subnet=network)
+            made = bf.estimators.ModelComparisonEstimator(
+                inference_network=scoring, adapter=adapter
+            )
+        else:
+            made = bf.approximators.ModelComparisonApproximator(
+                num_models=3, classifier_network=network, adapter=adapter
+            )
         made.compile(
             optimizer=keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(1e-2, 600))
         )
         dataset = bf.OfflineDataset(batch(0, 30_000, prior)[0], 500, adapter)
         made.fit(dataset=dataset, epochs=10, verbose=0)
-        return made.predict(conditions={"summaries": held_out["summaries"]})
+        given = {"conditions": {"summaries": held_out["summaries"]}}
+        return made.estimate(**given)["model_probs"] if is_estimator else made.predict(**given)
 
     held_out, y = batch(1, 600)
     assert judge(trained(None), held_out["model_indices"], data=y, level=1e-4).passed

@@ -57,6 +57,17 @@ class Graphs:
         # The cached properties are left out, since compiled functions cannot be pickled.
         return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
 
+    @functools.cached_property
+    def built(self) -> dict[Callable[["Graphs"], Any], Any]:
+        """What `once` has made."""
+        return {}
+
+    def once(self, build: Callable[["Graphs"], Any]) -> Any:
+        """build(self), which later runs of the model reuse with all that it has compiled."""
+        if build not in self.built:
+            self.built[build] = build(self)
+        return self.built[build]
+
     @property
     def parameters(self) -> list[Any]:
         """The free variables and the deterministic ones."""

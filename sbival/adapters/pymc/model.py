@@ -92,7 +92,7 @@ class PyMCModel(Simulator):
             truths=truths,
             joint=External(forward.joint),
             complete_draws=self._complete,
-            density=functools.partial(density_of, graphs),
+            density=functools.partial(graphs.once, density_of),
             has_data=bool(data),
             faults=tuple(faults.values()),
             faulty_sites=tuple(agreement.with_ancestors(graphs, list(faults))),

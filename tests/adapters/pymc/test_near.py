@@ -151,5 +151,5 @@ def test_what_near_cannot_take_is_refused(pm):
 
 def test_predictions_are_simulated_from_the_given_draws(pm):
     simulator = simulator_of(pm, lambda: pm.Normal("y", pm.Normal("mu"), 1e-3, observed=Y))
-    data = replicates.from_simulator(simulator, {"mu": np.array([50.0, 70])}, 4, 0)
+    _, data = replicates.from_simulator(simulator, {"mu": np.array([50.0, 70])}, 4, 0)
     np.testing.assert_allclose(data["y"].mean(1), [50, 70, 50, 70], atol=0.01)
