@@ -147,6 +147,7 @@ def test_false_alarms_stay_within_the_level(make, density):
 
 
 @slow
+@pytest.mark.study
 @pytest.mark.parametrize("fault", [{"bias": 0.3}, {"spread": 0.75}, {"spread": 1.25}])
 def test_the_stated_faults_are_caught(fault):
     answers = [

@@ -105,6 +105,7 @@ def test_few_posterior_draws_limit_the_chains_and_cannot_pass(method):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("method", METHODS)
 def test_near_keeps_the_level_and_finds_a_wrong_kernel(method):
     options = {"method": method, "num_steps": 10, "level": 0.05}
@@ -134,6 +135,7 @@ def redraw(chance):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("method", METHODS)
 def test_a_rare_state_keeps_the_level(method):
     options = {"method": method, "num_simulations": 128, "num_steps": 20, "level": 0.05}

@@ -25,6 +25,7 @@ def posterior(y, count=200):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_the_whole_verdict_keeps_its_level():
     answers = []
     for seed in range(100):

@@ -37,6 +37,7 @@ def test_a_sharp_network_beats_a_calibrated_but_useless_one():
 
 @pytest.mark.parametrize("with_density", [True, False])
 @pytest.mark.slow
+@pytest.mark.study
 def test_equally_good_reports_are_within_noise(with_density):
     def biased(seed, bias):
         draws, truth, y = helpers.arrays(seed, 100, bias=bias)

@@ -63,6 +63,7 @@ def test_error_rates_survive_a_change_that_keeps_the_posterior(change):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(
     "name",
     [

@@ -77,6 +77,7 @@ def test_right_probabilities_are_rejected_at_the_level(classes, scale):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(("classes", "factor"), [(2, 1.3), (2, 0.75), (6, 1.2), (6, 0.83)])
 def test_wrong_confidence_is_found_more_often_than_by_the_ece(classes, factor):
     ours = by_ece = 0

@@ -21,6 +21,7 @@ from tests.helpers import (
     compilations,
     firmly,
     library,
+    study_except,
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.peers]
@@ -57,7 +58,7 @@ def exact(key, data, shift=0.0):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize("name", study_except(RIGHT, "regression", "bambi_groups"))
 def test_right_models_pass(models, name):
     model = sbival.from_pymc(getattr(models, name)())
     report = firmly.validate(model, model.nuts(**SHORT), num_simulations=100)

@@ -43,6 +43,7 @@ def test_joint_faults_with_right_marginals_are_found(method, fault):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("method", METHODS)
 def test_a_slow_right_kernel_on_discrete_parameters_keeps_the_level(method):
     """Two parameters are a rare and a common state, and the data are more than they can fit."""

@@ -175,6 +175,7 @@ def test_short_chains_are_allowed_their_monte_carlo_error():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("model", [heteroscedastic, skewed, two_modes, discrete, heavy_tailed])
 def test_right_draws_are_hardly_ever_doubted(model):
     doubts = []

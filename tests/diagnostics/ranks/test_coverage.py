@@ -130,6 +130,7 @@ def tolerant(seed, spread, tolerance=None, **more):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_the_tolerance_keeps_its_level_at_its_edge_and_catches_what_is_beyond():
     levels = np.linspace(0, 1, 101)
     assert (levels - exact_coverage(levels, 0.934)).max() == pytest.approx(0.05, abs=0.001)

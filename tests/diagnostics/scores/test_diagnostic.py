@@ -44,6 +44,7 @@ def test_subtle_faults_are_found_and_named(name, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_right_bent_posteriors_fail_no_more_often_than_the_level():
     found = list(reports(subtle_faults.turning_bend_lost, 100, 100, broken=False, level=0.1))
     assert_rate_at_most([not report.passed for report in found], 0.1)
@@ -167,6 +168,7 @@ def test_a_tolerance_does_not_pass_a_useless_posterior(useless):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(("spread", "turning"), [(0.7, True), (1.3, False)])
 def test_errors_at_the_edge_of_the_tolerance_do_not_fail(spread, turning):
     def fails(seed):

@@ -176,6 +176,7 @@ def test_ten_thousand_data_do_not_hide_a_sampler_that_uses_half():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_the_stated_sensitivity_is_met():
     bias, narrow, wide, _ = vars(check_arrays(0, total=200).sensitivity).values()
     for fault in ({"bias": [bias, 0]}, {"spread": [1 - narrow, 1]}, {"spread": [1 + wide, 1]}):
@@ -198,6 +199,7 @@ def test_required_simulations_inverts_the_sensitivity():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(("bias", "spread"), [(0.3, 0.8), (0, 1.2), (-0.3, 1.0)])
 def test_errors_at_the_edge_of_the_tolerance_keep_the_level(bias, spread):
     options = {"tolerance": {"bias": 0.3, "spread": 0.2}, "level": 0.1}

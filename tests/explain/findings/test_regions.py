@@ -103,6 +103,7 @@ def test_both_halves_are_named_if_one_is_too_narrow_and_one_too_wide():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("fault", [{}, {"bias": [0.5, 0]}, {"bias": 3}, {"spread": 0.5}])
 def test_no_region_is_named_if_the_error_is_the_same_everywhere(fault):
     assert_rate_at_most([bool(check_arrays(seed, **fault).regions) for seed in range(25)], 0.01)
