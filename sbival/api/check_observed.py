@@ -64,7 +64,8 @@ def check_observed(
             `Simulator`, or a function of a batch of parameters [n, ...] as sbi takes.
         sampler: The run's, to fit the fresh simulations, and the observed data if `draws` is left
             out. The prior is the simulator's, or that of `sbi_sampler`.
-        num_simulations: How many fresh simulations to make and fit for each observed data set.
+        num_simulations: How many fresh simulations to make and fit for each observed data set. A
+            tolerance raises the default to about what proves it, up to 10,000.
         embedding: f(data) for one data set, or a torch module. Data sets are near if its summaries
             are, and typicality is judged on them as well as on the built-in ones.
         independent: True if each of several data sets has parameters of its own from the prior.
@@ -109,6 +110,8 @@ def check_observed(
     if not isinstance(independent, bool | np.bool_):
         raise TypeError(f"independent is {independent!r}, but must be True or False.")
     count = inputs.whole_number("num_simulations", num_simulations, least=FEWEST_FITS)
+    if num_simulations is DEFAULT_SIMULATIONS and criteria.accepted is not None:
+        count = max(count, fresh.enough_to_prove(criteria.accepted))
     _require_together(draws, simulator, sampler, num_simulations is not DEFAULT_SIMULATIONS)
     rows, words = observed_rows(observed, run), criteria.seed_words
     given, replicate, make_fresh = None, None, None

@@ -1,6 +1,7 @@
 """Fitting the observed data, and new simulations around their posterior."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from sbival.api.simulate import simulate
 from sbival.core.columns import take_rows
 from sbival.core.padding import covering
 from sbival.core.protocols import Sampler, Simulator, details_of
+from sbival.core.records import Tolerance
 from sbival.core.types import PyTree, Run
 from sbival.diagnostics.observed.fresh import Fresh
 from sbival.simulation import replicates
@@ -23,6 +25,15 @@ from sbival.simulation.sources.stored import StoredSimulations
 
 Simulate = Callable[[PyTree, int, int], tuple[PyTree, PyTree]]
 """simulate(params, count, seed) gives the parameters that could be simulated, and their data."""
+_FOR_A_PROOF = 120
+"""Over the square of a tolerance, this many simulations give bounds that are under half as wide."""
+_MOST_BY_DEFAULT = 10_000
+
+
+def enough_to_prove(accepted: Tolerance) -> int:
+    """About how many fresh simulations prove this tolerance for a right posterior."""
+    least = min((part for part in (accepted.bias, accepted.spread) if part), default=math.inf)
+    return min(_MOST_BY_DEFAULT, round(_FOR_A_PROOF / least**2))
 
 
 def _stored(truth: PyTree, data: PyTree, run: Run) -> Any:

@@ -51,8 +51,9 @@ def test_a_fault_in_a_small_patch_is_found_and_measured():
 def test_each_data_set_gets_its_own_budget_and_a_tolerance_can_be_proved():
     answer = closely([-OBSERVED, OBSERVED], num_simulations=400, level=1e-4)
     assert answer.local.p_values[0] > 1e-4 > answer.local.p_values[1] and answer.num_fresh == 400
-    assert closely(-OBSERVED, tolerance=0.45).passed
-    assert closely(OBSERVED, tolerance=0.1).verdict == "fail"
+    proved = closely(-OBSERVED, tolerance=0.2)
+    assert proved.passed and proved.num_fresh == 3000
+    assert closely(OBSERVED, tolerance=0.1, num_simulations=1000).verdict == "fail"
 
 
 @pytest.mark.slow
