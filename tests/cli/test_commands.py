@@ -96,7 +96,7 @@ def test_run_takes_a_simulator_and_keeps_its_prints_out_of_the_json(command):
             marks=pytest.mark.slow,
         ),
         pytest.param(
-            "--data data.npz --sampler svi --tolerance 2",
+            "--data data.npz --sampler svi --tolerance 0.9",
             {"guide": "AutoNormal"},
             marks=pytest.mark.slow,
         ),
