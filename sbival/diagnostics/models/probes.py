@@ -6,13 +6,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from sbival.core.columns import block_size, equal_blocks, take_rows
+from sbival.core.columns import take_rows
 from sbival.core.facts import Padding
-from sbival.core.padding import for_diagnostics
 from sbival.core.types import PyTree
-from sbival.diagnostics.candidates.embedding import embedder
 from sbival.diagnostics.data.binning import NUM_BINS, QUANTILES, UNNAMED, bins_of, fit_binning
-from sbival.diagnostics.data.summaries import Coordinate, Summaries, summarise
+from sbival.diagnostics.data.summaries import Coordinate, Summaries
+from sbival.diagnostics.observed.space import summarise_in_blocks
 from sbival.diagnostics.scores.table import BinnedData
 from sbival.stats.label_test import Probes
 
@@ -33,19 +32,6 @@ class Probed(NamedTuple):
     binned: BinnedData
 
 
-def _summaries(
-    data: PyTree, padding: Padding | None, embedding: Any, rows: Int[np.ndarray, " n"]
-) -> Summaries:
-    chosen, parts, embed = (take_rows(data, rows), rows), [], None
-    size = block_size(chosen, 2**20, 256)
-    for (block, indices), _, real in equal_blocks(chosen, size):
-        if embedding is not None:
-            embed = embed or embedder(embedding, block, size, padding)
-        found = summarise(for_diagnostics(block, padding), embed and embed(block, indices, real))
-        parts.append(found.values[real])
-    return Summaries(found.coordinates, np.concatenate(parts))
-
-
 def probe_data(
     data: PyTree,
     padding: Padding | None,
@@ -57,10 +43,8 @@ def probe_data(
 
     The binning adds what the `logits` leave unpredicted of each summary, which shows unused data.
     """
-    (coordinates, values), logits = (
-        _summaries(data, padding, embedding, rows),
-        logits[:, :_MOST_LOGITS],
-    )
+    coordinates, values = summarise_in_blocks(take_rows(data, rows), rows, embedding, padding)
+    logits = logits[:, :_MOST_LOGITS]
     if not np.ptp(values, axis=0).any():
         return None
     coordinates += [Coordinate("centre", (str(k),)) for k in range(logits.shape[1])]

@@ -14,7 +14,7 @@ from sbival.core.facts import Padding
 from sbival.core.padding import covering, filled, for_diagnostics, widened
 from sbival.core.types import PyTree
 from sbival.diagnostics.candidates.embedding import embedder
-from sbival.diagnostics.data.summaries import Coordinate, groups_of, summarise
+from sbival.diagnostics.data.summaries import Coordinate, Summaries, groups_of, summarise
 from sbival.stats.scaling import Scaling
 
 _BLOCK_BYTES = 2**20  # This and the next limit the memory that summarising takes.
@@ -67,6 +67,19 @@ def sound_rows(data: PyTree, padding: Padding | None) -> Int[np.ndarray, " sound
     return np.flatnonzero(finite_rows(whole, len(jax.tree.leaves(data)[0])))
 
 
+def summarise_in_blocks(
+    data: PyTree, indices: Int[np.ndarray, " n"], embedding: Any, padding: Padding | None
+) -> Summaries:
+    """The summaries of n data sets, in little memory. `indices` are as `Embed` takes them."""
+    size, embed, parts = block_size((data, indices), _BLOCK_BYTES, _LARGEST_BLOCK), None, []
+    for (block, own), _, real in equal_blocks((data, indices), size):
+        if embedding is not None:
+            embed = embed or embedder(embedding, block, size, padding)
+        found = summarise(for_diagnostics(block, padding), embed and embed(block, own, real))
+        parts.append(found.values[real])
+    return Summaries(found.coordinates, np.concatenate(parts))
+
+
 def make_space(
     simulated: PyTree, observed: PyTree, embedding: Any, padding: Padding | None = None
 ) -> Space:
@@ -77,19 +90,12 @@ def make_space(
     )
     count, pooled = len(jax.tree.leaves(simulated)[0]), join_rows([simulated, observed])
     padding = padding and covering(padding, pooled)
-    size, embed, parts = block_size(pooled, _BLOCK_BYTES, _LARGEST_BLOCK), None, []
-    for data, rows, real in equal_blocks(pooled, size):
-        if embedding is not None:
-            embed = embed or embedder(embedding, data, size, padding)
-        indices = np.where(rows < count, rows, ~(rows - count))
-        block = summarise(
-            for_diagnostics(data, padding), embed(data, indices, real) if embed else None
-        )
-        parts.append(block.values[real])
-    values, groups = np.concatenate(parts), groups_of(block.coordinates)
+    indices = np.r_[:count, ~np.arange(len(jax.tree.leaves(observed)[0]))]
+    coordinates, values = summarise_in_blocks(pooled, indices, embedding, padding)
+    groups = groups_of(coordinates)
     kept = np.flatnonzero(_varies(values, groups, count))
     values = values[:, kept]
-    return Space([block.coordinates[k] for k in kept], groups[kept], values, scale(values), count)
+    return Space([coordinates[k] for k in kept], groups[kept], values, scale(values), count)
 
 
 def _varies(values: Float[np.ndarray, "n P"], groups: np.ndarray, count: int) -> np.ndarray:

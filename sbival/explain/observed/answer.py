@@ -128,10 +128,10 @@ def judge_observed(
             found = compare_with_fits(draws, settled.run, fitted, space, simulations, inside, own)
             given = given_draws.part(found)
     judged = [Judged(own, settled) for own in tested]
-    for k in range(total) if make_fresh else ():
-        assert make_fresh is not None
-        around = Around(simulated, take_rows(observed, [k]), embedding)
-        judged[k] = judge_fresh(make_fresh(k), around, criteria, levels[1] / total, accepted)
+    if make_fresh is not None:
+        for k in range(total):
+            around = Around(simulated, take_rows(observed, [k]), embedding)
+            judged[k] = judge_fresh(make_fresh(k), around, criteria, levels[1] / total, accepted)
     local, predictive = _local_part(judged, levels[1], accepted), None
     worst = judged[local.data_set]
     if replicate is not None:
