@@ -57,6 +57,16 @@ def optimisation(request):
 
 
 @pytest.fixture(autouse=True)
+def process_settings():
+    """PyMC's own JAX samplers ask for 100 devices and 64 bits, which must not reach later tests."""
+    flags, x64 = os.environ.get("XLA_FLAGS"), jax.enable_x64.get_global()
+    yield
+    jax.config.update("jax_enable_x64", x64)
+    os.environ.pop("XLA_FLAGS", None)
+    os.environ.update({} if flags is None else {"XLA_FLAGS": flags})
+
+
+@pytest.fixture(autouse=True)
 def shape_annotations():
     shapes.calls.clear()
     yield
