@@ -84,8 +84,9 @@ def third_moments(white: Runs) -> Found:
     """A skew, a bend or a funnel in any directions, beyond what a bias would add."""
     first, second = np.triu_indices(white.shape[2])
     along, weights = white.mT.copy(), np.where(first == second, 1, math.sqrt(2))
-    pairs = along[:, first] * along[:, second]
-    sums = along @ pairs.mT
+    # The products of one coordinate at a time stay in the processor's cache.
+    pairs = (along[:, k:] * along[:, k, None] for k in range(white.shape[2]))
+    sums = np.concatenate([along @ products.mT for products in pairs], axis=2)
     # A shift adds the covariance to the third moments, in each of three ways.
     covariance, mean = (along @ white).mean(0) / white.shape[1], along.sum(2)
     sums -= mean[:, :, None] * covariance[first, second]

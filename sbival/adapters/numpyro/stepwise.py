@@ -6,6 +6,7 @@ runs the whole model, and keeps the draws of only those entries that `order` fou
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,12 +23,14 @@ from sbival.adapters.numpyro.data_reuse import model_with
 from sbival.adapters.numpyro.links import Link, hidden_entries, marked, rebuilt
 from sbival.adapters.numpyro.model_call import ModelCall, filler_of, fresh_draw
 from sbival.adapters.numpyro.sites import Site, Trace, Values, has_density, this_step
-from sbival.core.compile.programs import freshly_compiled
+from sbival.core.compile.programs import Effort, freshly_compiled
 from sbival.core.formatting import listed
 
 _LEAST_REACH, _REACH_FACTOR = 300.0, 10
 """Far trial values go at least this far from 0, and this many times as far as the template. They
 must cross any threshold in the model, but much larger ones would drown the rest in rounding."""
+_FEW_ENTRIES = 2000
+"""Up to this size, the searches for the order take longer to optimise than to run."""
 _CHECKED_SIMULATIONS = 32
 """Simulations on which the order is checked. More would find rarer dependence, and take longer."""
 _CHECKED_CHANGE, _CHECKED_REACHES = 0.05, 3
@@ -56,6 +59,8 @@ class Stepwise:
     ) -> None:
         self._call, self._shapes = call, call.sites.latent | call.sites.observed
         self._carriers, self._imputations = carriers, imputations
+        is_small = sum(map(math.prod, self._shapes.values())) <= _FEW_ENTRIES
+        self._effort: Effort = "least" if is_small else "usual"
         self.hidden = hidden_entries(imputations, self._shapes)
         self._imputed = {
             name: marked(self._shapes[name], [k.places for k in self._imputations.get(name, ())])
@@ -96,7 +101,7 @@ class Stepwise:
 
     def _find_steps(self, trace: Trace, trials: Values) -> tuple[Values, Values]:
         """Return each entry's step, and the trials with constants at entries never drawn."""
-        find = freshly_compiled(functools.partial(order.find_steps, self._densities))
+        find = freshly_compiled(functools.partial(order.find_steps, self._densities), self._effort)
         start = {
             name: np.where(imputed, order.NOT_DRAWN, order.WAITING).astype(np.int32)
             for name, imputed in self._imputed.items()
@@ -117,7 +122,9 @@ class Stepwise:
 
     def _classify_masked(self, trace: Trace, trials: Values, flat: list[str]) -> None:
         """List the `dropped`, `uniform` and `flat_priors` sites, and raise for other flat ones."""
-        find = freshly_compiled(functools.partial(order.depends_on_masked, self._densities))
+        find = freshly_compiled(
+            functools.partial(order.depends_on_masked, self._densities), self._effort
+        )
         has_factors = any(map(sites.is_factor, trace.values()))
         for name in flat:
             if self._imputed[name].all():
@@ -162,7 +169,7 @@ class Stepwise:
         def check_all() -> Any:
             return jax.vmap(check)(jax.random.split(jax.random.key(0), _CHECKED_SIMULATIONS))
 
-        changed, is_unmasked = freshly_compiled(check_all)()
+        changed, is_unmasked = freshly_compiled(check_all, self._effort)()
         for name in (name for name in self._shapes if changed[name].any()):
             raise refusals.refusal(
                 name,

@@ -1,15 +1,19 @@
 """Every use of JAX's private names. Each is looked up when needed, and none is essential."""
 
+import contextlib
 import functools
 import importlib
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 
 # This preset keeps a function that is called from several places as one, and so compiles it once.
-_QUICK = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+_QUICK: dict[str, Any] = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_COUNTS = "numpyro.distributions.conjugate"
 _PROBING = threading.Lock()
 
 
@@ -42,14 +46,42 @@ def jitted_function(value: Any) -> Any:
     return inner if inner is getattr(value, "__wrapped__", None) else None
 
 
-def compiled_quickly(traced: Any, threefry: Callable[..., Any]) -> Any:
-    """An executable for the CPU that calls `threefry` for every hash of JAX's random generator."""
+@contextlib.contextmanager
+def numpyro_betaln(replacement: Callable[..., Any]) -> Iterator[list[bool]]:
+    """Make NumPyro's counts call this for `betaln`. Yields a list that is empty unless they have.
+
+    It cannot be replaced when the program is lowered, since its derivative has been traced by then.
+    """
+    module, calls, thread = sys.modules.get(_COUNTS), [], threading.get_ident()
+    if module is None or (original := getattr(module, "betaln", None)) is None:
+        yield calls
+        return
+
+    def betaln(a: Any, b: Any) -> Any:
+        if threading.get_ident() != thread:
+            return original(a, b)
+        calls.append(True)
+        return replacement(a, b)
+
+    vars(module)["betaln"] = betaln
+    try:
+        yield calls
+    finally:
+        vars(module)["betaln"] = original
+
+
+def compiled_quickly(
+    traced: Any, replacements: Mapping[str, Callable[..., Any]], *, optimised: bool = True
+) -> Any:
+    """An executable for the CPU that calls these functions for the primitives of their names."""
     from jax.extend.core import primitives
     from jax.interpreters import mlir
 
-    rules: Any = ((primitives.threefry2x32_p, mlir.lower_fun(threefry)),)
+    replaced = {getattr(primitives, f"{name}_p"): own for name, own in replacements.items()}
+    rules: Any = tuple((p, mlir.lower_fun(own, p.multiple_results)) for p, own in replaced.items())
     parameters = mlir.LoweringParameters(override_lowering_rules=rules)
-    return traced.lower(_private_parameters=parameters).compile(compiler_options=_QUICK)
+    options = _QUICK if optimised else _QUICK | _UNOPTIMISED
+    return traced.lower(_private_parameters=parameters).compile(compiler_options=options)
 
 
 def can_compile_quickly() -> bool:
@@ -61,7 +93,8 @@ def can_compile_quickly() -> bool:
 @functools.cache
 def _probe() -> bool:
     try:
-        compiled_quickly(jax.jit(lambda: ()).trace(), lambda *words: words[2:])
+        names = ("threefry2x32", "lgamma", "digamma")
+        compiled_quickly(jax.jit(lambda: ()).trace(), dict.fromkeys(names, abs), optimised=False)
     except (ImportError, AttributeError, TypeError, jax.errors.JaxRuntimeError):
         return False
     return True

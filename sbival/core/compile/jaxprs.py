@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+_LOOPS = ("while", "scan")
 _DERIVATIVE_RULES = ("custom_jvp_call", "custom_vjp_call")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, np.dtype, slice, range)
 
@@ -39,6 +40,22 @@ def lifted_constants(closed: ClosedJaxpr) -> list[Any]:
     return direct + [constant for body in calls for constant in lifted_constants(body)]
 
 
+def equations(jaxpr: Any, depth: int = 0) -> Iterator[tuple[JaxprEqn, int]]:
+    """Every equation, nested ones too, with the number of loops around it."""
+    for equation in jaxpr.eqns:
+        yield equation, depth
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner, depth + (equation.primitive.name in _LOOPS))
+
+
+def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """The results of the equation's operation on these operands."""
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]
+
+
 def evaluate(closed: ClosedJaxpr, constants: Iterator[Any], args: Sequence[Any]) -> list[Any]:
     """Apply the function, with `constants` in place of its `lifted_constants`."""
     jaxpr = closed.jaxpr
@@ -49,13 +66,11 @@ def evaluate(closed: ClosedJaxpr, constants: Iterator[Any], args: Sequence[Any])
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive, read(equation.invars)
+        operands = read(equation.invars)
         if (body := _inlined(equation)) is not None:
             results = evaluate(body, constants, operands)
         else:
-            with equation.ctx.manager:
-                results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-            results = results if primitive.multiple_results else [results]
+            results = bind(equation, operands)
         values.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
 

@@ -12,13 +12,14 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
-from sbival.core.compile import compat, jaxprs, lapack
+from sbival.core.compile import compat, jaxprs, lapack, rewriting, special
 from sbival.core.compile.closures import closed_over
 from sbival.core.compile.contexts import full_precision
 from sbival.core.compile.threefry import unrolled_threefry
@@ -40,6 +41,14 @@ def _slot_for(key: tuple) -> list[Any]:
     return []
 
 
+Effort = Literal["least", "usual", "tuned"]
+"""What is done on a CPU to make a program fast. The least suits one that runs once, and briefly.
+
+A tuned one rounds otherwise, which suits samplers and densities. A simulator is never tuned, since
+the last bit can decide which count it draws.
+"""
+
+
 class Digest(NamedTuple):
     """Two hashes. Programs are the same if `exact` is equal, and differ if `unordered` does."""
 
@@ -50,14 +59,20 @@ class Digest(NamedTuple):
 class Program:
     """A function traced for the shapes of `args`, and compiled when first called."""
 
-    def __init__(self, function: Callable[..., Any], *args: PyTree) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *args: PyTree, effort: Effort = "usual"
+    ) -> None:
+        self._effort = effort = effort if default_device().platform == "cpu" else "usual"
+        quicker = compat.numpyro_betaln(special.betaln) if effort == "tuned" else nullcontext([])
         arrays = _converted_arrays(function)
         _forget_old_conversions(arrays)
         with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
             if number % _TRACES_KEPT == 0:
                 compat.forget_traces()
-            traced = jax.jit(lambda *values: function(*values)).trace(*args)
+            with quicker as replaced:
+                traced = jax.jit(lambda *values: function(*values)).trace(*args)
             self._closed = _in_present_precision(traced.jaxpr, arrays.values())
+        self._as_written = functools.partial(Program, function, *args) if replaced else None
         self.jaxpr = traced.jaxpr.jaxpr
         self.shapes: PyTree = traced.out_info
         self._inputs = [
@@ -68,7 +83,7 @@ class Program:
         self._constants = [
             jax.device_put(np.array(value)) for value in jaxprs.lifted_constants(self._closed)
         ]
-        self._context = str(default_device()), repr(jax.config.values)
+        self._context = str(default_device()), repr(jax.config.values), effort
         self._executable: Any = None
         self._compiling = threading.Lock()
 
@@ -83,7 +98,12 @@ class Program:
 
     @functools.cached_property
     def digest(self) -> Digest | None:
-        """A hash of the program and all that it closes over; None if it calls back into Python."""
+        """A hash of the program and all that it closes over; None if it calls back into Python.
+
+        It is that of the function as the user wrote it, whether or not the program is tuned.
+        """
+        if self._as_written is not None:
+            return self._as_written().digest
         if self._fingerprint is None:
             return None
         constants = list(map(jaxprs.array_digest, self._constants))
@@ -111,9 +131,18 @@ class Program:
             return jaxprs.evaluate(closed, iter(constants), args)
 
         traced = jax.jit(program, keep_unused=True).trace(self._constants, self._inputs)
-        if on_cpu and compat.can_compile_quickly():
-            return compat.compiled_quickly(traced, unrolled_threefry)
-        return traced.lower().compile()
+        if not (on_cpu and compat.can_compile_quickly()):
+            return traced.lower().compile()
+        replacements: dict[str, Any] = {"threefry2x32": unrolled_threefry}
+        if self._effort == "tuned":
+            replacements |= {"lgamma": special.lgamma, "digamma": special.digamma}
+        if self._effort == "tuned" and rewriting.gains(plain := traced.jaxpr):
+
+            def rewritten(constants: list[Any], args: list[Any]) -> list[Any]:
+                return rewriting.evaluate(plain, [*constants, *args])
+
+            traced = jax.jit(rewritten, keep_unused=True).trace(self._constants, self._inputs)
+        return compat.compiled_quickly(traced, replacements, optimised=self._effort != "least")
 
     def __call__(self, *args: PyTree) -> PyTree:
         """The result, as NumPy arrays."""
@@ -173,13 +202,13 @@ def _forget_old_conversions(arrays: dict[str, np.ndarray]) -> None:
         )
 
 
-def freshly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def freshly_compiled(function: Callable[..., Any], effort: Effort = "usual") -> Callable[..., Any]:
     """Like `jax.jit`, for calls of one shape, but never with the values of an earlier trace."""
     program: Program | None = None
 
     def call(*args: PyTree) -> PyTree:
         nonlocal program
-        program = program or Program(function, *args)
+        program = program or Program(function, *args, effort=effort)
         return program(*args)
 
     return call

@@ -81,7 +81,7 @@ class Mover:
         arguments = (*[points] * 4, example.params), (example.data, factor), np.int32(1), np.True_
         # If the density itself is at fault, and not its gradient, evaluating it raises that again.
         with self._precision(), contextlib.suppress(Exception):
-            self._trajectories = Program(self._all_trajectories, *arguments)
+            self._trajectories = Program(self._all_trajectories, *arguments, effort="tuned")
 
     @property
     def has_gradient(self) -> bool:

@@ -106,12 +106,11 @@ def _with_facts(header: Header) -> Header:
 
 
 def _manifest(header: Header, version: int) -> Header:
-    """Before version 4, only floats and arrays were hashed, and products had JAX's precision."""
+    """Before version 4, only floats and arrays were hashed, and programs rounded otherwise."""
     manifest: Header = {"closures": {}, "precision": "default"} | header
     manifest["notes"], manifest["thinning_needed"] = _without_advice(header["notes"])
-    manifest["caveats"] = ["no_code_hashes"]
-    if manifest.pop("compilation", "plain") != "quick":
-        manifest["caveats"].append("other_compilation")
+    manifest["caveats"] = ["no_code_hashes", "other_compilation"]
+    manifest.pop("compilation", None)
     if not header["stated"]["sampler"]:  # The options of a sampler inside a wrapper went unseen.
         manifest["stated"] = header["stated"] | {"sampler": UNRECORDED}
     if version == 1:  # Its hashes may leave out large arrays, and its pieces name no run.

@@ -49,7 +49,7 @@ class CompiledFitter(Fitter):
             draws, info, self.structure = match_fit(result, data, truth, plan.simulator, sampler)
             return jax.tree.map(jnp.asarray, (draws, info))
 
-        self.program = Program(fit, plan.words, _NUMBER, self._data, _NUMBER)
+        self.program = Program(fit, plan.words, _NUMBER, self._data, _NUMBER, effort="tuned")
         self.schedule = choose_schedule(
             self.program.jaxpr,
             lambda: self._widened(Schedule(2)).jaxpr,
@@ -96,7 +96,7 @@ class CompiledFitter(Fitter):
             lambda leaf: jax.ShapeDtypeStruct((schedule.batch, *leaf.shape), leaf.dtype),
             (_NUMBER, self._data),
         )
-        return Program(fit, self._words, index, data, _NUMBER)
+        return Program(fit, self._words, index, data, _NUMBER, effort="tuned")
 
     def replay(self, batch: Batch, thinning: int) -> Fit:
         key = key_for(self._words, int(batch.indices[0]), Role.SAMPLER)

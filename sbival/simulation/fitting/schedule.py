@@ -4,14 +4,14 @@ The choice is read off the traced sampler and never timed, so the same call make
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import joblib
-from jax.extend.core import jaxprs_in_params
 
 from sbival.core.columns import power_of_two_below
+from sbival.core.compile.jaxprs import equations
 from sbival.core.compile.programs import default_device
 
 _CPU_BYTES = 256 * 2**20
@@ -20,7 +20,6 @@ _CPU_BYTES = 256 * 2**20
 _CPU_LIMITS = ((256, _CPU_BYTES), (512, 16 * 2**20), (16, _CPU_BYTES))
 _WIDEST_ON_ACCELERATOR = 4096
 _ACCELERATOR_SHARE = 0.5
-_LOOPS = ("while", "scan")
 
 
 class Schedule(NamedTuple):
@@ -66,26 +65,18 @@ def choose_schedule(
     return Schedule(width, 1, devices)
 
 
-def _equations(jaxpr: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
-    """Every equation, nested ones too, with the number of loops around it."""
-    for equation in jaxpr.eqns:
-        yield equation, depth
-        for inner in jaxprs_in_params(equation.params):
-            yield from _equations(inner, depth + (equation.primitive.name in _LOOPS))
-
-
 def loop_depth(jaxpr: Any) -> int:
     """The most loops that lie one inside another."""
-    return max((depth for _, depth in _equations(jaxpr)), default=0)
+    return max((depth for _, depth in equations(jaxpr)), default=0)
 
 
 def has_while_loop(jaxpr: Any) -> bool:
     """Whether it has a loop whose length is not fixed, and so may never end."""
-    return any(equation.primitive.name == "while" for equation, _ in _equations(jaxpr))
+    return any(equation.primitive.name == "while" for equation, _ in equations(jaxpr))
 
 
 def _inner_conditions(jaxpr: Any) -> list[Any]:
-    loops = (eq for eq, depth in _equations(jaxpr) if depth and eq.primitive.name == "while")
+    loops = (eq for eq, depth in equations(jaxpr) if depth and eq.primitive.name == "while")
     return [loop.params["cond_jaxpr"] for loop in loops]
 
 
@@ -109,5 +100,5 @@ def bytes_per_fit(jaxpr: Any) -> int:
         value = variable.aval
         return math.prod(value.shape) * value.dtype.itemsize if hasattr(value, "dtype") else 0
 
-    largest = max([1, *(size(each) for eq, _ in _equations(jaxpr) for each in eq.outvars)])
+    largest = max([1, *(size(each) for eq, _ in equations(jaxpr) for each in eq.outvars)])
     return sum(map(size, [*jaxpr.invars, *jaxpr.outvars])) + 4 * largest

@@ -37,4 +37,7 @@ def test_a_program_draws_the_bits_of_plain_jax(partitionable):
 def test_this_jax_takes_the_hash_without_a_loop():
     assert compat.can_compile_quickly()
     traced = jax.jit(lambda seed: jax.random.bits(jax.random.key(seed), (3,))).trace(0)
-    assert "while" not in compat.compiled_quickly(traced, unrolled_threefry).as_text()
+    assert (
+        "while"
+        not in compat.compiled_quickly(traced, {"threefry2x32": unrolled_threefry}).as_text()
+    )
