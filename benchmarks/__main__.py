@@ -11,7 +11,7 @@ import jax
 import joblib
 
 SPEED = (
-    *("fits", "demo", "pymc_fits", "widths", "kernels", "dimensions"),
+    *("ordinary", "fits", "demo", "pymc_fits", "widths", "kernels", "dimensions"),
     *("verdict", "predictive", "neural", "readers"),
 )
 LONG = (
@@ -24,6 +24,7 @@ LIBRARIES = (
     "numpyro",
     "numpy",
     "pymc",
+    "nutpie",
     "simuk",
     "sbi",
     "tarp",
