@@ -3,6 +3,7 @@
 It needs no peer. Without an accelerator it runs small, as a test of itself.
 """
 
+import functools
 import time
 
 import jax
@@ -13,6 +14,8 @@ import sbival
 from benchmarks import kernels, widths
 from benchmarks.measuring import header, judged, median_seconds, row, seconds
 from sbival.cli.demo import EFFECTS, SAMPLER_SETTINGS, SIGMA, non_centred
+from sbival.stats.ranks import count_below_and_tied
+from sbival.stats.tarp import locate_truth_by_name
 
 SECONDS_FOR_WIDTHS = 240
 BYTES = 4 * 10**9
@@ -46,12 +49,19 @@ def same_answers(total):
 
 
 def bandwidth(size_in_bytes):
-    header("Draws", "Work", "ms", "GB/s", "Share of one read's bandwidth (target 0.8)")
+    header("Draws", "Kernel", "ms", "GB/s", "Share of one read's bandwidth (target 0.8)")
     for size in (2, 10, 100):
         shape = (max(2, size_in_bytes // (4000 * size)), 1000, size)
         keys = jax.random.split(jax.random.key(0))
         draws = jax.random.normal(keys[0], shape)
-        calls = kernels.our_calls(draws, *jax.random.normal(keys[1], (2, shape[0], size)))
+        truth, references = jax.random.normal(keys[1], (2, shape[0], size))
+        # The public functions go on to compute p-values on the host, which reads no draws.
+        calls = {
+            "ranks": functools.partial(count_below_and_tied, draws, truth),
+            "TARP": functools.partial(
+                locate_truth_by_name, draws, truth, references, weights=None, metric="euclidean"
+            ),
+        }
         taken = median_seconds(calls | {"read": lambda draws=draws: jnp.max(draws)}, 5)
         for name in calls:
             rate, share = draws.nbytes / taken[name] / 1e9, taken["read"] / taken[name]

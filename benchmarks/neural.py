@@ -1,5 +1,6 @@
 """`validate` on an sbi posterior, and `compare_draws`, beside sbi's own diagnostics."""
 
+import copy
 import warnings
 
 import jax
@@ -12,6 +13,7 @@ from benchmarks.observed import NoLog, tensor
 
 TOTAL = 1000
 REPEATS = 10
+MCMC_FITS = 16
 LEVEL = 0.05
 
 
@@ -68,6 +70,34 @@ def validation():
     print(f"\nAt N = 200, sbival rejects that network {ours} times of {REPEATS}, and sbi {theirs}.")
 
 
+def by_mcmc():
+    """A likelihood network with sbi's default MCMC, for which both keep one step in ten."""
+    import torch
+    from sbi.diagnostics import run_sbc
+    from sbi.inference import NLE
+
+    torch.manual_seed(0)
+    prior = torch.distributions.MultivariateNormal(torch.zeros(2), torch.eye(2))
+    theta = prior.sample((1000 + MCMC_FITS,))
+    x = theta + torch.randn_like(theta)
+    nle = NLE(prior, show_progress_bars=False, tracker=NoLog())
+    nle.append_simulations(theta[MCMC_FITS:], x[MCMC_FITS:]).train(max_num_epochs=20)
+    posterior, pairs = nle.build_posterior(), (theta[:MCMC_FITS], x[:MCMC_FITS])
+
+    def theirs(thin):
+        # sbi counts the warm-up in kept steps, so each of these has its default of 200 steps.
+        own = copy.copy(posterior)
+        own.thin, own.warmup_steps = thin, posterior.warmup_steps // thin
+        return lambda: run_sbc(*pairs, own, num_posterior_samples=100, show_progress_bar=False)[0]
+
+    contenders = {"ours": lambda: by_sbival(posterior, *pairs, 100), 10: theirs(10), 1: theirs(1)}
+    taken = median_seconds(contenders, 3)
+    header(f"MCMC for {MCMC_FITS} data sets", "Seconds", "Times sbival's (target 1)")
+    row("`validate`", f"{taken['ours']:.1f}", "")
+    for name, thin in (("`run_sbc`, the same steps", 10), ("`run_sbc`, unthinned", 1)):
+        row(name, f"{taken[thin]:.1f}", judged(taken[thin] / taken["ours"], least=1))
+
+
 def _crescents(random, count, width):
     angle = random.uniform(-np.pi / 2, np.pi / 2, count)
     radius, side = random.normal(0.1, width, count), random.choice([-1, 1], (count, 1))
@@ -109,6 +139,8 @@ def main():
     warnings.simplefilter("ignore")
     if installed("sbi"):
         validation()
+        print()
+        by_mcmc()
         print()
         two_samples()
 

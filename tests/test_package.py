@@ -66,3 +66,17 @@ sbival.tune_jax()
 print(os.environ["XLA_FLAGS"])
 """
     assert run_python(code).strip().endswith("_loop_byte_threshold=100000000,mine=1")
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [(None, "False"), ("true", "True")])
+def test_jax_leaves_a_gpus_memory_to_others_unless_the_user_has_chosen(chosen, expected):
+    settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": chosen} if chosen else {}
+    code = f"""
+import os, sbival
+from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
+os.environ.pop("XLA_PYTHON_CLIENT_PREALLOCATE", None)
+os.environ.update({settings})
+sbival.tune_jax()
+print(generate_pjrt_gpu_plugin_options()["preallocate"])
+"""
+    assert run_python(code).strip() == expected

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from sbival.core.columns import finite_rows, named_leaves, size_in_bytes, take_rows
+from sbival.core.compile.programs import default_device
 from sbival.core.density import Density
 from sbival.core.external import External
 from sbival.core.facts import SamplerFacts, TruthTest
@@ -67,6 +68,12 @@ class Job:
     def is_external(self) -> bool:
         """Whether it runs code that may not be safe to call from several threads."""
         return self.sampler.is_external or not self.source.is_thread_safe
+
+    @property
+    def fits_on_accelerator(self) -> bool:
+        """Whether there is one, and the sampler uses it, as JAX code and networks do."""
+        is_plain_python = self.sampler.is_external and self.sampler.network is None
+        return default_device().platform != "cpu" and not is_plain_python
 
     @property
     def may_hang(self) -> bool:

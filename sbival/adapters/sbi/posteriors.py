@@ -92,13 +92,23 @@ def sample(posterior: Any, x: torch.Tensor, options: Options) -> Fit:
         return _sample_inside_prior(posterior, x, options)
     count, settings, chains = options.num_draws, dict(options.of_sbi), None
     if isinstance(posterior, kinds.MCMCPosterior):
-        settings.setdefault("thin", max(posterior.thin, _LEAST_THINNING))
+        settings = settings if "thin" in settings else _thinned(posterior, settings)
         chains = min(settings.get("num_chains", posterior.num_chains), count)
         count = -(-count // chains) * chains
     elif isinstance(posterior, kinds.RejectionPosterior):
         settings.setdefault("max_sampling_time", _REJECTION_SECONDS)
     draws = _draws(posterior, x, count, settings).swapaxes(0, 1)
     return Fit(draws.numpy(force=True), {}, num_chains=chains)
+
+
+def _thinned(posterior: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings for draws that lie further apart, after the same warm-up as the user's own."""
+    thin = max(posterior.thin, _LEAST_THINNING)
+    warmup = settings.get("warmup_steps", posterior.warmup_steps)
+    if settings.get("method", posterior.method).startswith("slice_np"):
+        # These methods multiply the warm-up by the thinning. Pyro's and PyMC's do not.
+        warmup = -(-warmup * posterior.thin // thin)
+    return settings | {"thin": thin, "warmup_steps": warmup}
 
 
 def _draws(posterior: Any, x: torch.Tensor, count: int, settings: dict[str, Any]) -> torch.Tensor:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from sbival.core import inputs
+from sbival.core.compile.tuning import share_accelerator
 from sbival.core.environment import optional
 from sbival.core.facts import SamplerFacts
 from sbival.core.types import Fit, PyTree
@@ -30,7 +31,7 @@ def sbi_sampler(
     """Make a sampler of a posterior from the sbi package. It brings its density and its prior.
 
     Draws outside the prior's support are rejected, as in `posterior.sample`, and the report gives
-    their share. MCMC keeps one step in 10 unless `thin=` says otherwise.
+    their share. MCMC keeps one step in 10 after its usual warm-up, unless `thin=` says otherwise.
 
     Args:
         posterior: From `build_posterior`: direct, vector field, MCMC, rejection, importance,
@@ -73,6 +74,7 @@ def sbi_sampler(
             f"posterior is a {type(posterior).__name__}, but must be a posterior of sbi. Pass "
             "inference.build_posterior()."
         )
+    share_accelerator()
     chosen = posteriors.Options(
         inputs.whole_number("num_draws", num_draws),
         inputs.fraction("min_acceptance", min_acceptance),

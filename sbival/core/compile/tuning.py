@@ -19,7 +19,8 @@ def tune_jax(*, cache: Path | bool = False) -> None:
 
     Before JAX 0.12.1, loops on a CPU are about ten times slower unless an XLA flag is set before
     the back end starts. This sets it where it is needed, for this process and its children, and
-    warns if it comes too late.
+    warns if it comes too late. It also stops JAX from reserving most of a GPU's memory, which
+    torch networks and worker processes need too.
 
     Args:
         cache: True keeps compiled programs, up to 1 GB, in the user's cache folder (or where JAX
@@ -31,6 +32,7 @@ def tune_jax(*, cache: Path | bool = False) -> None:
     Example:
         >>> sbival.tune_jax()
     """
+    share_accelerator()
     if cache:
         _keep_compilations(cache)
     if not has_slow_loops():
@@ -47,6 +49,14 @@ def tune_jax(*, cache: Path | bool = False) -> None:
         os.environ["XLA_FLAGS"] = flags.replace(_EXTRA_OPTIONS, option + ",")
     else:
         os.environ["XLA_FLAGS"] = f"{flags} {option}".strip()
+
+
+def share_accelerator() -> None:
+    """Make JAX take a GPU's memory as it needs it, unless the user has chosen otherwise.
+
+    By default it reserves three quarters when it starts. After that, this reaches only children.
+    """
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def _keep_compilations(cache: Path | bool) -> None:

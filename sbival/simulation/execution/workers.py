@@ -8,7 +8,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-import jax
 import joblib
 import numpy as np
 from jaxtyping import Int
@@ -79,7 +78,7 @@ class Workers:
             affordable = _BYTES_IN_FLIGHT // len(shipped.plan)
             self._window = min(_MOST_IN_FLIGHT, max(_FEWEST_IN_FLIGHT, affordable))
         elif job.plan.fit_timeout is not None:
-            self.parallel = joblib.cpu_count() if jax.default_backend() == "cpu" else 1
+            self.parallel = 1 if job.fits_on_accelerator else joblib.cpu_count()
             self._work = self._processes = Processes(ship(job), self.parallel, job.plan.fit_timeout)
             executor, self._window = DaemonThreads(self.parallel), 2 * self.parallel
         elif job.is_external:

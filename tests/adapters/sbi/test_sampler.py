@@ -215,6 +215,23 @@ def test_a_likelihood_network_has_coverage_but_no_mean_log_density(method):
     assert 0 < report.expected_coverage(0.9) <= 1
 
 
+def test_thinning_leaves_the_warm_up_as_long_as_the_users_own(monkeypatch):
+    from sbi.samplers.mcmc import SliceSamplerVectorized
+
+    steps, run = [], SliceSamplerVectorized.run
+
+    def counted(self, num_samples, **options):
+        steps.append(num_samples)
+        return run(self, num_samples, **options)
+
+    monkeypatch.setattr(SliceSamplerVectorized, "run", counted)
+    posterior, (_, x) = trainer("NLE").build_posterior(sample_with="mcmc"), pairs(1, 1)
+    options = {"num_chains": 2, "warmup_steps": 20, "init_strategy": "proposal"}
+    posterior.sample((4,), x=x, show_progress_bars=False, **options)
+    assert sbival.sbi_sampler(posterior, num_draws=4, **options)(0, x[0]).draws.shape == (4, 2)
+    assert steps == [20 + 2, 20 + 2 * 10]
+
+
 def test_amortised_vi_has_its_own_draws_and_density():
     posterior, (theta, x) = trainer("NLE").build_posterior(sample_with="vi"), pairs(1, 200)
     posterior.train_amortized(theta, x, max_num_iters=3, show_progress_bar=False)

@@ -7,14 +7,17 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
 
 import sbival
 from sbival import cli
-from sbival.simulation import stragglers
+from sbival.simulation import job, stragglers
 from sbival.simulation.assembly import Assembly
+from sbival.simulation.execution import workers
+from tests import helpers
 from tests.helpers import SD, assert_same, firmly, simulator
 
 
@@ -176,3 +179,19 @@ def test_bad_limits_are_refused(capsys):
     with pytest.raises(SystemExit):
         cli.main(["run", "a.py:b", "--time-limit", "-1"])
     assert "seconds above 0" in capsys.readouterr().err
+
+
+def test_beside_a_gpu_only_a_sampler_that_uses_it_is_held_to_one_process(monkeypatch):
+    counts = []
+
+    def record(shipped, count, timeout):
+        counts.append(count)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(job, "default_device", lambda: types.SimpleNamespace(platform="gpu"))
+    monkeypatch.setattr(workers, "Processes", record)
+    monkeypatch.setattr(workers.joblib, "cpu_count", lambda: 16)
+    for fit in (sbival.external(exact), helpers.sampler()):
+        with pytest.raises(KeyboardInterrupt):
+            sbival.simulate(simulator(), fit, num_simulations=4, fit_timeout=5)
+    assert counts == [16, 1]
