@@ -1,7 +1,8 @@
 """NUTS on eight ordinary models: PyMC's beside nutpie, and NumPyro's beside a loop written in JAX.
 
-Every contender takes 500 + 495 steps in one chain, on the data sets that sbival simulated. Times
-for a fit are the processor's, summed over cores, so none gains by using more of them.
+Every contender takes 500 + 495 steps in one chain, on the data sets that sbival simulated. All
+run on one core. Two virtual cores may share a real one, so a contender that used both would seem
+to need more processor time for a fit.
 """
 
 import argparse
@@ -14,8 +15,8 @@ import warnings
 from typing import NamedTuple
 
 import jax
-import joblib
 import numpy as np
+import psutil
 from numpyro.infer import MCMC, NUTS
 from scipy import stats
 
@@ -27,10 +28,10 @@ from sbival.core.compile.programs import freshly_compiled
 
 WARM_UP, STEPS, THINNING = 500, 495, 5
 LENGTHS = {"num_warmup": WARM_UP, "num_samples": STEPS, "thinning": THINNING}
-FOR_VERDICT = 200
-SECONDS = 4
+FOR_VERDICT = 100
+SECONDS = 3
 """About this much processor time goes into each figure for a fit."""
-FEWEST_FITS, COUNTED_FITS = 16, 16
+FEWEST_FITS, COUNTED_FITS = 12, 12
 BIAS, LEVEL = 0.1, 0.01
 SLOWER = ("negative binomial", "beta-binomial", "multilevel logistic")
 
@@ -88,8 +89,8 @@ def gradients_of(kernel_for, start, data):
 
 
 def cold_peer(compiling, fit):
-    """What the peer would take for the fits of that verdict, if it used all cores perfectly."""
-    return compiling + FOR_VERDICT * fit / joblib.cpu_count()
+    """What the peer would take for the fits of that verdict, with no verdict."""
+    return compiling + FOR_VERDICT * fit
 
 
 def in_numpyro(name):
@@ -210,6 +211,8 @@ def main():
     parser.add_argument("--only", default="", help="run the models whose names hold this")
     parser.add_argument("--library", choices=["numpyro", "pymc"], help="by default both")
     options = parser.parse_args()
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[:1])  # The contenders' processes inherit this.
     names = [name for name in MODELS if options.only in name]
     if options.library != "pymc":
         mean = table("Loop", ((name, cold_process(in_numpyro, name)) for name in names), 1)
