@@ -38,7 +38,7 @@ def read_draws(
 
     Args:
         draws: One file with the S draws of all N fits, [N, S, ...] for each parameter. Or a list,
-            a folder or a pattern such as "fits/*.csv", with a file of [S, ...] for each fit or
+            a folder or a pattern such as `"fits/*.csv"`, with a file of [S, ...] for each fit or
             each chain. A tool's side files are left out. The others are sorted by name, sim2
             before sim10, and paired with the truths in that order.
         truth: One file with the true parameters of each simulation, [N, ...]. Results of bilby
@@ -87,7 +87,7 @@ def read_draws(
     if axes is not None and not is_bare:
         kinds = " or ".join(suffix.removeprefix(".") for suffix in suffixes("BARE_SUFFIXES"))
         raise ValueError(f"axes is for draws in one {kinds} file; other files need none.")
-    options = _checked_options(names, weights, log_weights, warmup)
+    options = checked_options(names, weights, log_weights, warmup)
     true = truth_file and named(_read_rows(truth_file), options.columns, 1)
     if bare := _read_rows(source.files[0]) if is_bare else None:
         arrays = {name: runs.in_standard_order(x, axes or "NSD") for name, x in bare.arrays.items()}
@@ -110,7 +110,7 @@ def read_draws(
     return replace(run, notes=(*source.notes, *drawn.notes, *true.notes, *run.notes))
 
 
-def _checked_options(names: Any, weights: Any, log_weights: Any, warmup: float | None) -> Options:
+def checked_options(names: Any, weights: Any, log_weights: Any, warmup: float | None) -> Options:
     if weights is not None and log_weights is not None:
         raise TypeError("weights and log_weights both name the column of weights. Give one.")
     column = weights if log_weights is None else log_weights

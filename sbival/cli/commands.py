@@ -11,6 +11,7 @@ from typing import Any
 
 import sbival
 from sbival.cli.options import SAMPLER_FLAGS
+from sbival.core.formatting import printable
 
 _STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -18,17 +19,25 @@ _STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 def execute(options: Namespace) -> int:
     """Run the command, and return its exit status."""
     sbival.tune_jax(cache=True)
-    if options.command == "demo":
-        return _demo(options)
-    judge = {"run": _run, "check": _check, "predictive": _predictive}[options.command]
+    if options.command in ("demo", "correct"):
+        return {"demo": _demo, "correct": _correct}[options.command](options)
+    judges = {"run": _run, "check": _check, "fit": _fit, "models": _models}
+    judges |= {"predictive": _predictive, "recalibrate": _recalibrate}
     # What the user's own code prints must not get into the report.
     with contextlib.redirect_stdout(sys.stderr):
-        report = judge(options)
-    report = dataclasses.replace(report, settings={"command": options.typed, **report.settings})
-    print(json.dumps(report.to_dict(), indent=1) if options.json else report, flush=True)
+        result = judges[options.command](options)
+    if hasattr(result, "settings"):
+        settings = {"command": options.typed, **result.settings}
+        result = dataclasses.replace(result, settings=settings)
+    print(json.dumps(result.to_dict(), indent=1) if options.json else result, flush=True)
     if options.html:
-        report.to_html(options.html)
-    return _STATUS[report.verdict]
+        result.to_html(options.html)
+    if options.plot:
+        result.plot().savefig(options.plot, dpi=150)
+    judged = getattr(result, "after", result)  # A correction is judged by the corrected draws.
+    if getattr(options, "table", None):
+        judged.to_table().to_csv(options.table)
+    return _STATUS[judged.verdict]
 
 
 def _picked(options: Namespace, *names: str) -> dict[str, Any]:
@@ -55,12 +64,10 @@ def _run(options: Namespace) -> Any:
     return sbival.validate(simulator, sampler, **of_run, **of_checkpoint, **_criteria(options))
 
 
-def _check(options: Namespace) -> Any:
+def _read_run(options: Namespace) -> Any:
     from sbival.diagnostics.candidates.fits import declare_chains
     from sbival.io.readers.formats.numpy_files import is_saved_run
 
-    if options.observed and (unused := _picked(options, "only", "exclude")):
-        raise ValueError(f"--observed does not take --{' or --'.join(unused)}. Leave that out.")
     about_files = _picked(options, "truth", "data", "axes", "weights", "log_weights", "warmup")
     about_files |= {"names": _names(options.names)} if options.names else {}
     if about_files or len(options.draws) > 1 or not is_saved_run(options.draws[0]):
@@ -69,9 +76,95 @@ def _check(options: Namespace) -> Any:
         if run.num_chains not in (None, options.num_chains):
             raise ValueError(f"The draws come in {run.num_chains} chains. Leave out --num-chains.")
         run = declare_chains(run, options.num_chains)
+    return run
+
+
+def _check(options: Namespace) -> Any:
+    from sbival.cli.targets import load_object
+
+    densities = _picked(options, "log_prior", "log_proposal", "log_likelihood")
+    if options.observed and (unused := _picked(options, "only", "exclude", "table") | densities):
+        flags = " or ".join(f"--{name.replace('_', '-')}" for name in unused)
+        raise ValueError(f"--observed does not take {flags}. Leave that out.")
     if options.observed:
-        return _check_observed(run, options)
-    return sbival.check(run, **_criteria(options))
+        return _check_observed(_read_run(options), options)
+    densities = {name: load_object(reference) for name, reference in densities.items()}
+    return sbival.check(_read_run(options), **densities, **_criteria(options))
+
+
+def _read_one_fit(options: Namespace) -> tuple[Any, tuple[str, ...]]:
+    from sbival.api.read_draws import checked_options
+    from sbival.io.readers.one_fit import read_one_fit
+
+    how = checked_options(options.names, options.weights, options.log_weights, options.warmup)
+    return read_one_fit(options.draws, how)
+
+
+def _fit(options: Namespace) -> Any:
+    from sbival.cli.targets import load_model, load_object
+    from sbival.core.environment import library_of, optional
+
+    if (options.target is None) == (options.log_posterior is None):
+        raise ValueError("Name either a model, as FILE.py:NAME, or a --log-posterior.")
+    if options.target is None and options.data is not None:
+        raise ValueError("--data holds a model's arguments, so --log-posterior takes none.")
+    if options.target is None:
+        density = {"log_posterior": load_object(options.log_posterior)}
+    else:
+        density = {"model": load_model(options.target, options.data)}
+    notes: tuple[str, ...] = ()
+    if library_of(density.get("model")) and [*map(_is_netcdf, options.draws)] == [True]:
+        # Only the whole file tells the order of the axes, and whether Bambi moved the intercepts.
+        fit = optional("xarray").load_datatree(options.draws[0])
+    else:
+        fit, notes = _read_one_fit(options)
+    chosen = _picked(options, "num_chains", "tolerance", "level", "seed")
+    answer = sbival.check_fit(fit, **density, **chosen)
+    return dataclasses.replace(answer, notes=(*notes, *answer.notes))
+
+
+def _is_netcdf(path: str) -> bool:
+    return path.lower().endswith(".nc")
+
+
+def _models(options: Namespace) -> Any:
+    from sbival.io.readers.models import read_models
+
+    given, notes = read_models(options.file, options.truth, options.data)
+    chosen = _picked(options, "prior", "level", "seed")
+    report = sbival.check_model_probabilities(**given, **chosen)
+    return dataclasses.replace(report, notes=(*notes, *report.notes))
+
+
+def _recalibrate(options: Namespace) -> Any:
+    chosen = _picked(options, "tolerance", "level", "seed")
+    correction = sbival.recalibrate(_read_run(options), **chosen)
+    correction.save(options.save)
+    return correction
+
+
+def _correct(options: Namespace) -> int:
+    import numpy as np
+
+    from sbival.core.columns import named_leaves
+    from sbival.core.types import Fit
+    from sbival.io.readers.observed import read_observed
+
+    correction, data = sbival.load_correction(options.correction), None
+    (fit, notes), shapes = _read_one_fit(options), correction._facts.data
+    if bool(shapes) != bool(options.observed):
+        wanted = "Give their data set as --observed FILE" if shapes else "Leave out --observed"
+        raise ValueError(f"The correction reads {'the' if shapes else 'no'} data. {wanted}.")
+    if shapes:
+        like = {name: np.zeros((1, *shape)) for name, shape in shapes.items()}
+        data, more = read_observed(options.observed, like.get("data", like))
+        notes += more
+    corrected = correction(Fit(fit.draws, log_weights=fit.log_weights), data).draws
+    with options.output.open("wb") as file:
+        np.savez(file, allow_pickle=False, **named_leaves(corrected))
+    done = "corrected" if correction.changes_draws else "unchanged"
+    print(*map(printable, notes), f"The {done} draws are in {options.output}", sep="\n")
+    return 0
 
 
 def _names(words: list[str]) -> dict[str, str] | list[str]:

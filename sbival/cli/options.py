@@ -10,6 +10,7 @@ from typing import Any
 import sbival
 
 _STATUS = "Exit status: 0 pass, 1 fail, 2 bad input, 3 inconclusive."
+_NAMED = "FILE.py:NAME"
 SAMPLER_FLAGS = ("num_warmup", "num_samples", "thinning", "num_chains", "target_accept_prob")
 
 
@@ -47,17 +48,24 @@ def _command(commands: Any, name: str, about: str, *, judges: bool = True) -> Ca
         name, help=about, description=about, epilog=_STATUS if judges else None, allow_abbrev=False
     )
     add = parser.add_argument_group("common options").add_argument
-    add("--seed", type=_seed, default=0, help="default 0")
+    if name != "correct":
+        add("--seed", type=_seed, default=0, help="default 0")
     if judges:
         add("--level", type=_fraction, default=0.01, help="false-alarm rate (default 0.01)")
         add("--json", action="store_true", help="print the report as JSON, and nothing else")
         add("--html", type=_output(".html", ".htm"), metavar="FILE", help="write a page with plots")
+        add("--plot", type=_image, metavar="FILE", help="write the figure, as png, pdf or svg")
     add("--traceback", action="store_true", help="show where an error came from")
     return parser.add_argument
 
 
-def _add_criteria(add: Callable[..., Any]) -> None:
+def _add_errors(add: Callable[..., Any]) -> None:
     add("--tolerance", type=_fraction, help="bias (in sd) and relative error of spread to accept")
+    add("--table", type=_output(".csv"), metavar="FILE", help="write each parameter's errors")
+
+
+def _add_criteria(add: Callable[..., Any]) -> None:
+    _add_errors(add)
     add(
         "--max-failed",
         type=_checked(float, lambda x: 0 <= x <= 1, "a share from 0 to 1"),
@@ -78,7 +86,7 @@ def _add_run(commands: Any) -> None:
     add = _command(commands, "run", "validate a model, or a simulator with its sampler")
     add(
         "target",
-        metavar="FILE.py:NAME",
+        metavar=_NAMED,
         help="a model of NumPyro, PyMC or Bambi, or an sbival.Simulator",
     )
     add("--data", type=pathlib.Path, metavar="FILE", help="the model's arguments, as JSON or npz")
@@ -102,8 +110,26 @@ def _add_run(commands: Any) -> None:
     add("--target-accept-prob", type=_fraction, metavar="P", help="of nuts or hmc (default 0.8)")
 
 
-def _add_check(commands: Any) -> None:
-    add = _command(commands, "check", "judge posterior draws that were made elsewhere")
+def _add_reading(add: Callable[..., Any]) -> None:
+    add("--weights", metavar="COLUMN", help="of the draws' weights, if not `weight` or the like")
+    add("--log-weights", metavar="COLUMN", help="of their logs, if not `log_weight` or the like")
+    add("--no-weights", action="store_const", const=False, dest="weights", help="no column is one")
+    add(
+        "--warmup",
+        type=_checked(float, lambda x: 0 <= x < 1, "a share from 0 to under 1"),
+        metavar="SHARE",
+        help="of each chain, to drop (default 0.5 for emcee, and 0.3 for GetDist and cobaya)",
+    )
+
+
+def _add_one_fit(add: Callable[..., Any]) -> None:
+    about = "one fit, in any format that `check` reads; several files are its chains"
+    add("--draws", nargs="+", required=True, metavar="FILE", help=about)
+    add("--names", nargs="+", metavar="NAME", help="a name for each column of a file that has none")
+    _add_reading(add)
+
+
+def _add_run_files(add: Callable[..., Any]) -> None:
     add(
         "--draws",
         nargs="+",
@@ -123,22 +149,62 @@ def _add_check(commands: Any) -> None:
         metavar="DRAWS=TRUTH",
         help="where the two files' names differ; or a name for each column of a file that has none",
     )
-    add("--weights", metavar="COLUMN", help="of the draws' weights, if not `weight` or the like")
-    add("--log-weights", metavar="COLUMN", help="of their logs, if not `log_weight` or the like")
-    add("--no-weights", action="store_const", const=False, dest="weights", help="no column is one")
-    add(
-        "--warmup",
-        type=_checked(float, lambda x: 0 <= x < 1, "a share from 0 to under 1"),
-        metavar="SHARE",
-        help="of each chain, to drop (default 0.5 for emcee, and 0.3 for GetDist and cobaya)",
-    )
+    _add_reading(add)
     add("--num-chains", type=_count, metavar="CHAINS", help="declare MCMC draws, to be thinned")
+
+
+def _add_check(commands: Any) -> None:
+    add = _command(commands, "check", "judge posterior draws that were made elsewhere")
+    _add_run_files(add)
+    add("--log-proposal", metavar=_NAMED, help="the density that the truths came from, if no prior")
+    add("--log-prior", metavar=_NAMED, help="f(params), or an object with log_prob")
+    add("--log-likelihood", metavar=_NAMED, help="f(params, data), which makes the check sharper")
     add(
         "--observed",
         metavar="FILE",
         help="real data, one set or several: judge if the posterior can be trusted for them",
     )
     _add_criteria(add)
+
+
+def _add_fit(commands: Any) -> None:
+    add = _command(commands, "fit", "judge one fit to real data, against the model's density")
+    add("target", nargs="?", metavar=_NAMED, help="a model of NumPyro, PyMC or Bambi")
+    add("--data", type=pathlib.Path, metavar="FILE", help="the model's arguments, as JSON or npz")
+    add("--log-posterior", metavar=_NAMED, help="in place of a model, f(params) up to a constant")
+    _add_one_fit(add)
+    add("--num-chains", type=_count, metavar="CHAINS", help="if the file does not say")
+    _add_errors(add)
+
+
+def _add_models(commands: Any) -> None:
+    add = _command(commands, "models", "judge posterior probabilities of models, or evidences")
+    add(
+        "file",
+        type=pathlib.Path,
+        metavar="FILE",
+        help="CSV or Parquet with a row for each simulation: the true model, and p_NAME or "
+        "log_evidence_NAME for each model's name or number",
+    )
+    add("--truth", default="model", metavar="COLUMN", help="of the true models (default model)")
+    add("--data", metavar="FILE", help="each simulation's data, which make the check sharper")
+    add("--prior", nargs="+", type=float, metavar="P", help="of each model (default equal)")
+
+
+def _add_recalibrate(commands: Any) -> None:
+    about = "fit a correction to draws that were made elsewhere, and judge the corrected draws"
+    add = _command(commands, "recalibrate", about)
+    _add_run_files(add)
+    add("--save", type=_output(".npz"), required=True, metavar="FILE", help="the correction")
+    _add_errors(add)
+
+
+def _add_correct(commands: Any) -> None:
+    add = _command(commands, "correct", "apply a saved correction to one fit", judges=False)
+    add("correction", type=pathlib.Path, metavar="FILE", help="from `sbival recalibrate --save`")
+    _add_one_fit(add)
+    add("--observed", metavar="FILE", help="the data set that the draws are for")
+    add("--output", type=_output(".npz"), required=True, metavar="FILE", help="the corrected draws")
 
 
 def _add_predictive(commands: Any) -> None:
@@ -177,7 +243,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"sbival {sbival.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for add in (_add_run, _add_check, _add_predictive, _add_demo):
+    judges = (_add_run, _add_check, _add_fit, _add_models, _add_predictive)
+    for add in (*judges, _add_recalibrate, _add_correct, _add_demo):
         add(commands)
     words = sys.argv[1:] if arguments is None else arguments
     return parser.parse_args(words, argparse.Namespace(typed=shlex.join(["sbival", *words])))

@@ -1,10 +1,10 @@
 """Loading a simulator and its sampler from FILE.py:NAME."""
 
+import functools
 import importlib.util
 import inspect
 import pathlib
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -49,26 +49,42 @@ def _member(module: ModuleType, name: str, remedy: str = "") -> Any:
     return getattr(module, name)
 
 
-def _from_function(model: Callable[..., Any], name: str, data: pathlib.Path | None) -> Simulator:
-    from sbival.adapters.numpyro.model import from_numpyro
+def load_object(reference: str) -> Any:
+    """Whatever FILE.py:NAME names."""
+    return _member(*_load(reference))
+
+
+def _model_of(named: Any, name: str, data: pathlib.Path | None) -> Any:
+    """A model of PyMC or Bambi, or a NumPyro model with its arguments bound."""
     from sbival.adapters.numpyro.sites import result_of
 
-    if not callable(model):
+    if library_of(named):
+        if data is not None:
+            raise ValueError(f"{name} is a PyMC model, which holds its own data. Leave out --data.")
+        return named
+    if not callable(named):
         raise TypeError(
-            f"{name} is a {type(model).__name__}, but must be a NumPyro model or a Simulator, "
+            f"{name} is a {type(named).__name__}, but must be a NumPyro model or a Simulator, "
             "or a model of PyMC or Bambi."
         )
     arguments = {} if data is None else read_arguments(data)
     try:
-        inspect.signature(model).bind(**arguments)
+        inspect.signature(named).bind(**arguments)
     except TypeError as error:
         raise TypeError(
-            f"{name}{inspect.signature(model)} cannot be called with "
+            f"{name}{inspect.signature(named)} cannot be called with "
             f"{listed(arguments) or 'no arguments'}: {error}. --data FILE gives them by name."
         ) from None
-    if "pymc" in sys.modules and library_of(built := result_of(lambda: model(**arguments))):
-        return sbival.from_pymc(built)
-    return from_numpyro(model, **arguments)
+    if "pymc" in sys.modules and library_of(built := result_of(lambda: named(**arguments))):
+        return built
+    return functools.partial(named, **arguments)
+
+
+def load_model(target: str, data: pathlib.Path | None) -> Any:
+    """The model that `sbival fit` names, as `check_fit` takes it."""
+    module, name = _load(target)
+    named = _member(module, name)
+    return named if isinstance(named, Simulator) else _model_of(named, name, data)
 
 
 def load_target(
@@ -80,12 +96,12 @@ def load_target(
     """
     module, name = _load(target)
     simulator = _member(module, name)
-    if library_of(simulator):
-        if data is not None:
-            raise ValueError(f"{name} is a PyMC model, which holds its own data. Leave out --data.")
-        simulator = sbival.from_pymc(simulator)
-    elif not isinstance(simulator, Simulator):
-        simulator = _from_function(simulator, name, data)
+    if not isinstance(simulator, Simulator):
+        model = _model_of(simulator, name, data)
+        if library_of(model):
+            simulator = sbival.from_pymc(model)
+        else:
+            simulator = sbival.from_numpyro(model.func, *model.args, **model.keywords)
     elif data is not None:
         raise ValueError(f"{name} is a Simulator, which makes its own data. Leave out --data.")
 

@@ -51,6 +51,39 @@ def read_fits(
     `already_read` is what the only file holds, if the caller has read it.
     """
     files, readers, _ = source
+    groups = [[file] for file in files]
+    if hasattr(readers[0], "group_chains") and all(reader is readers[0] for reader in readers):
+        groups = readers[0].group_chains(files, truth and truth.num_rows)
+    draws = read_groups(source, groups, truth, options, already_read)
+    if truth is None:
+        if draws.truth is None:
+            raise BadFile(
+                draws.path, "it holds no true parameters. Give them as truth (--truth FILE)."
+            )
+        note = "The truths are the results' injections."
+        truth = Contents(draws.path, draws.truth, notes=(note,))
+    elif len(groups) > 1 and draws.simulations is None:
+        draws = labelled_by_path(draws, truth, groups)
+    if options.mapping:
+        return renamed(draws, options.mapping), truth
+    if options.columns and UNNAMED not in draws.arrays and list(truth.arrays) != options.columns:
+        raise BadFile(
+            draws.path,
+            "it has names, as the truth has, so a list of names cannot apply. Give a dict from "
+            "names in the draws to those in the truth (--names DRAWS=TRUTH).",
+        )
+    return named(draws, options.columns, 2), truth
+
+
+def read_groups(
+    source: DrawFiles,
+    groups: list[list[File]],
+    truth: Contents | None,
+    options: Options,
+    already_read: Contents | None,
+) -> Contents:
+    """Read the files as they are grouped. A group of several is the chains of one fit."""
+    files, readers, _ = source
     if options.warmup is not None and not all(hasattr(reader, "WARMUP") for reader in readers):
         raise BadFile(
             files[0].path, "its format keeps no warm-up to drop. Leave out warmup (--warmup)."
@@ -73,30 +106,9 @@ def read_fits(
         skipped = (name for name in part.arrays if name not in kept)
         return replace(part, arrays=kept, skipped=(*part.skipped, *skipped))
 
-    groups = [[file] for file in files]  # A group is the chains of one fit.
-    if hasattr(readers[0], "group_chains") and all(reader is readers[0] for reader in readers):
-        groups = readers[0].group_chains(files, truth and truth.num_rows)
     require_size(files[0].path, sum(file.path.stat().st_size for file in files))
     parts = (read(*pair) for pair in zip(readers, itertools.chain(*groups), strict=True))
-    draws = next(parts) if len(files) == 1 else _joined(parts, list(map(len, groups)))
-    if truth is None:
-        if draws.truth is None:
-            raise BadFile(
-                draws.path, "it holds no true parameters. Give them as truth (--truth FILE)."
-            )
-        note = "The truths are the results' injections."
-        truth = Contents(draws.path, draws.truth, notes=(note,))
-    elif len(groups) > 1 and draws.simulations is None:
-        draws = labelled_by_path(draws, truth, groups)
-    if options.mapping:
-        return renamed(draws, options.mapping), truth
-    if options.columns and UNNAMED not in draws.arrays and list(truth.arrays) != options.columns:
-        raise BadFile(
-            draws.path,
-            "it has names, as the truth has, so a list of names cannot apply. Give a dict from "
-            "names in the draws to those in the truth (--names DRAWS=TRUTH).",
-        )
-    return named(draws, options.columns, 2), truth
+    return next(parts) if len(files) == 1 else _joined(parts, list(map(len, groups)))
 
 
 def _with_weights(draws: Contents, options: Options, parameters: Collection[str]) -> Contents:

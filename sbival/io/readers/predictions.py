@@ -21,13 +21,14 @@ _NAMES = {
     "p": ("p", "prob", "probability"),
     "logit": ("logit",),
 }
+_LOGIT = r"(?:logit|log[_ .]?evidence)"  # A log evidence is the logit of a model.
 _NUMBERED = {
     "samples": r"(?:sample|draw)[_ .]?(\d+)",
     "quantiles": r"(?:q|quantile)?[_ ]?(0?[.,]\d+|[\d.,]+ ?%)",
     "probabilities": r"(?:p|prob|probability)[_ .]?(\d+)",
-    "logits": r"logit[_ .]?(\d+)",
+    "logits": rf"{_LOGIT}[_ .]?(\d+)",
 }
-_NAMED = {"p": r"(?:p|prob|probability)[_ .](.+)", "logit": r"logit[_ .](.+)"}
+_NAMED = {"p": r"(?:p|prob|probability)[_ .](.+)", "logit": rf"{_LOGIT}[_ .](.+)"}
 _SINGLE: dict[Form, tuple[str, ...]] = {
     "gaussian": ("mean", "sd"),
     "interval": ("lower", "upper"),
@@ -37,22 +38,29 @@ _SINGLE: dict[Form, tuple[str, ...]] = {
 _FULLEST_FIRST: tuple[Form, ...] = ("samples", "quantiles", *_SINGLE)
 _EXPECTED = (
     "y, with one of: sample_0, sample_1...; q0.05, q0.5...; mean and sd; lower and upper; p, or "
-    "p_0, p_1...; logit, or logit_0, logit_1..."
+    "p_0, p_1...; logit, or logit_0, logit_1.... Rename them, or map them as in --columns y=price "
+    "mean=estimate sd=error"
 )
 
 
 def read_predictions(
-    path: pathlib.Path, *, columns: Mapping[str, str], interval_level: float | None
+    path: pathlib.Path,
+    *,
+    columns: Mapping[str, str],
+    interval_level: float | None,
+    forms: tuple[Form, ...] = _FULLEST_FIRST,
+    expected: str = _EXPECTED,
 ) -> Predictions:
-    """Read the most informative form of prediction that the table holds.
+    """Read the most informative of these `forms` that the table holds.
 
-    `columns` maps expected names, such as y, to the names that the table uses.
+    `columns` maps expected names, such as y, to the names that the table uses. `expected` lists
+    the columns, for an error.
     """
     table = _renamed(read_table(path), columns)
     target, names = _single(table, "y"), None
-    if target and table.is_text(target):
+    if target and table.is_text(target, words=("null", "none")):  # Classes have such names too.
         table, names = _with_class_numbers(table, target)
-    for form in _FULLEST_FIRST:
+    for form in forms:
         numbered = _numbered(table, form)
         single = [_single(table, role) for role in _SINGLE.get(form, ())]
         used = list(numbered.values()) or (single if all(single) else [])
@@ -61,8 +69,7 @@ def read_predictions(
     else:
         raise BadFile(
             path,
-            f"its columns are {listed(table.frame, 12)}, but it needs {_EXPECTED}. Rename them, or "
-            "map them as in --columns y=price mean=estimate sd=error.",
+            f"its columns are {listed(table.frame, 12)}, but it needs {expected}.",
         )
     y, *arrays = (_checked_numbers(table, column, form) for column in [target, *used])
     values: object = arrays[0]

@@ -133,6 +133,18 @@ def _grid_shape(indices: list[Index]) -> tuple[int, ...] | None:
     return shape if starts_alike and math.prod(shape) == len(indices) else None
 
 
+def joined_into_arrays(draws: Arrays) -> Arrays:
+    """Join columns such as `theta[1]` and `theta[2]` into one array, where they fill one."""
+    joined: Arrays = {}
+    for name, columns in _elements(draws).items():
+        if () in columns or (shape := _grid_shape(list(columns))) is None:
+            joined |= {column: draws[column] for column in columns.values()}
+        else:
+            stacked = np.stack([draws[columns[index]] for index in sorted(columns)], axis=-1)
+            joined[name] = stacked.reshape(*stacked.shape[:-1], *shape)
+    return joined
+
+
 def _by_position(
     unnamed: Contents, leading: int, other: Contents, other_leading: int
 ) -> tuple[Arrays, str]:

@@ -51,12 +51,12 @@ class Table:
             place = f"{self.frame.index.name} {cells.index[0]}"
             raise BadFile(self.path, f"in {place}, the column {column!r} {cell}, but {expected}.")
 
-    def is_text(self, column: str) -> bool:
-        """Whether the column holds words or dates, and no number at all."""
+    def is_text(self, column: str, *, words: Collection[str] = ()) -> bool:
+        """Whether the column holds words or dates, and no number at all. `words` are no numbers."""
         cells = self.frame[column].dropna()
         if cells.dtype.kind in "biuf":
             return False
-        texts = (str(cell).strip().lower() for cell in cells.unique())
+        texts = {str(cell).strip().lower() for cell in cells.unique()}.difference(words)
         return not any(_NUMBER.fullmatch(text) or text in _BOOLEANS for text in texts)
 
     def numbers(self, column: str) -> Float[np.ndarray, " rows"]:
