@@ -130,9 +130,10 @@ def test_chains_that_are_too_short_or_diverge_cannot_pass_but_their_error_is_no_
     [
         (lambda seed: draws_of(seed, 200), gaussian),
         (lambda seed: chains(seed, 0.85), gaussian),
-        (
+        pytest.param(
             lambda seed: draws_of(seed, 300)[np.random.default_rng(seed).integers(300, size=2000)],
             gaussian,
+            marks=pytest.mark.study,
         ),
         pytest.param(lambda seed: modal_draws(seed, 0.3), two_modes, marks=pytest.mark.study),
     ],
