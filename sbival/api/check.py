@@ -54,7 +54,7 @@ def check(
 
     Args:
         draws: An array [N, S, D], a dict of [N, S, ...], or a `Run`, which brings the rest.
-            Fits of unequal length come as a list of N arrays, dicts or `Fit`s, or a dict of lists.
+            Fits of unequal length come as a list of N arrays, dicts or `Fit`, or a dict of lists.
         truth: An array [N, D], or a dict of [N, ...].
         data: Each simulation's data, leaves [N, ...]. Without it, a sampler that ignores its data
             cannot be caught. Data sets of varying size come as a list, padded with NaN, as a

@@ -209,7 +209,14 @@ class Correction(Result):
         write_correction(self._facts, self._steps, path)
 
     def _document(self) -> Document:
-        return correction_document(self._facts, self.before, self.after)
+        return correction_document(self._facts, self.before, self.after, self.plot)
+
+    def _panels(self, look: Any) -> list[Any]:
+        from sbival.plots.correction import correction_panels
+
+        return (
+            correction_panels(self.before, self.after, look) if self.before and self.after else []
+        )
 
 
 def load_correction(path: Path) -> Correction:

@@ -8,6 +8,19 @@ import numpy as np
 from jaxtyping import Float, Int
 
 Kind = Literal["parameter", "user", "density", "joint"]
+BUILT_IN_TITLES = {
+    "joint_bias": "bias shared by parameters",
+    "shrinkage": "pull towards the prior",
+    "mahalanobis": "joint width",
+    "correlation": "correlations",
+    "shape": "joint shape",
+    "tarp": "joint coverage (TARP)",
+    "tarp_data": "joint coverage, given data",
+    "log_likelihood": "fit to the data",
+    "hpd": "highest-density regions",
+    "density": "draws against the density",
+    "learned": "what a classifier learns",
+}
 Name = TypeVar("Name")  # Of a summary: a `Coordinate` in the diagnostics, and its label afterwards.
 
 
@@ -53,7 +66,7 @@ class QuantityResult:
             the posterior's sd, so without a density these bound the calibration.
         varying_bias: A lower bound on the root mean square of the bias that changes with the
             data, in posterior sd. It is 0 if none shows.
-        coverage: For central 50, 80, 90 and 95% intervals, how often they held the truth. It is
+        coverage: For central 50, 68, 80, 90 and 95% intervals, how often they held the truth. It is
             empty for "hpd", whose coverage `Report.expected_coverage` gives.
     """
 
@@ -71,12 +84,17 @@ class QuantityResult:
     varying_bias: float = 0.0
     coverage: Mapping[float, float] = dataclasses.field(default_factory=dict)
 
+    def title(self, name: str) -> str:
+        """What tables and figures call it, given its name. A built-in one says what it tests."""
+        return BUILT_IN_TITLES.get(self.family, name) if self.kind in ("density", "joint") else name
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class FieldErrors:
     """The errors of a parameter that is a series, an image or a volume.
 
     Attributes:
+        quantities: The name of each band in `Report.quantities`.
         wavelengths: The shortest wave of each band, in elements. The largest scales come first.
         spread: The draws' sd over the posterior's, in the modes of each band.
         spread_bounds: Lower and upper.
@@ -84,6 +102,7 @@ class FieldErrors:
         spread_map: Each element's spread.
     """
 
+    quantities: tuple[str, ...]
     wavelengths: Float[np.ndarray, " bands"]
     spread: Float[np.ndarray, " bands"]
     spread_bounds: Float[np.ndarray, "2 bands"]
@@ -145,11 +164,11 @@ class Tolerance:
 
 @dataclasses.dataclass(frozen=True)
 class LocalError:
-    """A parameter's error at an observed data set, as the simulations around it show it.
+    """A parameter's error at an observed data set, or as the test of every draw measures it.
 
     Attributes:
         bias: How far the draws lie above the posterior, in posterior sd.
-        bias_bounds: Lower and upper. They hold if the error changes smoothly with the data.
+        bias_bounds: Lower and upper. At a data set, they hold if the error changes smoothly.
         spread: The draws' sd over the posterior's.
         spread_bounds: Likewise.
     """

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 PyTree: TypeAlias = Any
 Seed: TypeAlias = int | np.integer | jax.Array
 Path: TypeAlias = str | PathLike[str]
+Labels: TypeAlias = Mapping[str, str] | None
+"""For a plot, the text to show in place of each name. It may hold mathtext."""
+Colors: TypeAlias = Any
+"""One matplotlib colour or several, or None for those of the style."""
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Quantity: TypeAlias = Callable[[PyTree, PyTree], Any]
 """f(params, data), written for one draw of one simulation."""

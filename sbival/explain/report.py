@@ -9,7 +9,7 @@ from sbival.core import inputs
 from sbival.core.compile.contexts import one_blas_thread
 from sbival.core.coverage import MeanLogDensity
 from sbival.core.environment import versions
-from sbival.core.records import Estimates, Sensitivity
+from sbival.core.records import Estimates, LocalError, Sensitivity
 from sbival.core.types import LOG_RATIO_TRUTH, OUTSIDE_PRIOR, Run
 from sbival.diagnostics.contract import RankTable
 from sbival.diagnostics.density.diagnostic import DensityTest
@@ -117,6 +117,7 @@ def judge(run: Run, outcome: Outcome, *, level_share: float = 1.0) -> Report:
             table, outcome.details(ScoreTable), faulty_regions, list(quantities)
         ),
         fields=field_errors(outcome.details(Scales), quantities, settled.level),
+        errors_by_density=_errors_by_density(outcome, combined) if is_wrong else {},
         coverage=curve,
         log_densities=log_densities,
         mean_log_density=None if log_densities is None else MeanLogDensity.of(log_densities),
@@ -136,6 +137,14 @@ def _sensitivity(outcome: Outcome, combined: Combined) -> Sensitivity:
             by_density = piece.details.sensitivity(criteria.level * share[0])
             found = dataclasses.replace(found, density=by_density)
     return found
+
+
+def _errors_by_density(outcome: Outcome, combined: Combined) -> dict[str, LocalError]:
+    level = outcome.criteria.level
+    for piece, share, p in zip(outcome.evidence, combined.shares, combined.adjusted, strict=True):
+        if isinstance(piece.details, DensityTest) and (p <= level).any():
+            return density.errors(piece.details, level * share[0])
+    return {}
 
 
 def _settings(run: Run, outcome: Outcome) -> dict[str, Any]:

@@ -2,43 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
-import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
-from sbival.plots import style
-from sbival.plots.style import BLUE, REFERENCE_LINE, VERMILION
+from sbival.plots.errors import draw_errors
+from sbival.plots.ranks import plot_interval_coverage
+from sbival.plots.style import Look, Panel
 
 if TYPE_CHECKING:
     from sbival.results.report import Report
 
-_MOST_SHOWN = 20
 
+def correction_panels(before: Report, after: Report, look: Look) -> list[Panel]:
+    """The errors of both, and the coverage of the parameter that was worst."""
+    # The second colour is that of what is wrong.
+    reports, names = {"after": after, "before": before}, list(after.estimates)
 
-def plot_correction(before: Report, after: Report) -> Figure:
-    """The parameters that were furthest off, the worst at the top."""
-    old = before.quantities
-    names = sorted(after.estimates, key=lambda n: -np.hypot(old[n].bias, old[n].spread - 1))
-    names, figure = (
-        names[:_MOST_SHOWN],
-        style.StandaloneFigure(9, 1.8 + 0.3 * len(names[:_MOST_SHOWN])),
+    def errors(ax: Axes) -> None:
+        both = {when: {n: own.quantities[n] for n in names} for when, own in reports.items()}
+        draw_errors(ax, both, after.tolerance, look)
+        look.title(ax, f"Errors, with {100 * (1 - after.level):g}% bounds")
+
+    worst = next(name for name in before.quantities if name in after.estimates)
+    coverage = functools.partial(
+        plot_interval_coverage, reports, worst, labels=look.labels, colors=look.colors
     )
-    bias, varying, width = figure.subplots(1, 3, sharey=True)
-    for report, label, colour, marker, offset in (
-        (before, "Before", VERMILION, "o", -0.15),
-        (after, "After", BLUE, "s", 0.15),
-    ):
-        results, places = [report.quantities[n] for n in names], np.arange(len(names)) + offset
-        for ax, field, factor in ((bias, "bias", 1), (width, "spread", 100)):
-            ends = factor * np.array([getattr(r, f"{field}_bounds") for r in results])
-            ax.hlines(places, *ends.T, color=colour)
-            ax.plot([factor * getattr(r, field) for r in results], places, marker, color=colour)
-        varying.plot([r.varying_bias for r in results], places, marker, color=colour, label=label)
-    labels = "Bias, in posterior sd", "Bias that varies with the data,\nat least", "Width, in %"
-    for ax, label, right in zip((bias, varying, width), labels, (0, 0, 100), strict=True):
-        ax.axvline(right, color=REFERENCE_LINE, linewidth=1, zorder=0)
-        style.prepare_axes(ax).set_xlabel(label)
-    style.label_rows(bias, names)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    return figure
+    has_intervals = after.num_draws >= 3
+    return [errors, lambda ax: coverage(ax=ax)][: 1 + has_intervals]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,10 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special, stats
 
-from sbival.core.formatting import listed, printable
-from sbival.plots import style
-from sbival.plots.quantities import choose_quantity
-from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, VERMILION, short_name
+from sbival.core.formatting import listed
+from sbival.core.types import Colors, Labels
+from sbival.plots import choice, style, views
+from sbival.plots.choice import MEASURED
+from sbival.plots.style import Look, Panel
 from sbival.stats.error_profiles import profile
 
 if TYPE_CHECKING:
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 # A point's colour averages over this many neighbours. More give less noise, and less detail.
 _NEIGHBOURS = 30
-_LABEL_WIDTH = 48
+_MOST_TRIED, _GROUPS = 8, 8
+"""The plainest view is sought among so many quantities, by the errors in so many equal groups."""
+_PLAINER = 1.5
+"""The error given the other parameters is harder to read, so it must show this much more."""
 # If a coordinate's range is this many times that of its central 80%, a linear axis would squeeze
 # most points together, so the tails get a logarithmic scale.
 _OUTLYING = 8.0
@@ -32,6 +35,8 @@ def plot_error_map(
     quantity: str | None = None,
     *,
     over: str | Sequence[str] | None = None,
+    labels: Labels = None,
+    colors: Colors = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot a quantity's error over the data, or over the parameters' estimates.
@@ -47,13 +52,15 @@ def plot_error_map(
         quantity: A parameter or one of your quantities. The default is that of the worst region.
         over: One or two names from `report.error_map.coordinates`, such as "data[0]", or names of
             parameters, which stand for their estimates. The default shows the worst region.
+        labels: Name to the text to show in its place, which may hold mathtext between dollar signs.
+        colors: A colour, or several: for what is right, for what is wrong, and for further lines.
         ax: The matplotlib axes to draw on. By default, a new pyplot figure is made.
 
     Returns:
         The axes that were drawn on.
 
     Raises:
-        TypeError: If `report` is not a `Report`, or `ax` is not one matplotlib `Axes`.
+        TypeError: If `report` is not a `Report`, or an option has the wrong type.
         ValueError: If a name is unknown, or the run has fewer than 30 usable simulations.
 
     Example:
@@ -64,30 +71,76 @@ def plot_error_map(
         >>> sbival.plots.plot_error_map(report).get_xlabel()
         'data'
     """
-    name = choose_quantity(report, quantity, kinds=("parameter", "user"))
+    name, look = choice.choose(report, quantity, kinds=MEASURED)[0], Look.of(labels, colors)
     if (view := report.error_map) is None:
         raise ValueError("An error map needs 30 usable simulations or more, which differ.")
     name = view.quantity if quantity is None else name
     asked = view.over if over is None else [over] if isinstance(over, str) else list(over)
-    labels = [f"the posterior mean of {key}" if key in report.estimates else key for key in asked]
-    if not 1 <= len(labels) <= 2:
-        raise ValueError(f"over has {len(labels)} names, but must have one or two.")
-    values = [_coordinate(report, key, label) for key, label in zip(asked, labels, strict=True)]
+    names = [f"the posterior mean of {key}" if key in report.estimates else key for key in asked]
+    if not 1 <= len(names) <= 2:
+        raise ValueError(f"over has {len(names)} names, but must have one or two.")
+    values = [_coordinate(report, key, label) for key, label in zip(asked, names, strict=True)]
     errors, ax = view.errors[name], style.prepare_axes(ax)
     region = next((r for r in report.regions if r.finding.quantities == (name,)), None)
     if len(values) == 1:
-        _along(ax, values[0], errors, report.level)
+        _along(ax, values[0], errors, report.level, look)
     else:
-        _across(ax, values, errors, bool(region and region.finding.kind == "data_dependent_spread"))
-    for coordinate, label, axis, set_scale in zip(
-        values, labels, (ax.xaxis, ax.yaxis), (ax.set_xscale, ax.set_yscale), strict=False
-    ):
-        axis.set_label_text(textwrap.fill(printable(label), _LABEL_WIDTH), **PLAIN_TEXT)
+        _across(
+            ax,
+            values,
+            errors,
+            bool(region and region.finding.kind == "data_dependent_spread"),
+            look,
+        )
+    _set_axes(ax, values, names, look)
+    look.title(ax, f"Error of {name}")
+    return ax
+
+
+def _set_axes(ax: Axes, values: list[np.ndarray], names: list[str], look: Look) -> None:
+    look.axis_labels(ax, *names)
+    for coordinate, set_scale in zip(values, (ax.set_xscale, ax.set_yscale), strict=False):
         low, high = np.quantile(coordinate, [0.1, 0.9])
         if np.ptp(coordinate) > _OUTLYING * (high - low) > 0:
             set_scale("asinh", linear_width=(high - low) / 2)
-    style.set_title(ax, [f"Error of {short_name(name)}"])
-    return ax
+
+
+def plainest(report: Report, names: list[str], look: Look, *, of_width: bool) -> Panel | None:
+    """The error of one of these, over the coordinate along which its mean or its sd varies most."""
+    if (view := report.error_map) is None or not (names := names[:_MOST_TRIED]):
+        return None
+    errors = np.nan_to_num(np.stack([view.errors[name] for name in names], axis=1))
+    titles, worth = [f"Error of {name}, in sd" for name in names], np.ones(len(names))
+    # A slight error across a thin ridge of the posterior shows only given the other parameters.
+    others = [name for name in choice.worst_first(report) if name in report.estimates]
+    joint = list(dict.fromkeys([*(name for name in names if name in others), *others]))[
+        :_MOST_TRIED
+    ]
+    if len(joint) > 1 and (pools := views.pools_of(report, joint)) is not None:
+        z = views.standardised(pools).reshape(-1, len(joint))
+        precision = np.linalg.pinv(z.T @ z / len(z))
+        each = np.nan_to_num(np.stack([view.errors[name] for name in joint], axis=1))
+        given = each @ precision / np.sqrt(precision.diagonal().clip(1e-300))
+        errors, worth = np.hstack([errors, given]), np.r_[worth, np.full(len(joint), 1 / _PLAINER)]
+        titles += [f"Error of {name} given the others, in sd" for name in joint]
+    scores = views.standardised((np.abs(errors) if of_width else errors)[None])[0]
+
+    def contrasts(values: np.ndarray) -> np.ndarray:
+        groups = np.sort(values).searchsorted(values) * _GROUPS // len(values)
+        inside = groups == np.unique(groups)[:, None]
+        return worth * ((inside @ scores) ** 2 / inside.sum(1, keepdims=True)).sum(0)
+
+    table = np.array([contrasts(values) for values in view.coordinates.values()])
+    # The coordinates that the report's words name come first, unless another is far plainer.
+    table[[name in view.over and bool(report.regions) for name in view.coordinates]] *= _PLAINER
+    row, column = np.unravel_index(table.argmax(), table.shape)
+    over, values = list(view.coordinates.items())[row]
+
+    def draw(ax: Axes) -> None:
+        _along(ax, values, errors[:, column], report.level, look)
+        _set_axes(ax, [values], [over, titles[column]], look)
+
+    return draw
 
 
 def _coordinate(report: Report, name: str, label: str) -> np.ndarray:
@@ -106,7 +159,7 @@ def _coordinate(report: Report, name: str, label: str) -> np.ndarray:
     return view.coordinates[label]
 
 
-def _along(ax: Axes, values: np.ndarray, errors: np.ndarray, level: float) -> None:
+def _along(ax: Axes, values: np.ndarray, errors: np.ndarray, level: float, look: Look) -> None:
     """Draw the errors over one coordinate, with their mean and sd in groups of neighbours."""
     place, count, mean, sd = profile(values, errors)
     reach = -special.ndtri(level / (4 * len(place))) / np.sqrt(count)
@@ -115,23 +168,26 @@ def _along(ax: Axes, values: np.ndarray, errors: np.ndarray, level: float) -> No
     of_sd = np.sqrt(max(stats.kurtosis(errors), 0) + 2) / 2
     for centre, width in ((0, reach), (1, reach * of_sd)):
         width = np.pad(width, 1, "edge")
-        ax.fill_between(ends, centre - width, centre + width, color=BAND, linewidth=0)
-    ax.plot(values, errors, ".", color="0.35", markersize=2, alpha=0.4)
-    ax.plot(place, mean, "o-", color=VERMILION, markersize=3.5, label="mean (0 if right)")
-    ax.plot(place, sd, "s--", color=BLUE, markersize=3, label="sd (1 if right)")
+        ax.fill_between(ends, centre - width, centre + width, **style.band())
+    ax.plot(values, errors, ".", color=style.grey(0.65), markersize=2, alpha=0.4)
+    ax.plot(place, mean, "o-", color=look.colour(is_wrong=True), ms=3.5, label="mean (0 if right)")
+    ax.plot(place, sd, "s--", color=look.colour(), ms=3, label="sd (1 if right)")
     low, high = min(-2.8, (mean - sd).min()), max(2.8, (mean + sd).max(), sd.max())
     ax.set(ylabel="Error, in posterior sd", ylim=(low, high + (high - low) / 9))
-    ax.legend(loc="upper center", ncols=2, frameon=False, fontsize="small", borderaxespad=0)
+    compact: dict = {"borderaxespad": 0, "columnspacing": 0.8, "handlelength": 1.4}
+    ax.legend(loc="upper center", ncols=2, frameon=False, fontsize="small", **compact)
 
 
-def _across(ax: Axes, values: list[np.ndarray], errors: np.ndarray, of_spread: bool) -> None:
+def _across(
+    ax: Axes, values: list[np.ndarray], errors: np.ndarray, of_spread: bool, look: Look
+) -> None:
     """Colour each simulation by the error among its neighbours in two coordinates' ranks."""
     places = np.stack([np.sort(column).searchsorted(column) for column in values], axis=1)
     distances = ((places[:, None] - places) ** 2).sum(2)
     near = errors[np.argsort(distances, axis=1)[:, :_NEIGHBOURS]]
     shown = -np.log2(near.std(1).clip(0.1)) if of_spread else near.mean(1)
     limit = max(1, np.abs(shown).max())
-    points = ax.scatter(values[0], values[1], c=shown, s=14, cmap="RdBu_r", vmin=-limit, vmax=limit)
-    points.set(edgecolor="0.75", linewidth=0.2)
+    points = ax.scatter(values[0], values[1], c=shown, s=14, **look.scale(limit))
+    points.set(edgecolor=style.grey(0.25), linewidth=0.2)
     label = "log2 of the draws' sd over the true sd" if of_spread else "Bias, in posterior sd"
     ax.figure.colorbar(points, ax=ax, label=f"{label},\namong {_NEIGHBOURS} neighbours")

@@ -1,26 +1,34 @@
 """`KernelReport.plot`: which test functions object, and which parameters hardly move."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from matplotlib.axes import Axes
 
 from sbival.plots import panels
-from sbival.plots.style import BLUE, StandaloneFigure, label_rows, set_title
+from sbival.plots.style import Look, Panel
 
-_MOST_ROWS = 15
+if TYPE_CHECKING:
+    from sbival.results.kernel import KernelReport
+
+_MOST_ROWS = 12
 
 
-def plot_kernel(
-    p_values: Mapping[str, float], level: float, moved: Mapping[str, float]
-) -> StandaloneFigure:
-    """Draw the least p-values against the level, beside the parameters that moved least often."""
-    worst = dict(list(p_values.items())[:_MOST_ROWS])
-    stillest = sorted(moved, key=moved.__getitem__)[:_MOST_ROWS]
-    figure = StandaloneFigure(9, 2.2 + 0.2 * max(len(worst), len(stillest)))
-    left, right = figure.row_of_axes(2)
-    panels.p_value_lines(left, worst, level)
-    set_title(left, [f"Test functions ({len(p_values):,}), the worst first"])
-    bars = right.barh(range(len(stillest)), [moved[name] for name in stillest], 0.5, color=BLUE)
-    right.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
-    right.set(xlim=(0, 1), xlabel="Share of the chains in which it moved")
-    label_rows(right, stillest)
-    set_title(right, [f"Parameters ({len(moved):,}), the stillest first"])
-    return figure
+def kernel_panels(report: KernelReport, look: Look) -> list[Panel]:
+    """The least p-values against the level, and the parameters that moved least often."""
+    p_values, moved = report.p_values, report.moved
+
+    def tests(ax: Axes) -> None:
+        panels.p_value_lines(ax, dict(list(p_values.items())[:_MOST_ROWS]), report.level, look)
+        look.title(ax, f"Test functions ({len(p_values):,})")
+
+    def moves(ax: Axes) -> None:
+        stillest = sorted(moved, key=moved.__getitem__)[:_MOST_ROWS]
+        bars = ax.barh(range(len(stillest)), [moved[n] for n in stillest], 0.5, color=look.colour())
+        ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
+        ax.set(xlim=(0, 1), xlabel="Share of chains that moved it")
+        look.rows(ax, stillest)
+        look.title(ax, f"Parameters ({len(moved):,})")
+
+    return [tests, moves]

@@ -1,5 +1,6 @@
 """Plots of predictive calibration. Each draws on `ax`, or on a new figure, and returns the axes."""
 
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,10 +9,10 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from sbival.core import inputs
-from sbival.core.formatting import p_statement, printable
-from sbival.documents.model import Figure
+from sbival.core.formatting import p_statement
+from sbival.core.types import Colors
 from sbival.plots import panels, style
-from sbival.plots.style import BAND, BLUE, PLAIN_TEXT, REFERENCE_LINE, VERMILION
+from sbival.plots.style import MARKED_UP, Look, Panel
 from sbival.predictive import classification, pit
 from sbival.predictive.classes import Layout
 from sbival.predictive.regression import expected_calibration_error
@@ -21,21 +22,17 @@ from sbival.predictive.verdict import PlotKind
 
 _BAND_LABEL = "A calibrated model"
 _MOST_FOLD_LABELS = 30
-_CAPTIONS: dict[PlotKind, str] = {
-    "pit": "Flat is right. A U shape means too narrow, a hump too wide, and a slope biased.",
-    "quantiles": "A calibrated model stays in the grey band around the diagonal.",
-    "classes": "Below the grey band, outcomes came true less often than predicted; above it, more.",
-    "interval": "To the left of the grey area, the intervals hold fewer targets than they promise.",
-}
 
 
-def _against_diagonal(ax: Axes, x: Any, y: Any, lower: Any, upper: Any) -> None:
-    ax.fill_between(x, lower, upper, color=BAND, linewidth=0, label=_BAND_LABEL)
-    ax.vlines(x, lower, upper, color=BAND, linewidth=3, zorder=1)
-    ax.plot([0, 1], [0, 1], color=REFERENCE_LINE, linewidth=0.8)
-    ax.plot(x, y, "o-", color=BLUE, markersize=4, clip_on=False, label="Observed")
+def _against_diagonal(ax: Axes, x: Any, y: Any, lower: Any, upper: Any, colors: Colors) -> None:
+    ax.fill_between(x, lower, upper, label=_BAND_LABEL, **style.band())
+    ax.vlines(x, lower, upper, color=style.grey(0.14), linewidth=3, zorder=1)
+    ax.plot([0, 1], [0, 1], **style.reference())
+    ax.plot(
+        x, y, "o-", color=Look.of(colors=colors).colour(), ms=4, clip_on=False, label="Observed"
+    )
     ax.set(xlim=(0, 1), ylim=(0, 1))
-    ax.legend(loc="upper left", frameon=False)
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
 
 
 def plot_reliability_diagram(
@@ -46,6 +43,7 @@ def plot_reliability_diagram(
     binning: classification.Binning = "mass",
     logits: bool = False,
     level: float = 0.05,
+    colors: Colors = None,
     ax: Axes | None = None,
     **layout: Unpack[Layout],
 ) -> Axes:
@@ -62,6 +60,7 @@ def plot_reliability_diagram(
         binning: "mass" for bins with equal counts, or "width" for bins of equal width.
         logits: Whether `probs` holds logits and not probabilities.
         level: The chance that a calibrated model leaves the band in any bin.
+        colors: A colour, or several: for what was observed, and for what is wrong.
         ax: The matplotlib axes to draw on. By default, a new pyplot figure is made.
         **layout: `classes`, `ignore_index`, `class_axis` and `sample_weight`, as in `brier_score`.
 
@@ -85,15 +84,15 @@ def plot_reliability_diagram(
     used, ax = curve["bin_counts"] > 0, style.prepare_axes(ax)
     x = curve["bin_confidence"][used]
     band = floor["band_lower"][used], floor["band_upper"][used]
-    _against_diagonal(ax, x, curve["bin_accuracy"][used], *band)
+    _against_diagonal(ax, x, curve["bin_accuracy"][used], *band, colors)
     ax.set(xlabel="Confidence", ylabel="Share that came true")
     counts = ax.inset_axes((0.66, 0.08, 0.32, 0.18))
-    counts.vlines(x, 0, curve["bin_counts"][used], color=BLUE, linewidth=2)
+    counts.vlines(x, 0, curve["bin_counts"][used], color=Look.of(colors=colors).colour(), lw=2)
     counts.set(xlim=(-0.03, 1.03), ylim=(0, None), xticks=[0, 1], facecolor="none")
     counts.set_title("Rows in each bin", fontsize="small")
     counts.tick_params(labelsize="x-small")
     ax.set_title(
-        f"ECE {floor['ece']:.3f}; {floor['expected_ece']:.3f} if calibrated; "
+        f"ECE {floor['ece']:.3f}; {floor['expected_ece']:.3f} if calibrated\n"
         f"{p_statement(floor['p_value'])}",
         fontsize="medium",
     )
@@ -101,7 +100,11 @@ def plot_reliability_diagram(
 
 
 def plot_pit_histogram(
-    pit_values: Float[ArrayLike, "N ..."], *, level: float = 0.05, ax: Axes | None = None
+    pit_values: Float[ArrayLike, "N ..."],
+    *,
+    level: float = 0.05,
+    colors: Colors = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot the histogram of PIT values, with each count divided by its expected value.
 
@@ -111,6 +114,7 @@ def plot_pit_histogram(
     Args:
         pit_values: The result of the function `pit_values`, [N, ...].
         level: Uniform values leave the grey band, in any bin, with a chance of at most this.
+        colors: A colour, or several: for what was observed, and for what is wrong.
         ax: The matplotlib axes to draw on. By default, a new pyplot figure is made.
 
     Returns:
@@ -127,7 +131,8 @@ def plot_pit_histogram(
     """
     ranks, level = pit.pit_ranks(pit_values), inputs.fraction("level", level)
     ax = style.prepare_axes(ax)
-    panels.rank_histogram(ax, ranks, pit.NUM_RANKS, level, BLUE, unit=1 / pit.NUM_RANKS)
+    line = panels.Ranks(ranks, pit.NUM_RANKS, level), Look.of(colors=colors).line(0)
+    panels.rank_histogram(ax, [line], unit=1 / pit.NUM_RANKS)
     ax.set_xlabel("PIT")
     p_value = float(pit.pit_uniformity_pvalue(pit_values))
     ax.set_title(f"Test of uniformity: {p_statement(p_value)}", fontsize="medium")
@@ -135,7 +140,12 @@ def plot_pit_histogram(
 
 
 def plot_quantile_calibration(
-    quantiles: Quantiles, y_true: Targets, *, level: float = 0.05, ax: Axes | None = None
+    quantiles: Quantiles,
+    y_true: Targets,
+    *,
+    level: float = 0.05,
+    colors: Colors = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot the share of targets below each predicted quantile, against the quantile's level.
 
@@ -146,6 +156,7 @@ def plot_quantile_calibration(
         y_true: The observed targets, [N, ...].
         level: A calibrated model leaves the grey band, at any quantile, with a chance of at most
             this.
+        colors: A colour, or several: for what was observed, and for what is wrong.
         ax: The matplotlib axes to draw on. By default, a new pyplot figure is made.
 
     Returns:
@@ -167,19 +178,28 @@ def plot_quantile_calibration(
     inside = 1 - inputs.fraction("level", level) / len(levels)
     lower, upper = np.array(stats.binom.interval(inside, count, levels)) / count
     ax = style.prepare_axes(ax)
-    _against_diagonal(ax, levels, result["observed"], lower, upper)
+    _against_diagonal(ax, levels, result["observed"], lower, upper, colors)
     ax.set(xlabel="Level of the quantile", ylabel="Share of targets below it")
     error = result["mean_absolute_calibration_error"]
     ax.set_title(f"Mean calibration error {error:.3f}", fontsize="medium")
     return ax
 
 
-def plot_metric_by_fold(result: ByFold, *, label: str = "Metric", ax: Axes | None = None) -> Axes:
+def plot_metric_by_fold(
+    result: ByFold,
+    *,
+    label: str = "Metric",
+    labels: Mapping[str, str] | None = None,
+    colors: Colors = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Plot a metric in each fold, with a dashed line at its value on all rows.
 
     Args:
         result: The dict that `metric_by_fold` returns.
         label: The label of the vertical axis.
+        labels: A fold's name, or `label`, to the text to show, which may hold mathtext.
+        colors: A colour, or several: for what was observed, and for what is wrong.
         ax: The matplotlib axes to draw on. By default, a new pyplot figure is made.
 
     Returns:
@@ -197,39 +217,42 @@ def plot_metric_by_fold(result: ByFold, *, label: str = "Metric", ax: Axes | Non
         ['a (2)', 'b (1)']
     """
     ax, positions = style.prepare_axes(ax), np.arange(len(result["folds"]))
-    ax.axhline(result["overall"], color=VERMILION, linestyle="--", label="All rows")
-    ax.plot(positions, result["values"], "o-", color=BLUE, label="Each fold")
+    look = Look.of(labels, colors)
+    ax.axhline(
+        result["overall"], color=look.colour(is_wrong=True), linestyle="--", label="All rows"
+    )
+    ax.plot(positions, result["values"], "o-", color=look.colour(), label="Each fold")
     shown = positions[:: -(-len(positions) // _MOST_FOLD_LABELS)]
-    names = [f"{printable(str(result['folds'][i]))} ({result['counts'][i]:,})" for i in shown]
-    ax.set_xticks(shown, names, rotation=45, ha="right", rotation_mode="anchor", **PLAIN_TEXT)
-    ax.set_xlabel("Fold (rows)")
-    ax.set_ylabel(printable(label), **PLAIN_TEXT)
+    names = [f"{look.name(str(result['folds'][i]))} ({result['counts'][i]:,})" for i in shown]
+    ax.set_xticks(shown, names, rotation=45, ha="right", rotation_mode="anchor", **MARKED_UP)
+    look.axis_labels(ax, "Fold (rows)", label)
     ax.legend(frameon=False)
     return ax
 
 
-def _plot_interval_hits(held: float, promised: float, rows: int, *, level: float, ax: Axes) -> None:
+def _plot_interval_hits(
+    held: float, promised: float, rows: int, *, level: float, colors: Colors, ax: Axes
+) -> None:
     """Draw the share of targets inside their intervals, among the shares that chance allows."""
     hits = stats.binom(rows, promised)
     # The test is one-sided, so the grey area starts at the level and takes in the upper tail.
     counts = np.arange(hits.ppf(level), hits.isf((1 - level) / 1000) + 1)
     edges = np.append(counts - 0.5, counts[-1] + 0.5) / rows
-    ax.stairs(hits.pmf(counts), edges, fill=True, color=BAND, label=_BAND_LABEL)
-    ax.axvline(held, color=VERMILION if held < edges[0] else BLUE, label="Observed")
+    ax.stairs(hits.pmf(counts), edges, fill=True, label=_BAND_LABEL, **style.band())
+    ax.axvline(
+        held, color=Look.of(colors=colors).colour(is_wrong=held < edges[0]), label="Observed"
+    )
     ax.set(xlabel="Share of targets inside their interval", ylabel="Chance")
     ax.set_title(f"Held {held:.1%}, and promised {promised:.1%}", fontsize="medium")
     ax.legend(frameon=False)
 
 
-def evidence_figure(kind: PlotKind, arguments: tuple, level: float) -> Figure:
-    """Draw the plot that shows the test behind a verdict on predictions."""
-    plots: dict[PlotKind, tuple[str, Any]] = {
-        "pit": ("PIT histogram", plot_pit_histogram),
-        "quantiles": ("Quantile calibration", plot_quantile_calibration),
-        "classes": ("Reliability diagram", plot_reliability_diagram),
-        "interval": ("Interval coverage", _plot_interval_hits),
+def evidence_panel(kind: PlotKind, arguments: tuple, level: float, look: Look) -> Panel:
+    """The plot that shows the test behind a verdict on predictions."""
+    plots: dict[PlotKind, Any] = {
+        "pit": plot_pit_histogram,
+        "quantiles": plot_quantile_calibration,
+        "classes": plot_reliability_diagram,
+        "interval": _plot_interval_hits,
     }
-    title, plot = plots[kind]
-    figure = style.StandaloneFigure(5, 4.2)
-    plot(*arguments, level=level, ax=figure.row_of_axes(1)[0])
-    return Figure(title, figure, _CAPTIONS[kind])
+    return lambda ax: plots[kind](*arguments, level=level, colors=look.colors, ax=ax)

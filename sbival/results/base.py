@@ -1,23 +1,36 @@
-"""What all results offer. A new one is a dataclass with `repr=False` and a `_document` method."""
+"""What all results offer. A new one is a dataclass with `repr=False`, `_document` and `_panels`."""
 
 import pathlib
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from sbival.core.types import Path, Verdict
+from sbival.core.types import Colors, Labels, Path, Verdict
 from sbival.documents.json import as_json
 from sbival.documents.model import Document
 from sbival.documents.page import as_page
 from sbival.documents.text import as_text
 
+if TYPE_CHECKING:
+    from sbival.plots.style import Look, Panel
+
 
 class Result:
-    """A result that prints, plots, and gives a page and JSON, all from its document."""
+    """A result that prints, plots, and gives a page and JSON."""
 
     def _document(self) -> Document:
         raise NotImplementedError
 
-    def plot(self) -> Any:
+    def _panels(self, look: "Look") -> list["Panel"]:
+        """Those of the main figure. It imports from `sbival.plots`, which loads matplotlib."""
+        return []
+
+    def plot(self, *, labels: Labels = None, colors: Colors = None, ax: Any = None) -> Any:
         """Draw the evidence in one figure.
+
+        Args:
+            labels: Name to the text to show in its place, which may hold mathtext.
+            colors: A colour, or several: for what is right, what is wrong, and further lines.
+            ax: Your own axes, one or several, which get the first panels in place of a new figure.
 
         Returns:
             A matplotlib `Figure`.
@@ -25,10 +38,17 @@ class Result:
         Raises:
             ValueError: If there is nothing to draw.
         """
-        document = self._document()
-        for figure in document.figures():
-            return figure.drawing
-        raise ValueError(f"There is nothing to plot. {document.headline}")
+        return self._sheet(self._panels, labels, colors, ax)
+
+    def _sheet(
+        self, make: Callable[["Look"], list["Panel"]], labels: Labels, colors: Colors, ax: Any
+    ) -> Any:
+        from sbival.plots import style
+
+        look, headline = style.Look.of(labels, colors), self._document().headline
+        if not (panels := make(look)):
+            raise ValueError(f"There is nothing to plot. {headline}")
+        return style.sheet(panels, look, headline=headline, ax=ax)
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the result for `json.dump`.

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -120,12 +120,15 @@ class Comparison(Result, dict[str, Report]):
             figures=self._figures,
         )
 
-    def _figures(self) -> Iterator[Figure]:
-        from sbival.plots.comparison import plot_comparison
+    def _panels(self, look: Any) -> list[Any]:
+        from sbival.plots.comparison import comparison_panels
 
+        return comparison_panels(self, look) if self.best is not None else []
+
+    def _figures(self) -> Iterator[Figure]:
+        caption = "The best is at 0. A right posterior stays in the grey bands."
         if self.best is not None:
-            caption = "The best is at 0 on the left. A right posterior stays in the grey bands."
-            yield Figure("The ranking and the ranks", plot_comparison(self), caption)
+            yield Figure("The ranking and the ranks", self.plot(), caption)
 
 
 def _headline(comparison: Comparison) -> str:

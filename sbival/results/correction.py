@@ -1,6 +1,7 @@
 """What a correction shows of itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -26,16 +27,14 @@ _UNCHANGED = {
 
 
 def correction_document(
-    facts: CorrectionFacts, before: Report | None, after: Report | None
+    facts: CorrectionFacts, before: Report | None, after: Report | None, plot: Callable[[], Any]
 ) -> Document:
     """A correction that was loaded from a file has no reports."""
 
     def figures() -> Iterator[Figure]:
-        from sbival.plots.correction import plot_correction
-
         if before and after:
-            caption = "A right posterior has a bias of 0 and a width of 100%. The bars are bounds."
-            yield Figure("Before and after", plot_correction(before, after), caption)
+            caption = "A right posterior has errors of 0, and its line stays in the grey band."
+            yield Figure("Before and after", plot(), caption)
 
     reports = {"Before": before, "After": after}
     verdicts = [f"{when}: {verdict_line(r.verdict, r.reason)}" for when, r in reports.items() if r]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sbival.core.formatting import p_statement
+from sbival.core.types import Colors, Labels
 from sbival.documents.model import BULKY, Document, Figure, Section
 from sbival.results.base import Result
 
@@ -43,11 +44,21 @@ class DrawComparison(Result):
     reference: Float[np.ndarray, "R D"] = dataclasses.field(metadata=BULKY)
     notes: tuple[str, ...]
 
-    def plot(self, names: list[str] | None = None) -> Any:
+    def plot(
+        self,
+        names: list[str] | None = None,
+        *,
+        labels: Labels = None,
+        colors: Colors = None,
+        ax: Any = None,
+    ) -> Any:
         """Overlay both sets in a pair plot.
 
         Args:
             names: The parameters to draw; by default up to six whose marginals differ most.
+            labels: Name to the text to show in its place, which may hold mathtext.
+            colors: A colour, or several: for what is right, what is wrong, and further lines.
+            ax: Your own axes, one or several, which get the first panels in place of a new figure.
 
         Returns:
             A matplotlib `Figure`.
@@ -56,8 +67,9 @@ class DrawComparison(Result):
             ValueError: If a name is unknown.
         """
         from sbival.plots.pairs import plot_pairs
+        from sbival.plots.style import Look
 
-        return plot_pairs(self, names)
+        return plot_pairs(self, names, Look.of(labels, colors), ax)
 
     def _document(self) -> Document:
         num_draws, num_reference = len(self.draws), len(self.reference)

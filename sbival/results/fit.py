@@ -10,9 +10,10 @@ from jaxtyping import Float
 from sbival.core.findings import Finding
 from sbival.core.formatting import p_statement, p_text, percent, verdict_line
 from sbival.core.records import STATED_POWER, Sensitivity, Tolerance
-from sbival.core.types import PyTree, Verdict
+from sbival.core.types import Colors, Labels, PyTree, Verdict
 from sbival.documents.model import BULKY, Document, Figure, Section, Table
 from sbival.results.base import Judged
+from sbival.results.sizes import data_frame
 from sbival.stats.psis import RELIABLE_K
 
 _MOST_PRINTED, _MOST_ON_PAGE = 8, 30
@@ -94,11 +95,21 @@ class FitReport(Judged):
     unchecked: tuple[str, ...]
     settings: Mapping[str, Any]
 
-    def plot(self, quantities: list[str] | None = None) -> Any:
+    def plot(
+        self,
+        quantities: list[str] | None = None,
+        *,
+        labels: Labels = None,
+        colors: Colors = None,
+        ax: Any = None,
+    ) -> Any:
         """Draw each parameter's draws over those of the refit.
 
         Args:
-            quantities: The names to draw; by default the six worst.
+            quantities: The names to draw; by default the worst, and the chains if they disagree.
+            labels: Name to the text to show in its place, which may hold mathtext.
+            colors: A colour, or several: for what is right, what is wrong, and further lines.
+            ax: Your own axes, one or several, which get the first panels in place of a new figure.
 
         Returns:
             A matplotlib `Figure`.
@@ -106,9 +117,38 @@ class FitReport(Judged):
         Raises:
             ValueError: If a name is unknown, or no parameter was judged.
         """
-        from sbival.plots.fit import plot_fit
+        from sbival.plots.fit import fit_panels
 
-        return plot_fit(self, quantities)
+        return self._sheet(lambda look: fit_panels(self, quantities, look), labels, colors, ax)
+
+    def to_table(self, *, labels: Labels = None) -> Any:
+        """Export each parameter's errors to pandas, for `to_latex` or `to_csv`.
+
+        Args:
+            labels: Name to the text to show in its place.
+
+        Returns:
+            A DataFrame with a row for each parameter, and the fields of `quantities` as columns.
+
+        Raises:
+            ImportError: If pandas is not installed.
+        """
+        columns = ["bias", "Monte Carlo error", "spread", "R-hat", "ESS", "p-value"]
+        rows = {
+            name: (q.bias, q.monte_carlo_error, q.spread, q.r_hat, q.ess, q.p_value)
+            for name, q in self.quantities.items()
+        }
+        return data_frame(rows, columns, labels)
+
+    def methods(self) -> str:
+        """Describe the check for a paper.
+
+        Returns:
+            A paragraph on what was run and what it found, and then its references.
+        """
+        from sbival.results.methods import of_fit
+
+        return of_fit(self)
 
     def _document(self) -> Document:
         failed = self.verdict == "fail"

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from sbival.core.formatting import p_text, verdict_line
 from sbival.core.types import Verdict
@@ -51,10 +52,11 @@ class KernelReport(Judged):
             figures=self._figures,
         )
 
-    def _figures(self) -> Iterator[Figure]:
-        from sbival.plots.kernel import plot_kernel
+    def _panels(self, look: Any) -> list[Any]:
+        from sbival.plots.kernel import kernel_panels
 
-        drawing = plot_kernel(self.p_values, self.level, self.moved)
-        drawing.set_headline(verdict_line(self.verdict, self.reason))
+        return kernel_panels(self, look)
+
+    def _figures(self) -> Iterator[Figure]:
         caption = "Past the dashed line, a test rejects. Chains that never move can show no fault."
-        yield Figure("The evidence", drawing, caption)
+        yield Figure("The evidence", self.plot(), caption)

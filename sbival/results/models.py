@@ -96,8 +96,11 @@ class ModelReport(Judged):
             settings=self.settings,
         )
 
-    def _figures(self) -> Iterator[Figure]:
-        from sbival.plots.models import plot_models
+    def _panels(self, look: Any) -> list[Any]:
+        from sbival.plots.models import model_panels
 
+        return model_panels(self, look)
+
+    def _figures(self) -> Iterator[Figure]:
         caption = "Below the grey band, a model is true less often than its probability says."
-        yield Figure("Reliability", plot_models(self), caption)
+        yield Figure("Reliability", self.plot(), caption)

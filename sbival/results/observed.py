@@ -201,11 +201,11 @@ class ObservedReport(Judged):
             settings=self.settings,
         )
 
-    def _figures(self) -> Iterator[Figure]:
-        from sbival.plots.observed import plot_observed
+    def _panels(self, look: Any) -> list[Any]:
+        from sbival.plots.observed import observed_panels
 
-        yield Figure(
-            "The evidence",
-            plot_observed(self),
-            "The observed data should lie among the grey points, and the ranks in their grey band.",
-        )
+        return observed_panels(self, look)
+
+    def _figures(self) -> Iterator[Figure]:
+        caption = "Your data should lie among the grey points, and the line in its grey band."
+        yield Figure("The evidence", self.plot(), caption)

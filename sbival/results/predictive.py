@@ -10,6 +10,13 @@ from sbival.documents.model import BULKY, Document, Figure, Section, Table
 from sbival.predictive.verdict import Form, PlotKind
 from sbival.results.base import Judged
 
+_CAPTIONS: dict[PlotKind, str] = {
+    "pit": "Flat is right. A U shape means too narrow, a hump too wide, and a slope biased.",
+    "quantiles": "A calibrated model stays in the grey band around the diagonal.",
+    "classes": "Below the grey band, outcomes came true less often than predicted; above it, more.",
+    "interval": "To the left of the grey area, the intervals hold fewer targets than they promise.",
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class PredictiveReport(Judged):
@@ -49,8 +56,13 @@ class PredictiveReport(Judged):
             settings=self.settings,
         )
 
-    def _figures(self) -> Iterator[Figure]:
-        from sbival.plots.predictive import evidence_figure
+    def _panels(self, look: Any) -> list[Any]:
+        from sbival.plots.predictive import evidence_panel
 
-        for kind, arguments in self.evidence.items():
-            yield evidence_figure(kind, arguments, self.level)
+        return [evidence_panel(*pair, self.level, look) for pair in self.evidence.items()]
+
+    def _figures(self) -> Iterator[Figure]:
+        if self.evidence:
+            yield Figure(
+                "The evidence", self.plot(), " ".join(map(_CAPTIONS.__getitem__, self.evidence))
+            )

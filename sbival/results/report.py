@@ -16,13 +16,15 @@ from sbival.core.records import (
     ErrorMap,
     Estimates,
     FieldErrors,
+    LocalError,
     QuantityResult,
     Sensitivity,
     Tolerance,
 )
-from sbival.core.types import Failure, Run, Verdict
+from sbival.core.types import Colors, Failure, Labels, Run, Verdict
 from sbival.documents.model import BULKY, Document
 from sbival.results.base import Judged
+from sbival.results.sizes import data_frame
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -45,6 +47,8 @@ class Report(Judged):
         worst_simulations: The indices of up to 20 fits to look at with `replay`, the worst first.
         error_map: What `plot_error_map` draws; None with fewer than 30 usable simulations.
         fields: For each parameter that is a series, an image or a volume, its errors by scale.
+        errors_by_density: If the test of every draw rejects, the errors as it measures them, with
+            their bounds, the clearest first.
         sensitivity: The smallest faults that this run would have caught.
         z_scores: Parameter to (posterior mean - truth) / posterior sd, by usable simulation.
         contraction: Parameter to 1 - posterior variance / prior variance, likewise.
@@ -105,6 +109,7 @@ class Report(Judged):
     )
     error_map: ErrorMap | None = None
     fields: Mapping[str, FieldErrors] = dataclasses.field(default_factory=dict)
+    errors_by_density: Mapping[str, LocalError] = dataclasses.field(default_factory=dict)
     coverage: Coverage | None = None
     log_densities: Float[np.ndarray, " usable"] | None = dataclasses.field(
         default=None, metadata=BULKY
@@ -162,11 +167,23 @@ class Report(Judged):
             )
         return level
 
-    def plot(self, quantities: list[str] | None = None) -> Any:
-        """Draw ECDF differences, rank histograms and coverage curves. `sbival.plots` has more.
+    def plot(
+        self,
+        quantities: list[str] | None = None,
+        *,
+        labels: Labels = None,
+        colors: Colors = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw every parameter's errors, and then the view in which each finding is plainest.
+
+        Without findings, the coverage curves follow the errors. `sbival.plots` has single plots.
 
         Args:
-            quantities: The names to draw; by default the four with the least p-values.
+            quantities: Names whose ranks to draw, in place of those views.
+            labels: Name to the text to show in its place, which may hold mathtext.
+            colors: A colour, or several: for what is right, what is wrong, and further lines.
+            ax: Your own axes, one or several, which get the first panels in place of a new figure.
 
         Returns:
             A matplotlib `Figure`.
@@ -174,9 +191,19 @@ class Report(Judged):
         Raises:
             ValueError: If a name is unknown, or nothing was ranked.
         """
-        from sbival.plots.sheet import plot_report
+        from sbival.plots.sheet import report_panels
 
-        return plot_report(self, quantities)
+        return self._sheet(lambda look: report_panels(self, quantities, look), labels, colors, ax)
+
+    def methods(self) -> str:
+        """Describe the validation for a paper.
+
+        Returns:
+            A paragraph on what was run and what it found, and then its references.
+        """
+        from sbival.results.methods import of_report
+
+        return of_report(self)
 
     def to_pandas(self) -> Any:
         """Export the ranks to pandas.
@@ -197,24 +224,32 @@ class Report(Judged):
         frame.attrs["num_draws"] = self.num_draws
         return frame
 
-    def to_table(self) -> Any:
-        """Export each parameter's errors to pandas, from where `to_latex` puts them in a paper.
+    def to_table(self, *, labels: Labels = None) -> Any:
+        """Export each parameter's errors to pandas, for `to_latex` or `to_csv`.
+
+        Args:
+            labels: Name to the text to show in its place. An array's label serves its elements.
 
         Returns:
             A DataFrame with a row for each parameter and each of your own quantities. It has the
-            bias and the spread with their bounds, the varying bias and the p-value.
+            bias and the spread with their bounds, the varying bias, how often the central 68% and
+            95% intervals held the truth, and the p-value. A name that a spreadsheet would take for
+            a formula gets an apostrophe before it.
 
         Raises:
             ImportError: If pandas is not installed.
         """
         rows = {
-            name: (q.bias, *q.bias_bounds, q.spread, *q.spread_bounds, q.varying_bias, q.p_value)
+            name: (
+                *(q.bias, *q.bias_bounds, q.spread, *q.spread_bounds, q.varying_bias),
+                *(q.coverage[0.68], q.coverage[0.95], q.p_value),
+            )
             for name in self.ranks
             if (q := self.quantities[name]).kind in ("parameter", "user")
         }
         sizes = [f"{size}{end}" for size in ("bias", "spread") for end in ("", " low", " high")]
-        columns = [*sizes, "varying bias", "p-value"]
-        return optional("pandas").DataFrame.from_dict(rows, "index", float, columns)
+        columns = [*sizes, "varying bias", "coverage 68", "coverage 95", "p-value"]
+        return data_frame(rows, columns, labels)
 
     def to_datatree(self) -> Any:
         """Export the ranks for ArviZ's `plot_ecdf_pit`.

@@ -105,12 +105,12 @@ def _sizes(report: Report) -> Table:
 
 def _worst_quantities(report: Report) -> Table:
     judged = [(n, q, q.p_value) for n, q in report.quantities.items() if q.p_value is not None]
-    rows = [["quantity", "p-value", "chi-square", "50/80/90/95% cover", "contraction", ""]]
+    rows = [["quantity", "p-value", "chi-square", "50/68/80/90/95% cover", "contraction", ""]]
     for name, result, p_value in judged[:_MOST_ON_PAGE]:
         coverage = " ".join(f"{100 * share:3.0f}" for share in result.coverage.values())
         rows.append(
             [
-                name,
+                result.title(name),
                 p_text(p_value),
                 p_text(result.chi_square_p_value) if name in report.ranks else "",
                 coverage if result.kind in ("parameter", "user") else "",
@@ -132,7 +132,7 @@ def _coverage(report: Report) -> Iterable[str]:
         held = ", ".join(f"{curve.at(level):.0%}" for level in INTERVALS[:-1])
         yield curve.in_words()
         yield (
-            f"The 50, 80, 90 and 95% regions hold the truth {held} and "
+            f"The 50, 68, 80, 90 and 95% regions hold the truth {held} and "
             f"{curve.at(INTERVALS[-1]):.0%} of the time."
         )
         if curve.direction and (level := curve.level_for(0.9)) < 1:

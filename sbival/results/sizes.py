@@ -1,13 +1,18 @@
-"""The table of the errors' sizes and their bounds, which several results show."""
+"""The tables of the errors' sizes and their bounds, which several results show or export."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from sbival.core.environment import optional
+from sbival.core.formatting import printable
 from sbival.core.records import LocalError, QuantityResult
+from sbival.core.types import Labels
 from sbival.documents.model import Table
 
 _MOST_PRINTED, _MOST_ON_PAGE = 5, 30
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def sizes_table(title: str, errors: Mapping[str, QuantityResult | LocalError]) -> Table:
@@ -31,3 +36,16 @@ def sizes_table(title: str, errors: Mapping[str, QuantityResult | LocalError]) -
         return f"and {len(errors) - shown:,} more" if len(errors) > shown else ""
 
     return Table(title, rows if errors else [], most_printed=_MOST_PRINTED, footer=footer)
+
+
+def data_frame(rows: Mapping[str, Sequence[Any]], columns: list[str], labels: Labels) -> Any:
+    """The rows for pandas, under names that stay text if the frame is saved for a spreadsheet."""
+
+    def shown(name: str) -> str:
+        array, bracket, index = name.partition("[")
+        label = (labels or {}).get
+        text = printable(label(name, label(array, array) + bracket + index))
+        return "'" * text.lstrip().startswith(_FORMULA_STARTS) + text
+
+    frame = optional("pandas").DataFrame([*rows.values()], [*map(shown, rows)], columns, float)
+    return frame.rename_axis("parameter")

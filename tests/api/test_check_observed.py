@@ -99,7 +99,7 @@ def test_predictions_fail_only_draws_that_do_not_fit_the_data(simulator):
     right, wrong = judged(posterior([1.0, 0.0])), judged(posterior([-15.0, 0.0]))
     assert right.predictive.p_value > 0.3 and "conservative" in right.predictive.text
     assert (wrong.verdict, wrong.predictive.p_value) == ("fail", 1 / 2001)
-    assert wrong.predictive.summaries[0].name == "data[0]" and len(wrong.plot().axes) == 4
+    assert wrong.predictive.summaries[0].name == "data[0]" and len(wrong.plot().axes) == 5
 
 
 def test_each_of_several_data_sets_is_predicted_from_its_own_draws():

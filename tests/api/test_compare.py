@@ -19,10 +19,9 @@ def test_reports_are_ranked_by_paired_log_densities():
     assert "_1.0$ is best by mean log density" in str(comparison)
     assert "overconfident" in str(comparison)
     figure = comparison.plot()
-    assert [text.get_text().split()[0] for text in figure.legends[0].get_texts()] == list(
-        ranking.standings
-    )
-    assert len(figure.png()) > 10_000
+    rows = [text.get_text().split()[0] for text in figure.axes[0].get_yticklabels()]
+    assert rows == [name.replace("$", r"\$") for name in ranking.standings]
+    assert len(figure._repr_png_()) > 10_000
 
 
 def test_a_sharp_network_beats_a_calibrated_but_useless_one():

@@ -74,7 +74,7 @@ def test_dicts_are_matched_by_name_and_plotted():
     result = sbival.compare_draws({"$b": b[:, None] + 3, "a": a}, {"a": c, "$b": d})
     assert result.names == ("$b", "a") and "differ from the reference" in str(result)
     figure = result.plot()
-    assert [ax.get_xlabel() for ax in figure.axes] == ["", "$b", "a"] and figure.png()
+    assert [ax.get_xlabel() for ax in figure.axes] == ["", r"\$b", "a"] and figure._repr_png_()
     assert len(result.plot(["a"]).axes) == 1
     with pytest.raises(ValueError, match="choose from"):
         result.plot(["c"])

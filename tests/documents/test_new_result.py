@@ -1,4 +1,4 @@
-"""A new kind of result needs only its fields and its document."""
+"""A new kind of result needs only its fields, its document and its panels."""
 
 import dataclasses
 import math
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from sbival.documents.model import BULKY, Document, Figure, Section, Table
-from sbival.plots.style import StandaloneFigure
 from sbival.results.base import Judged
 from tests.documents.parsing import Parsed
 
@@ -33,11 +32,12 @@ class Coin(Judged):
             figures=self._figures,
         )
 
+    def _panels(self, look):
+        return [lambda ax: ax.plot(self.tosses)] * bool(len(self.tosses))
+
     def _figures(self):
         if len(self.tosses):
-            drawing = StandaloneFigure(2, 2)
-            drawing.subplots().plot(self.tosses)
-            yield Figure("In order", drawing, "Flat is bent.")
+            yield Figure("In order", self.plot(), "Flat is bent.")
 
 
 COIN = Coin("fail", math.inf, np.ones(3, int))

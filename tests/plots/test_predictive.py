@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from sbival import predictive as pred
 from sbival.api.judge_predictions import judge_predictions
-from sbival.plots.style import VERMILION
+from sbival.documents.page import VERMILION
 from sbival.predictive.verdict import Predictions
 
 

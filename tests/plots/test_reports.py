@@ -8,6 +8,9 @@ from matplotlib.figure import Figure
 
 import sbival
 from sbival import plots
+from sbival.core.records import LocalError
+from sbival.plots.errors import draw_errors
+from sbival.plots.style import Look
 from tests import helpers
 
 OF_ANY_REPORT = [name for name in plots.__all__ if name not in ("plot_scales", "plot_field_map")]
@@ -27,7 +30,7 @@ def report():
 def test_each_plot_takes_and_returns_axes_and_changes_no_setting(name, report):
     before, ax = dict(matplotlib.rcParams), Figure().subplots()
     assert getattr(plots, name)(report, ax=ax) is ax
-    assert ax.lines and ax.get_xlabel()
+    assert ax.has_data() and ax.get_xlabel()
     pyplot.close(getattr(plots, name)(report).figure)
     assert dict(matplotlib.rcParams) == before
 
@@ -55,7 +58,7 @@ def test_the_overview_of_500_quantities_shows_the_worst():
     ax = plots.plot_overview(report, ax=Figure().subplots())
     labels = [label.get_text() for label in ax.get_yticklabels()]
     assert (len(labels), labels[0]) == (15, "theta[321]")
-    assert "of 507 quantities rejected; the worst 15" in ax.get_title()
+    assert "of 507 quantities rejected\nthe worst 15" in ax.get_title()
 
 
 def test_names_stay_text_in_every_plot():
@@ -66,7 +69,31 @@ def test_names_stay_text_in_every_plot():
     for plot, ax in zip(OF_ANY_REPORT, figure.subplots(len(OF_ANY_REPORT)), strict=True):
         getattr(plots, plot)(report, ax=ax)
     figure.savefig(io.BytesIO(), format="png")
-    assert figure.axes[0].get_title() == name
+    assert figure.axes[0].get_title() == name.replace("$", r"\$")
+
+
+@pytest.mark.parametrize(
+    "name",
+    sorted({*OF_ANY_REPORT} - {"plot_error_map", "plot_overview"}),
+)
+def test_reports_are_overlaid_with_a_legend_and_differ_in_grey(name, report):
+    few = sbival.check(DRAWS[:100], TRUTH[:100], log_density={n: x[:100] for n, x in LOG_Q.items()})
+    ax = getattr(plots, name)({"all": report, "_few": few}, ax=Figure().subplots())
+    legend = ax.get_legend()
+    assert [text.get_text() for text in legend.get_texts()][-2:] == ["all", "_few"]
+    first, second = (
+        (own.get_linestyle(), getattr(own, "get_marker", str)())
+        for own in legend.legend_handles[-2:]
+    )
+    assert first != second
+
+
+def test_many_parameters_are_points_in_a_plane_and_the_worst_is_named():
+    errors = {f"b[{k}]": LocalError(0, (-0.1, 0.1), 1, (0.9, 1.1)) for k in range(1000)}
+    errors["b[7]"] = LocalError(0.5, (0.4, np.inf), 0.6, (0.5, 0.7))
+    draw_errors(ax := Figure().subplots(), {"": errors}, None, Look.of())
+    np.testing.assert_allclose(ax.collections[-1].get_offsets()[7], [0.5, -0.4])
+    assert [text.get_text() for text in ax.texts if text.get_text()] == ["b[7]", "1,000 parameters"]
 
 
 def test_wrong_arguments_are_refused(report):

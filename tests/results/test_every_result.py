@@ -2,6 +2,7 @@ import json
 import pathlib
 
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from sbival.results.kernel import KernelReport
@@ -31,7 +32,18 @@ def test_names_stay_text_in_the_terminal_the_page_and_the_plot(example, tmp_path
     assert page.sources and all(src.startswith("data:image/png") for src in page.sources)
     # A comparison of draws has names only in its plot, and a predictive verdict only in its text.
     assert kind == "draw-comparison" or (SHOWN in str(result) and SHOWN in page.text)
-    assert kind == "predictive" or SHOWN in labels
+    assert kind == "predictive" or SHOWN in labels.replace(r"\$", "$")
+
+
+def test_every_plot_takes_labels_colours_and_axes(example):
+    kind, result = example
+    figure = Figure()
+    options = {"labels": {NAME: r"$\gamma$"}, "colors": ["teal"], "ax": figure.subplots()}
+    assert result.plot(**options) is figure and options["ax"].has_data()
+    labels = "".join(
+        text.get_text() for text in result.plot(labels=options["labels"]).findobj(Text)
+    )
+    assert kind == "predictive" or r"$\gamma$" in labels
 
 
 def test_the_json_is_strict_and_names_its_format(example):

@@ -17,7 +17,7 @@ def test_the_page_is_whole_in_itself_and_names_stay_text(tmp_path):
     assert "script" not in page.tags
     assert f"{shown} is biased high" in page.text
     assert shown in str(report)
-    assert len(page.sources) == page.tags.count("figcaption") == 8
+    assert len(page.sources) == page.tags.count("figcaption") == 7
     assert all(source.startswith("data:image/png;base64,") for source in page.sources)
     assert all(part in page.text for part in ("FAIL", "seed = 41", f"numpy = {np.__version__}"))
 

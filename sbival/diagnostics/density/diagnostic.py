@@ -96,13 +96,17 @@ class DensityTest(NamedTuple):
     shares: Float[np.ndarray, " H"] = np.zeros(0)
     in_funnel: Bool[np.ndarray, " H"] = np.zeros(0, bool)
 
+    def margins(self, level: float) -> Float[np.ndarray, " H"]:
+        """How far each error may lie from its estimate, if the test has this level."""
+        needed = -special.stdtrit(self.num_fits - 1, level * self.shares.clip(1e-300) / 2)
+        return needed * self.standard_errors
+
     def sensitivity(self, level: float) -> Sensitivity | None:
         """The least errors that it catches in a typical parameter, if it has this level."""
         if self.outcome != "tested":
             return None
-        needed = -special.stdtrit(self.num_fits - 1, level * self.shares.clip(1e-300) / 2)
         margin = special.ndtri(STATED_POWER) * self.standard_errors
-        least = np.maximum(needed * self.standard_errors, drift.FLOOR) + margin
+        least = np.maximum(self.margins(level), drift.FLOOR) + margin
         by_kind = np.where(self.shares > 0, least, np.nan)[:-1].reshape(2, -1)
         bias, log_ratio = np.nanmedian(by_kind, axis=1).tolist()
         # The size of an error is read from a small drift, and would be a guess for a large one.

@@ -12,7 +12,7 @@ from sbival.stats.nulls.gaussian_fault import matching_bias, matching_fault
 from sbival.stats.nulls.scores import normal_scores
 from sbival.stats.z_values import agreed
 
-INTERVALS = (0.5, 0.8, 0.9, 0.95)
+INTERVALS = (0.5, 0.68, 0.8, 0.9, 0.95)
 _SATURATED = 0.7  # With this much more of the ranks at one end, only the bias can be read.
 _BIAS_HIDING_SPREAD = 2  # With a bias of this many sd, the ranks pile up whatever the spread is.
 

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from sbival.core.findings import Finding
+from sbival.core.records import LocalError
 from sbival.diagnostics.density.diagnostic import FEWEST_DRAWS, DensityTest
 from sbival.explain.findings import wording
 from sbival.explain.findings.faults import Fault, spread_kind
 
+_NO_BOUND = 100
+"""The margin of an error that was not measured. Its exponential is still finite."""
 _LEFT_OUT = {
     "few_draws": f"that takes {FEWEST_DRAWS} draws in each of two fits or more",
     "ties": "the draws of a fit tie too often, as rounded ones do",
@@ -44,6 +47,24 @@ def findings(test: DensityTest, level: float) -> tuple[Finding, ...]:
         "is off: the correlations or the shape are wrong, or all widths by a little."
     )
     return (Finding("shape", text),)
+
+
+def errors(test: DensityTest, level: float) -> dict[str, LocalError]:
+    """Each parameter's errors, the clearest first. An array of tied numbers has its worst's."""
+    size, margins = len(test.names), np.where(test.shares > 0, test.margins(level), np.inf)
+    ends = (test.errors + np.outer([0, -1, 1], margins.clip(max=_NO_BOUND))).T.tolist()
+    columns: dict[str, list[int]] = {name: [] for name in test.names}
+    for feature in np.argsort(test.p_values[:-1], kind="stable").tolist():
+        columns[test.names[feature % size]].append(feature)
+    found = {}
+    for name in sorted(columns, key=lambda name: test.p_values[columns[name][0]]):
+        bias, width = (next(ends[k] for k in columns[name] if k // size == kind) for kind in (0, 1))
+        spread, *bounds = np.exp(width).tolist()
+        found[name] = LocalError(bias[0], (bias[1], bias[2]), spread, (bounds[0], bounds[1]))
+    if test.p_values[-1] < test.p_values[:-1].min():
+        spread, low, high = np.exp(ends[-1]).tolist()
+        return {"all together": LocalError(np.nan, (np.nan, np.nan), spread, (low, high))} | found
+    return found
 
 
 def funnel_scales(test: DensityTest | None, level: float) -> list[str]:

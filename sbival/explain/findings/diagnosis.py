@@ -30,6 +30,14 @@ from sbival.stats.z_values import SUGGESTIVE
 _SUGGESTIVE_P = 0.003
 _PAIRS = ("features", "local", "drift")
 """The tests of joint quantities that have findings of their own."""
+_BY_DIRECTION = {
+    "log_likelihood": ("the draws fit worse than the truth", "the draws fit better than the truth"),
+    "pointwise": ("the draws fit worse than the truth", "the draws fit better than the truth"),
+    "mahalanobis": ("the truth lies outside the draws too often", "the draws spread too far"),
+    "joint_bias": ("the parameters are off in a shared direction",) * 2,
+    "correlation": ("the parameters move together in the wrong way",) * 2,
+}
+"""What it means if a built-in quantity is higher for the truth than for the draws, and if lower."""
 _ODD_SHAPE = "The cause is unclear: the posterior's shape is off, or its draws are not independent."
 
 
@@ -136,7 +144,7 @@ def _test_results(
     if not is_wrong:
         problem = "rejected, which a broken premise could explain"
     elif isinstance(evidence.details, ScoreTable):
-        problem = "the truth stands apart from the draws"
+        problem = "the truth lies where draws do not"
     elif isinstance(evidence.details, DensityTest):
         problem = "the draws do not follow the posterior's density"
     counted = {test: p for test, p in evidence.p_values.items() if evidence.weight(test)}
@@ -207,9 +215,9 @@ def _problem(analysis: RankAnalysis, q: int) -> str:
             "; ".join(dict.fromkeys(map(wording.problem, faults)))
             or "unclear: neither a bias nor a wrong spread"
         )
-    if abs(effects.bias_z[q]) < SUGGESTIVE:
+    if abs(effects.bias_z[q]) < SUGGESTIVE or column.built_in not in _BY_DIRECTION:
         return "the joint posterior is off"
-    return f"the truth tends to rank {'below' if effects.bias_z[q] > 0 else 'above'} the draws"
+    return _BY_DIRECTION[column.built_in][int(effects.bias_z[q] > 0)]
 
 
 def measure_coverage(

@@ -92,6 +92,7 @@ def field_errors(
         elements = [quantities.get(name) for name in column_names(field.name, field.shape)]
         sizes = np.array([(q.bias, q.spread) if q else (np.nan, np.nan) for q in elements])
         errors[field.name] = FieldErrors(
+            quantities=tuple(column.name for column in scales.columns[bands]),
             wavelengths=np.array(field.wavelengths),
             spread=scales.sizes.spread[bands],
             spread_bounds=bounds[:, bands],

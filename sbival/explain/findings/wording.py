@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sbival.core.findings import Finding
 from sbival.core.formatting import listed
+from sbival.core.records import BUILT_IN_TITLES
 from sbival.diagnostics.data.summaries import Coordinate
 from sbival.diagnostics.ranks.values import Chance
 from sbival.explain.findings.faults import Condition, Fault
@@ -169,10 +170,11 @@ def _of_parameters(fault: Fault) -> str:
             return "The correlations are wrong."
         case "ignores_data":
             return "The sampler ignores the data: its draws look alike for every data set."
+    titles = listed((BUILT_IN_TITLES.get(name, name) for name in fault.quantities), 4)
     return (
         f"The cause is unclear: {'no single parameter is rejected, but ' * fault.only_jointly}"
-        f"the ranks of {listed(fault.quantities, 4)} are not uniform, and no bias, spread or "
-        "correlation accounts for it. See report.plot()."
+        f"these fail their tests: {titles}. No bias, spread or correlation accounts for it. See "
+        "report.plot()."
     )
 
 

@@ -22,7 +22,7 @@ def test_the_bounds_hold_together_with_few_draws(name, fault):
 def test_a_report_measures_the_errors_of_any_shape(name):
     draws, truth, y = bounds.planted(name, (0.3, 0.8, 0.5), 2000, 99, 0)
     report = sbival.check(draws, truth, data=y, level=NO_CHANCE)
-    for size, lower, upper, spread, narrowest, widest, varying, _ in report.to_table().values:
+    for size, lower, upper, spread, narrowest, widest, varying, *_ in report.to_table().values:
         assert lower < 0.3 < upper < lower + 0.6 and size == pytest.approx(0.3, abs=0.12)
         assert narrowest < 0.8 < widest and spread == pytest.approx(0.8, abs=0.1)
         assert 0.2 < varying < 0.5
