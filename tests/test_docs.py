@@ -10,7 +10,7 @@ from sbival import cli, plots, predictive
 from tests.helpers import library
 
 ROOT = pathlib.Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"```(python|console|\w+ title=\S+)\n(.*?)```", re.S)
 PEERS = ("sbi", "simuk", "bayesflow", "flowjax", "pymc")
 BLOCKS = {page.name: BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
@@ -20,6 +20,8 @@ def imports(code, *packages):
     return re.search(rf"(?m)^(from|import) ({'|'.join(packages)})\b", code)
 
 
+# A tutorial's blocks build on each other, so one that needs a peer counts as a single recipe.
+BLOCKS["network.md"] = [("python", "\n".join(code for _, code in BLOCKS["network.md"]))]
 EXAMPLES = {
     name: [(kind, code) for kind, code in blocks if not imports(code, *PEERS)]
     for name, blocks in BLOCKS.items()
@@ -77,7 +79,7 @@ def test_the_recipes_run_against_the_real_peers(peer, tmp_path, monkeypatch):
 
 
 def test_the_api_page_names_everything_public():
-    named = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs" / "reference" / "api.md").read_text("utf-8")))
     assert {*sbival.__all__, *plots.__all__, *predictive.__all__} <= named
 
 
