@@ -103,3 +103,21 @@ def test_a_saved_correction_mends_new_draws(command):
     assert "--observed FILE" in command("correct c.npz --draws new.npy --output o.npz")[2]
     assert command("correct c.npz --draws new.npy --observed observed.npy --output o.npz")[0] == 0
     np.testing.assert_allclose(np.load("o.npz")["theta"].mean(0), 0.5, atol=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.peers
+def test_fit_takes_what_pymc_saved(command):
+    pm = helpers.library("pymc")
+    source = (
+        "import pymc as pm\nwith pm.Model() as m:\n    pm.Normal('y', pm.Normal('b'), observed=2)"
+    )
+    pathlib.Path("in_pymc.py").write_text(source)
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b"), observed=0)  # Not the data of the model that is checked.
+        fit = pm.sample(300, tune=200, chains=2, cores=1, random_seed=0, progressbar=False)
+    fit.to_netcdf("fit.nc")
+    status, out, _ = command("fit in_pymc.py:m --draws fit.nc --json")
+    answer = json.loads(out[out.index("{") :])
+    assert (status, answer["num_chains"]) == (1, 2)
+    assert answer["quantities"]["b"]["bias"] == pytest.approx(-1 / helpers.SD, abs=0.3)

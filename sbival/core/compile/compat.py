@@ -52,7 +52,7 @@ def numpyro_betaln(replacement: Callable[..., Any]) -> Iterator[list[bool]]:
 
     It cannot be replaced when the program is lowered, since its derivative has been traced by then.
     """
-    module, calls, thread = sys.modules.get(_COUNTS), [], threading.get_ident()
+    module, calls, thread = sys.modules.get(_COUNTS), list[bool](), threading.get_ident()
     if module is None or (original := getattr(module, "betaln", None)) is None:
         yield calls
         return

@@ -21,7 +21,7 @@ from jax.extend.core import ClosedJaxpr
 
 from sbival.core.compile import compat, jaxprs, lapack, rewriting, special
 from sbival.core.compile.closures import closed_over
-from sbival.core.compile.contexts import full_precision
+from sbival.core.compile.contexts import JaxContext, full_precision
 from sbival.core.compile.threefry import unrolled_threefry
 from sbival.core.types import PyTree
 
@@ -63,7 +63,9 @@ class Program:
         self, function: Callable[..., Any], *args: PyTree, effort: Effort = "usual"
     ) -> None:
         self._effort = effort = effort if default_device().platform == "cpu" else "usual"
-        quicker = compat.numpyro_betaln(special.betaln) if effort == "tuned" else nullcontext([])
+        quicker: Any = (
+            compat.numpyro_betaln(special.betaln) if effort == "tuned" else nullcontext([])
+        )
         arrays = _converted_arrays(function)
         _forget_old_conversions(arrays)
         with TRACING, full_precision(), _trace_context(number := next(_trace_numbers)):
@@ -72,7 +74,7 @@ class Program:
             with quicker as replaced:
                 traced = jax.jit(lambda *values: function(*values)).trace(*args)
             self._closed = _in_present_precision(traced.jaxpr, arrays.values())
-        self._as_written = functools.partial(Program, function, *args) if replaced else None
+        self._as_written = (JaxContext.current(), function, args) if replaced else None
         self.jaxpr = traced.jaxpr.jaxpr
         self.shapes: PyTree = traced.out_info
         self._inputs = [
@@ -103,7 +105,9 @@ class Program:
         It is that of the function as the user wrote it, whether or not the program is tuned.
         """
         if self._as_written is not None:
-            return self._as_written().digest
+            context, function, args = self._as_written
+            with context.entered():
+                return Program(function, *args).digest
         if self._fingerprint is None:
             return None
         constants = list(map(jaxprs.array_digest, self._constants))

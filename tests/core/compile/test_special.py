@@ -95,12 +95,14 @@ def test_a_tuned_program_has_numpyros_density_and_the_digest_of_the_plain_one():
     counts = np.array([0, 1, 7, 40, 300])
 
     def density(log_size):
-        size = jnp.exp(log_size)
+        size = jnp.exp(log_size * jnp.ones(2) @ jnp.full(2, 0.5))
         parts = dist.NegativeBinomial2(9.0, size), dist.BetaBinomial(size, 2.0, 300)
         return sum(part.log_prob(counts).sum() for part in (*parts, dist.Poisson(size)))
 
     function, start = jax.value_and_grad(density), np.float32(1.3)
-    plain, tuned = (Program(function, start, effort=choice) for choice in ("usual", "tuned"))
+    # An old checkpoint sets this precision, and its digests are compared outside that context.
+    with jax.default_matmul_precision("default"):
+        plain, tuned = (Program(function, start, effort=choice) for choice in ("usual", "tuned"))
     np.testing.assert_allclose(tuned(start), plain(start), rtol=2e-6)
     assert tuned.digest == plain.digest
     assert str(tuned.jaxpr) != str(plain.jaxpr)
