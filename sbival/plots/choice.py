@@ -66,8 +66,9 @@ def choose(report: Report, names: Names, *, kinds: Collection[str] = ()) -> list
     """The names that were asked for, or the worst. An array's name stands for its elements."""
     known = [n for n in worst_first(report) if not kinds or report.quantities[n].kind in kinds]
     asked = known[:1] if names is None else [names] if isinstance(names, str) else list(names)
-    in_order = [name for name in report.ranks if name in set(known)]
-    found = [[n] if n in known else [k for k in in_order if k.startswith(f"{n}[")] for n in asked]
+    allowed = set(known)
+    in_order = [name for name in report.ranks if name in allowed]
+    found = [[n] if n in allowed else [k for k in in_order if k.startswith(f"{n}[")] for n in asked]
     if not found or not all(found):
         raise ValueError(
             f"This plot cannot show {names!r}; choose from {listed(sorted(known), 30)}."

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _NEIGHBOURS = 30
 _MOST_TRIED, _GROUPS = 8, 8
 """The plainest view is sought among so many quantities, by the errors in so many equal groups."""
+_FURTHEST = 1e6
 _PLAINER = 1.5
 """The error given the other parameters is harder to read, so it must show this much more."""
 # If a coordinate's range is this many times that of its central 80%, a linear axis would squeeze
@@ -109,7 +110,13 @@ def plainest(report: Report, names: list[str], look: Look, *, of_width: bool) ->
     """The error of one of these, over the coordinate along which its mean or its sd varies most."""
     if (view := report.error_map) is None or not (names := names[:_MOST_TRIED]):
         return None
-    errors = np.nan_to_num(np.stack([view.errors[name] for name in names], axis=1))
+
+    def errors_of(chosen: list[str]) -> np.ndarray:
+        """Draws without any spread have infinite errors, which are cut off."""
+        columns = np.stack([view.errors[name] for name in chosen], axis=1)
+        return np.nan_to_num(columns).clip(-_FURTHEST, _FURTHEST)
+
+    errors = errors_of(names)
     titles, worth = [f"Error of {name}, in sd" for name in names], np.ones(len(names))
     # A slight error across a thin ridge of the posterior shows only given the other parameters.
     others = [name for name in choice.worst_first(report) if name in report.estimates]
@@ -119,8 +126,7 @@ def plainest(report: Report, names: list[str], look: Look, *, of_width: bool) ->
     if len(joint) > 1 and (pools := views.pools_of(report, joint)) is not None:
         z = views.standardised(pools).reshape(-1, len(joint))
         precision = np.linalg.pinv(z.T @ z / len(z))
-        each = np.nan_to_num(np.stack([view.errors[name] for name in joint], axis=1))
-        given = each @ precision / np.sqrt(precision.diagonal().clip(1e-300))
+        given = errors_of(joint) @ precision / np.sqrt(precision.diagonal().clip(1e-300))
         errors, worth = np.hstack([errors, given]), np.r_[worth, np.full(len(joint), 1 / _PLAINER)]
         titles += [f"Error of {name} given the others, in sd" for name in joint]
     scores = views.standardised((np.abs(errors) if of_width else errors)[None])[0]

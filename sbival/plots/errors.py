@@ -119,10 +119,8 @@ def _limit(ax: Axes, axis: str, low: float, high: float) -> None:
 
 def _marks(ax: Axes, x: Any, y: Any, shown: np.ndarray, colours: Any, **options: Any) -> None:
     """Filled where the error is shown, and hollow elsewhere, so that they differ in grey too."""
-    faces = [
-        colour if is_shown else style.grey(0)
-        for colour, is_shown in zip(colours, shown, strict=True)
-    ]
+    paper = style.grey(0)
+    faces = [colour if is_shown else paper for colour, is_shown in zip(colours, shown, strict=True)]
     ax.scatter(x, y, facecolors=faces, edgecolors=colours, linewidths=1, zorder=3, **options)
 
 

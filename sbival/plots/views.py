@@ -46,7 +46,7 @@ def pools_of(report: Report, names: Sequence[str], most_draws: int | None = None
             if scalar in names and scalar in report.estimates:
                 own = leaf[..., *np.unravel_index(place, leaf.shape[2:])][rows, ::step]
                 truth = report.estimates[scalar].truth[: len(rows), None]
-                columns[scalar] = np.hstack([truth, own], dtype=float)
+                columns[scalar] = np.hstack([truth.astype(float), own.astype(float)])
     if not names or len(columns) < len(names):
         return None
     return np.stack([columns[name] for name in names], axis=-1)

@@ -76,6 +76,12 @@ def test_without_its_draws_a_wrong_shape_still_gets_a_view():
     assert bare.plot().axes[1].get_xlabel() == "Quantile of the draws"
 
 
+@pytest.mark.filterwarnings("error")
+def test_draws_without_any_spread_are_drawn_too():
+    draws, truth, y = helpers.arrays(0)
+    assert drawn(sbival.check(0 * draws + 1, truth, data=y).plot())
+
+
 def test_named_quantities_get_their_own_ranks():
     report = report_of("bias")
     _, curve, _ = report.plot(["theta[0]"]).axes
