@@ -12,7 +12,12 @@ import jax
 
 # This preset keeps a function that is called from several places as one, and so compiles it once.
 _QUICK: dict[str, Any] = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
-_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "least": {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True},
+    "usual": {},
+    # XLA uses vectors of 256 bits even where the processor has longer ones.
+    "tuned": {"xla_cpu_prefer_vector_width": 512},
+}
 _COUNTS = "numpyro.distributions.conjugate"
 _PROBING = threading.Lock()
 
@@ -70,9 +75,7 @@ def numpyro_betaln(replacement: Callable[..., Any]) -> Iterator[list[bool]]:
         vars(module)["betaln"] = original
 
 
-def compiled_quickly(
-    traced: Any, replacements: Mapping[str, Callable[..., Any]], *, optimised: bool = True
-) -> Any:
+def compiled_quickly(traced: Any, replacements: Mapping[str, Callable], *efforts: str) -> Any:
     """An executable for the CPU that calls these functions for the primitives of their names."""
     from jax.extend.core import primitives
     from jax.interpreters import mlir
@@ -80,7 +83,7 @@ def compiled_quickly(
     replaced = {getattr(primitives, f"{name}_p"): own for name, own in replacements.items()}
     rules: Any = tuple((p, mlir.lower_fun(own, p.multiple_results)) for p, own in replaced.items())
     parameters = mlir.LoweringParameters(override_lowering_rules=rules)
-    options = _QUICK if optimised else _QUICK | _UNOPTIMISED
+    options = _QUICK | {key: own for effort in efforts for key, own in _OPTIONS[effort].items()}
     return traced.lower(_private_parameters=parameters).compile(compiler_options=options)
 
 
@@ -94,7 +97,7 @@ def can_compile_quickly() -> bool:
 def _probe() -> bool:
     try:
         names = ("threefry2x32", "lgamma", "digamma")
-        compiled_quickly(jax.jit(lambda: ()).trace(), dict.fromkeys(names, abs), optimised=False)
+        compiled_quickly(jax.jit(lambda: ()).trace(), dict.fromkeys(names, abs), *_OPTIONS)
     except (ImportError, AttributeError, TypeError, jax.errors.JaxRuntimeError):
         return False
     return True

@@ -6,7 +6,7 @@ not do, because it leaves out large constants.
 
 import enum
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -46,6 +46,34 @@ def equations(jaxpr: Any, depth: int = 0) -> Iterator[tuple[JaxprEqn, int]]:
         yield equation, depth
         for inner in jaxprs_in_params(equation.params):
             yield from equations(inner, depth + (equation.primitive.name in _LOOPS))
+
+
+def with_changed(part: Any, names: Container[str], change: Callable[[JaxprEqn], JaxprEqn]) -> Any:
+    """A jaxpr, or a parameter that may hold some, with every operation of these names changed."""
+
+    def changed(equation: JaxprEqn) -> JaxprEqn:
+        if equation.primitive.name in names:
+            return change(equation)
+        if equation.primitive.name == "shard_map":  # Its body can be traced only under its mesh.
+            return equation
+        params = {key: with_changed(own, names, change) for key, own in equation.params.items()}
+        unchanged = _same(params.values(), equation.params.values())
+        return equation if unchanged else equation.replace(params=params)
+
+    if isinstance(part, tuple):
+        items = [with_changed(item, names, change) for item in part]
+        return part if _same(items, part) else getattr(part, "_make", tuple)(items)
+    if isinstance(part, Jaxpr):
+        new = list(map(changed, part.eqns))
+        return part if _same(new, part.eqns) else part.replace(eqns=new)
+    if isinstance(part, ClosedJaxpr):
+        inner = with_changed(part.jaxpr, names, change)
+        return part if inner is part.jaxpr else ClosedJaxpr(inner, part.consts)
+    return part
+
+
+def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
+    return all(first is second for first, second in zip(new, old, strict=True))
 
 
 def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:

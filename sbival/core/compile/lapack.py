@@ -9,7 +9,9 @@ import math
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+
+from sbival.core.compile.jaxprs import with_changed
 
 _FACTORISATIONS = {
     *("cholesky", "triangular_solve", "lu", "qr", "geqrf", "geqp3", "householder_product"),
@@ -21,32 +23,9 @@ _OPERATIONS_PER_CUBE = 30
 """More than any of these routines takes, in units of the matrix's size cubed."""
 
 
-def in_small_batches(part: Any) -> Any:
-    """A jaxpr, or a parameter that may hold some, with the same results but no large batch."""
-    if isinstance(part, tuple):
-        items = [in_small_batches(item) for item in part]
-        return part if _same(items, part) else getattr(part, "_make", tuple)(items)
-    if isinstance(part, Jaxpr):
-        equations = [_rewritten(equation) for equation in part.eqns]
-        return part if _same(equations, part.eqns) else part.replace(eqns=equations)
-    if isinstance(part, ClosedJaxpr):
-        inner = in_small_batches(part.jaxpr)
-        return part if inner is part.jaxpr else ClosedJaxpr(inner, part.consts)
-    return part
-
-
-def _same(new: Any, old: Any) -> bool:
-    return all(first is second for first, second in zip(new, old, strict=True))
-
-
-def _rewritten(equation: JaxprEqn) -> JaxprEqn:
-    if equation.primitive.name in _FACTORISATIONS:
-        return _as_loop(equation)
-    if equation.primitive.name == "shard_map":  # Its body can be traced only under its mesh.
-        return equation
-    params = {name: in_small_batches(value) for name, value in equation.params.items()}
-    unchanged = _same(params.values(), equation.params.values())
-    return equation if unchanged else equation.replace(params=params)
+def in_small_batches(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """The same results, with no large batch."""
+    return with_changed(closed, _FACTORISATIONS, _as_loop)
 
 
 def _as_loop(equation: JaxprEqn) -> JaxprEqn:

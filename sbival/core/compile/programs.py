@@ -130,6 +130,8 @@ class Program:
     def _compiled(self) -> Any:
         on_cpu = default_device().platform == "cpu"
         closed = lapack.in_small_batches(self._closed) if on_cpu else self._closed
+        if self._effort == "tuned":
+            closed = rewriting.with_plain_products(closed)
 
         def program(constants: list[Any], args: list[Any]) -> list[Any]:
             return jaxprs.evaluate(closed, iter(constants), args)
@@ -146,7 +148,7 @@ class Program:
                 return rewriting.evaluate(plain, [*constants, *args])
 
             traced = jax.jit(rewritten, keep_unused=True).trace(self._constants, self._inputs)
-        return compat.compiled_quickly(traced, replacements, optimised=self._effort != "least")
+        return compat.compiled_quickly(traced, replacements, self._effort)
 
     def __call__(self, *args: PyTree) -> PyTree:
         """The result, as NumPy arrays."""

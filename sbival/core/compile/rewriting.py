@@ -16,7 +16,7 @@ from jax import lax
 from jax.extend import core
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from sbival.core.compile.jaxprs import bind, equations
+from sbival.core.compile.jaxprs import bind, equations, with_changed
 
 _ELEMENTWISE = {
     *("abs", "add", "add_any", "and", "convert_element_type", "copy", "cos", "digamma", "div"),
@@ -50,6 +50,16 @@ class _Value(NamedTuple):
     def whole(self) -> Any:
         is_whole = np.shape(self.array) == self.shape
         return self.array if is_whole else lax.broadcast(self.array, self.shape)
+
+
+def with_plain_products(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """A CPU keeps every digit anyway, but takes a slower loop for a product that asks for them."""
+
+    def plain(equation: JaxprEqn) -> JaxprEqn:
+        asks = equation.params["precision"] == (lax.Precision.HIGHEST,) * 2
+        return equation.replace(params=equation.params | {"precision": None}) if asks else equation
+
+    return with_changed(closed, {"dot_general"}, plain)
 
 
 def gains(closed: ClosedJaxpr) -> bool:

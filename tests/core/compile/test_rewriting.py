@@ -80,6 +80,18 @@ def test_terms_of_the_data_leave_the_loop_and_a_broadcast_scalar_is_computed_onc
     assert operations(descent(regression), "transpose")[0] == {((3, 333), 0)}
 
 
+def test_a_tuned_program_on_a_cpu_drops_the_request_for_digits_that_it_keeps_anyway():
+    def function(b):
+        return lax.scan(lambda b, _: (b + X.T @ jnp.tanh(X @ b) / 999, None), b, length=3)[0]
+
+    start = np.ones(3, "f4")
+    usual, tuned = (Program(function, start, effort=effort) for effort in ("usual", "tuned"))
+    np.testing.assert_allclose(tuned(start), usual(start), rtol=1e-6)
+    assert "highest" in usual._executable.as_text()
+    assert "highest" not in tuned._executable.as_text()
+    assert tuned.digest == usual.digest
+
+
 def test_a_branch_keeps_the_work_that_changes_from_step_to_step():
     function = stepped(lambda b, y: lax.cond(b[0] > 0, lambda: jnp.sin(b), lambda: b))
     (loop,) = (e for e in operations(function, "sin")[1].eqns if e.primitive.name == "while")
