@@ -25,9 +25,12 @@ from sbival.explain.findings.analysis import RankAnalysis, analyse
 from sbival.explain.findings.directions import oblique_finding, scale_findings
 from sbival.explain.findings.faults import Fault
 from sbival.stats.nulls import chi_square, ecdf
-from sbival.stats.z_values import SUGGESTIVE
+from sbival.stats.z_values import SUGGESTIVE, standard_errors
 
 _SUGGESTIVE_P = 0.003
+_PLAIN, _PLAINER_THAN_PLAIN = ("bias", "too_narrow", "too_wide"), 1.5
+"""These faults also move the tests of directions and shapes, and often by a little more than their
+own tests. Another kind of fault displaces them only with a z-value that is so many times theirs."""
 _PAIRS = ("features", "local", "drift")
 """The tests of joint quantities that have findings of their own."""
 _BY_DIRECTION = {
@@ -83,7 +86,7 @@ def explain(facts: Facts, *, is_wrong: bool) -> Explanation:
         if new and (not findings or findings[0].kind == "unclear" != new[0].kind):
             findings = new
     if is_wrong:
-        findings = _led_by(of_fields, _with_oblique(findings, facts))
+        findings = _led_by(of_fields, _with_oblique(findings, facts, of_parameters))
     names = [column.name for evidence in outcome.evidence for column in evidence.columns]
     order = np.lexsort([np.concatenate([[], *p]) for p in (combined.unadjusted, combined.adjusted)])
     return Explanation({names[q]: results[q] for q in order}, findings, of_parameters)
@@ -95,20 +98,26 @@ def _led_by(first: tuple[Finding, ...], findings: tuple[Finding, ...]) -> tuple[
     return (*first, *(finding for finding in findings if finding.kind not in replaced))
 
 
-def _with_oblique(findings: tuple[Finding, ...], facts: Facts) -> tuple[Finding, ...]:
+def _with_oblique(
+    findings: tuple[Finding, ...], facts: Facts, analysis: RankAnalysis | None
+) -> tuple[Finding, ...]:
     """A direction is named only if it shows the fault more plainly than any parameter does."""
     if (directions := facts.outcome.details(Directions)) is None:
         return findings
     least, oblique = oblique_finding(directions)
+    if least >= _SUGGESTIVE_P:
+        return findings
+    if not findings or (kind := findings[0].kind) == "unclear":
+        return _led_by((oblique,), findings)
     others = [
         np.fmin.reduce(p[[c.kind != "joint" or test in _PAIRS for c in piece.columns]], initial=1)
         for piece in facts.outcome.evidence
         for test, p in piece.p_values.items()
     ]
-    is_unclear = not findings or findings[0].kind == "unclear"
-    if least < (_SUGGESTIVE_P if is_unclear else min(_SUGGESTIVE_P, *others)):
-        return _led_by((oblique,), findings)
-    return findings
+    own, needed = standard_errors(np.array([least, min(others)]))
+    if kind in _PLAIN and kind != oblique.kind and analysis is not None:
+        needed = _PLAINER_THAN_PLAIN * max(needed, analysis.z_values.strongest_marginal())
+    return _led_by((oblique,), findings) if own > needed else findings
 
 
 def only_the_density_rejects(facts: Facts) -> bool:

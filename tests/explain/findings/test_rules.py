@@ -9,6 +9,8 @@ from scipy import special, stats
 
 import sbival
 from benchmarks import diagnoses
+from benchmarks.families import FAMILIES
+from benchmarks.faults import CASES
 from tests import helpers
 from tests.helpers import SD, assert_rate_at_least, assert_rate_at_most
 
@@ -53,6 +55,17 @@ def test_the_planted_kind_comes_first_and_alone(fault, dimensions):
     assert_rate_at_most(
         [True] * counts["false"] + [False] * (counts["detected"] - counts["false"]), 0.1
     )
+
+
+def test_a_slight_error_of_width_is_not_called_a_wrong_shape_or_correlation():
+    family, named = FAMILIES["Gaussian"], []
+    cases = [case for case in CASES[:4] if case[3] != "bias"]
+    for seed, (_, fault, size, kind) in zip(range(60), itertools.cycle(cases)):
+        random = np.random.default_rng([5, seed])
+        truth, y = family.simulate(random, 300)
+        report = sbival.check(fault(family, random, y, size), truth, data=y, level=0.05, seed=seed)
+        named += [finding.kind == kind for finding in report.diagnosis[:1]]
+    assert_rate_at_least(named, 0.9)
 
 
 @pytest.mark.slow
