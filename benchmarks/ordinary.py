@@ -88,15 +88,17 @@ def gradients_of(kernel_for, start, data):
     return np.mean([count(jax.random.key(i), y) for i, y in enumerate(data[:COUNTED_FITS])])
 
 
-def assert_same_modes(ours, theirs):
+def assert_agreement(name, ours, theirs):
     """The epidemic has a minor mode, in which about one chain in ten of any contender stays.
 
-    Pairs that lie several sd apart are therefore left out, if they are no more than half.
+    For that model alone, pairs that lie several sd apart are left out, if they are at most half.
     """
     ours, theirs = np.asarray(ours), np.asarray(theirs)
-    near = abs(ours.mean(1) - theirs.mean(1)) < 3 * np.minimum(ours.std(1), theirs.std(1))
-    assert near.mean() >= 0.5, "the posteriors differ"
-    assert_same_posteriors(ours[near], theirs[near])
+    if name == "epidemic ODE":
+        near = abs(ours.mean(1) - theirs.mean(1)) < 3 * np.minimum(ours.std(1), theirs.std(1))
+        assert near.mean() >= 0.5, "the posteriors differ"
+        ours, theirs = ours[near], theirs[near]
+    assert_same_posteriors(ours, theirs)
 
 
 def cold_peer(compiling, fit):
@@ -119,7 +121,7 @@ def in_numpyro(name):
     looped = jax.jit(lambda rows: jax.lax.map(fit, rows)).lower(rows).compile()
     compiling = time.perf_counter() - start
     taken, draws = processor_seconds(lambda: looped(rows))
-    assert_same_modes(run.draws["mu"][: len(data)], draws)
+    assert_agreement(name, run.draws["mu"][: len(data)], draws)
     gradients = gradients_of(lambda y: NUTS(lambda: function(y)), None, data)
     theirs = Timing(taken / len(data), gradients, cold_peer(compiling, taken / len(data)))
     return Timing(seconds, gradients, cold), theirs
@@ -182,7 +184,7 @@ def in_pymc(name, with_nutpie):
     if not with_nutpie:
         return own, Timing(np.nan, np.nan, np.nan), None
     theirs, draws = by_nutpie(name, data)
-    assert_same_modes(run.draws["mu"][: len(draws)], draws)
+    assert_agreement(name, run.draws["mu"][: len(draws)], draws)
     if name not in SLOWER:
         return own, theirs, None
     # No rank test beats the one that knows the bias to be a shift. This N catches it half the time.
