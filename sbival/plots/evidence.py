@@ -50,7 +50,8 @@ def of_findings(report: Report, look: Look) -> Iterator[Panel]:
 def _parameters(report: Report, finding: Finding) -> list[str]:
     """Those that the finding names, or else all of them, the worst first."""
     worst = [name for name in choice.worst_first(report) if name in report.estimates]
-    return list(filter(set(finding.quantities).__contains__, worst)) or worst
+    named = set(finding.quantities)
+    return [name for name in worst if name in named] or worst
 
 
 def _views(report: Report, finding: Finding, look: Look) -> Iterator[Panel | None]:
@@ -102,7 +103,8 @@ def _rank_curves(
         curve = shown.from_the_middle() if of_width else shown
         return curve is not None and curve.leaves_band() and report.quantities[name].rejected
 
-    candidates = list(filter(set(names).__contains__, choice.worst_first(report)))
+    asked = set(names)
+    candidates = [name for name in choice.worst_first(report) if name in asked]
     if not (plain := list(filter(leaves_band, candidates[: 4 * _MOST_OVERLAID]))):
         return None
     plot = ranks.plot_interval_coverage if of_width else ranks.plot_ecdf_difference
