@@ -69,7 +69,7 @@ def _views(report: Report, finding: Finding, look: Look) -> Iterator[Panel | Non
     if kind in _OF_TRUTHS and parameters:
         yield views.draws_among_truths(report, parameters[0], look)
     if kind == "ignores_data" and parameters:
-        yield panel_of(estimates.plot_recovery, look, report, parameters[0])
+        yield _recovery(report, parameters[0], look)
     if kind in _OF_DATA:
         of_width = kind == "data_dependent_spread"
         yield error_map.plainest(report, measured or parameters, look, of_width=of_width)
@@ -113,6 +113,16 @@ def _rank_curves(
         panel_of(plot, look, report, plain[:_MOST_OVERLAID])(ax)
         if len(plain) == 1 and plain != names:
             look.legend(ax, {Series(report, plain[0]).title: ax.lines[-1]})
+
+    return draw
+
+
+def _recovery(report: Report, name: str, look: Look) -> Panel:
+    """The estimates against the truth. The finding takes the title, so the axis has the name."""
+
+    def draw(ax: Axes) -> None:
+        panel_of(estimates.plot_recovery, look, report, name)(ax)
+        look.axis_labels(ax, f"True {name}")
 
     return draw
 

@@ -249,10 +249,16 @@ def _plot_interval_hits(
 
 def evidence_panel(kind: PlotKind, arguments: tuple, level: float, look: Look) -> Panel:
     """The plot that shows the test behind a verdict on predictions."""
+
+    def one_class(probs: Probabilities, labels: Labels, name: str, **options: Any) -> None:
+        ax = plot_reliability_diagram(probs, labels, **options)
+        look.axis_labels(ax, f"Probability of class {name}")
+
     plots: dict[PlotKind, Any] = {
         "pit": plot_pit_histogram,
         "quantiles": plot_quantile_calibration,
         "classes": plot_reliability_diagram,
+        "one_class": one_class,
         "interval": _plot_interval_hits,
     }
     return lambda ax: plots[kind](*arguments, level=level, colors=look.colors, ax=ax)

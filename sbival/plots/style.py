@@ -22,7 +22,7 @@ from sbival.documents.page import BLUE, VERMILION
 # From Okabe and Ito's palette, which readers of any colour vision can tell apart.
 PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv"
-_LONGEST_NAME, _LINE, _MOST_LINES = 32, 40, 4
+_LONGEST_NAME, _LINE, _MOST_LINES = 32, 38, 4
 """In characters and lines. A line of that length fits a panel as wide as a journal's column."""
 _LABEL, _FILLER = "\ue000", "\ue001"
 """They hold a label's place while a text is wrapped. `printable` leaves neither in users' text."""

@@ -18,7 +18,7 @@ from sbival.predictive.rounding import unrounded
 from sbival.stats.label_test import RARE, Departure, probability_test
 
 Form = Literal["samples", "quantiles", "gaussian", "interval", "probabilities", "logits"]
-PlotKind = Literal["pit", "quantiles", "interval", "classes"]
+PlotKind = Literal["pit", "quantiles", "interval", "classes", "one_class"]
 _NOTED_STEP = 1e-3
 """Rounded probabilities get a note if their steps are this coarse. Finer steps hide little."""
 _PIT_MARGIN = 1e-6
@@ -161,9 +161,14 @@ def _test_classes(given: Predictions, level: float, seed: int) -> TestOutcome:
     shown: dict[str, Departure] = {}
     for departure in [worst, *(other for other in others if other.p_bound <= level)]:
         shown.setdefault(departure.kind, departure)
-    diagram = (values, labels)
-    if values.ndim == 2 and (of_class := shown.get("frequency") or shown.get("slope")):
-        diagram = (values[:, of_class.label], labels == of_class.label)
+    evidence: dict[PlotKind, tuple] = {}
+    of_class = (shown.get("frequency") or shown.get("slope")) if values.ndim == 2 else None
+    if of_class is None or shown.keys() - {"frequency", "slope"}:
+        evidence["classes"] = (values, labels)
+    if of_class is not None:
+        number = of_class.label
+        name = given.names[number] if given.names else number
+        evidence["one_class"] = (values[:, number], labels == number, str(name))
     note = (
         f"The probabilities come in steps of {step:.2g}. They were taken to be rounded, so errors "
         "of less than half a step near 0 and 1 were allowed."
@@ -173,7 +178,7 @@ def _test_classes(given: Predictions, level: float, seed: int) -> TestOutcome:
     if mistaken_for_logits:
         faults, notes = [_NOT_LOGITS, *faults], [*notes, _NOT_LOGITS]
     test = "test of every class and the log score"
-    return TestOutcome(test, p_value, faults, metrics, {"classes": diagram}, tuple(notes))
+    return TestOutcome(test, p_value, faults, metrics, evidence, tuple(notes))
 
 
 def _described(

@@ -14,6 +14,7 @@ _CAPTIONS: dict[PlotKind, str] = {
     "pit": "Flat is right. A U shape means too narrow, a hump too wide, and a slope biased.",
     "quantiles": "A calibrated model stays in the grey band around the diagonal.",
     "classes": "Below the grey band, outcomes came true less often than predicted; above it, more.",
+    "one_class": "A single class is drawn against all others, so it has an ECE of its own.",
     "interval": "To the left of the grey area, the intervals hold fewer targets than they promise.",
 }
 

@@ -24,6 +24,15 @@ _MOST_PRINTED, _MOST_ON_PAGE = 8, 12
 _LONGEST_PROBLEM = 100
 _WORST_SHOWN = 5
 _MORE = "Smaller faults need more simulations."
+_NO_CAUSE = "The errors single out no cause."
+_SUSPECTS = (
+    "Compare the sampler's model with the simulator. Common slips are a variance given for an sd, "
+    "a rate for a scale, a lost Jacobian, and data that count twice or not at all."
+)
+_SUSPECTS_IN_NETWORK = (
+    "Check that the network was trained on this prior and simulator, with data in the same units. "
+    "If it was, train it for longer and on more simulations."
+)
 _FAULT_OF = {
     "prior": "are the prior's doing, not the sampler's,",
     "simulator": "raised an error in the simulator",
@@ -45,7 +54,6 @@ def report_document(report: Report) -> Document:
     counted = "" if usable == report.num_simulations else f" ({usable:,} usable)"
     # An inconclusive run's first finding is its headline, so the list does not repeat it.
     findings = report.diagnosis if failed else report.diagnosis[1:]
-    remedies = dict.fromkeys(finding.remedy for finding in report.diagnosis if finding.remedy)
     return Document(
         format="sbival-report",
         data=report,
@@ -60,7 +68,7 @@ def report_document(report: Report) -> Document:
         parts=[
             Section("What is wrong", [finding.text for finding in findings]),
             Section("Where", [*_places(report)]),
-            Section("What to do", [*remedies]),
+            Section("What to do", [*_what_to_do(report)]),
             _sizes(report),
             _worst_quantities(report),
             Section("Expected coverage of highest-density regions", [*_coverage(report)]),
@@ -97,6 +105,19 @@ def _places(report: Report) -> Iterable[str]:
         yield f"The worst fits are those of simulations {worst}.{replay}"
 
 
+def _what_to_do(report: Report) -> Iterable[str]:
+    """The remedies, or else where such a sampler's fault usually lies, which claims no cause."""
+    remedies = dict.fromkeys(finding.remedy for finding in report.diagnosis if finding.remedy)
+    yield from remedies
+    if report.verdict != "fail":
+        return
+    facts = report.run.facts
+    if not remedies:
+        yield f"{_NO_CAUSE} {_SUSPECTS_IN_NETWORK if facts.sampler.is_network else _SUSPECTS}"
+    if facts.sampler.is_network and not facts.from_proposal:
+        yield "sbival.recalibrate(report) can lessen a bias or a wrong width with no more training."
+
+
 def _sizes(report: Report) -> Table:
     sized = {n: q for n, q in report.quantities.items() if q.kind in ("parameter", "user")}
     sure = f"all bounds hold together {100 * (1 - report.level):g}% of the time"
@@ -121,7 +142,8 @@ def _worst_quantities(report: Report) -> Table:
 
     def footer(shown: int) -> str:
         rest = [result.rejected for _, result, _ in judged[shown:]]
-        return f"and {len(rest):,} more, {sum(rest) or 'none'} of them rejected" if rest else ""
+        rejected = "all" if len(rest) > 1 and all(rest) else sum(rest) or "none"
+        return f"and {len(rest):,} more, {rejected} of them rejected" if rest else ""
 
     title = "Quantities, worst first (p-values allow for all tests; chi-square's does not)"
     return Table(title, rows if judged else [], most_printed=_MOST_PRINTED, footer=footer)

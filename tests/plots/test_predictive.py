@@ -38,3 +38,15 @@ def test_intervals_are_drawn_left_of_the_grey_area_exactly_if_they_fail(inside, 
     line = report.plot().axes[0].lines[0]
     assert line.get_xdata()[0] == pytest.approx(inside / 100)
     assert (line.get_color() == VERMILION) == (report.verdict == "fail")
+
+
+def test_a_verdict_draws_the_curve_whose_error_it_gives_and_names_a_single_class():
+    random, names = np.random.default_rng(0), np.array(["$a$", "$b$", "$c$"])
+    right = random.normal(size=(4000, 3))
+    labels = (right + random.gumbel(size=right.shape)).argmax(1)
+    report = pred.check_classifier(2 * right, names[labels], logits=True, classes=names)
+    whole, single = report.plot().axes
+    assert whole.get_title().startswith(f"ECE {report.metrics['ece']:.3f}")
+    shown = single.get_xlabel().removeprefix("Probability of ").replace("\\$", "$")
+    assert shown != single.get_xlabel().removeprefix("Probability of "), "a name is never maths"
+    assert any(shown in finding for finding in report.diagnosis)

@@ -38,7 +38,7 @@ def test_the_first_panel_has_each_parameters_errors_with_their_bounds():
         ("bias", "Quantile of the draws", "Excess"),
         ("narrow", "Credibility of the central interval", "Share that held"),
         ("local", "data[1]", "Error of theta[0]"),
-        ("ignored data", "Truth", "Posterior mean"),
+        ("ignored data", "True theta[", "Posterior mean"),
         ("bend", "theta[0], in sd", "theta[1] given theta[0]"),
         ("correlation", "theta[2], in sd", "theta[0] given theta[2]"),
         *(

@@ -39,7 +39,7 @@ def test_classes_below_the_top_one_are_judged():
     report = judged(np.tile([0.6, 0.39, 0.01], (2000, 1)), labels, level=0.01)
     helpers.assert_surely_rejected(report)
     assert "Class 2 came true in 780 of the rows, where 20 would be expected." in report.diagnosis
-    np.testing.assert_array_equal(report.evidence["classes"][1], labels == 2)
+    np.testing.assert_array_equal(report.evidence["one_class"][1], labels == 2)
 
 
 @pytest.mark.parametrize(

@@ -257,6 +257,20 @@ def as_of_a_network(report):
     return sbival.check(run)
 
 
+def test_a_failure_without_a_remedy_still_says_where_to_look():
+    def advice(report):
+        assert not any(finding.remedy for finding in report.diagnosis)
+        return " ".join(str(report).partition("What to do")[2].split("\n\n")[0].split())
+
+    biased, right = check_arrays(0, total=500, bias=1), check_arrays(0, options={"level": 1e-6})
+    assert "single out no cause. Compare the sampler's model" in advice(biased)
+    assert "recalibrate" not in advice(biased)
+    of_network = advice(as_of_a_network(biased))
+    assert "single out no cause. Check that the network" in of_network
+    assert "sbival.recalibrate(report)" in of_network
+    assert right.passed and not advice(right)
+
+
 @pytest.mark.parametrize(
     "fault",
     [{"shape": 2.0}, {"shape": 4.5}, {"rate": 1.5}],
