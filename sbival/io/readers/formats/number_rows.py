@@ -3,7 +3,7 @@
 import pathlib
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -46,12 +46,19 @@ def read_numbers(
     path: pathlib.Path, names: Sequence[str], others: Sequence[str], *, has_header: bool = False
 ) -> Float[np.ndarray, "rows columns"]:
     """Read the rows, which need a column for each name if any are known, and for the `others`."""
+
+    def parsed(lines: Iterable[str]) -> Float[np.ndarray, "rows columns"]:
+        return np.loadtxt(filter(str.strip, lines), ndmin=2, skiprows=int(has_header))
+
     values = np.zeros((0, len(others) + len(names)))
     if path.stat().st_size:
         # NumPy warns about a chain that has no rows yet.
         with open_text(path, _KIND) as text, warnings.catch_warnings(action="ignore"):
-            lines = (_BARE_EXPONENT.sub(r"E\g<0>", line) for line in text if line.strip())
-            rows = np.loadtxt(lines, ndmin=2, skiprows=int(has_header))
+            try:
+                rows = parsed(text)
+            except ValueError:  # Bare exponents are rare, and the search for them triples the time.
+                text.seek(0)
+                rows = parsed(_BARE_EXPONENT.sub(r"E\g<0>", line) for line in text)
             values = rows if rows.size else values
     if not len(values) and not names:
         raise BadFile(path, "it has no rows. Did that fit finish?")

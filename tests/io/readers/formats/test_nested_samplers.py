@@ -10,6 +10,7 @@ import pytest
 import sbival
 from sbival.io.readers.contract import UNNAMED, File
 from sbival.io.readers.formats import multinest, ultranest
+from sbival.io.readers.formats.number_rows import read_numbers
 from tests import helpers
 
 SAMPLES = pathlib.Path(__file__).parents[2] / "samples"
@@ -103,3 +104,11 @@ def test_what_holds_no_posterior_is_refused_with_the_file_that_does():
     with pytest.raises(ValueError, match="2 runs of UltraNest for one simulation"):
         sbival.read_draws("ultranest", "abc.npz")
     assert sbival.read_draws("ultranest/*/run2", "abc.npz").num_simulations == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_bare_exponent_in_the_last_row_loses_no_earlier_row(tmp_path, encoding):
+    path = tmp_path / "chain.txt"
+    path.write_text("\nw p\n" + "1 -2.5E-001\n" * 5000 + "0.98-300 -1.5+100\n", encoding)
+    values = read_numbers(path, ["p"], ["the weight"], has_header=True)
+    assert values.tolist() == [[1, -0.25]] * 5000 + [[0.98e-300, -1.5e100]]
