@@ -166,9 +166,8 @@ def _test_classes(given: Predictions, level: float, seed: int) -> TestOutcome:
     if of_class is None or shown.keys() - {"frequency", "slope"}:
         evidence["classes"] = (values, labels)
     if of_class is not None:
-        number = of_class.label
-        name = given.names[number] if given.names else number
-        evidence["one_class"] = (values[:, number], labels == number, str(name))
+        number, name = of_class.label, _class_name(of_class, given.names)
+        evidence["one_class"] = (values[:, number], labels == number, name)
     note = (
         f"The probabilities come in steps of {step:.2g}. They were taken to be rounded, so errors "
         "of less than half a step near 0 and 1 were allowed."
@@ -181,11 +180,15 @@ def _test_classes(given: Predictions, level: float, seed: int) -> TestOutcome:
     return TestOutcome(test, p_value, faults, metrics, evidence, tuple(notes))
 
 
+def _class_name(departure: Departure, names: tuple[Any, ...] | None) -> str:
+    return f"{names[departure.label] if names else departure.label}"
+
+
 def _described(
     departure: Departure, floor: classification.NoiseFloor, names: tuple[Any, ...] | None
 ) -> str:
-    kind, number, column, observed, expected, _ = departure
-    label = names[number] if names else number
+    kind, _, column, observed, expected, _ = departure
+    label = _class_name(departure, names)
     digits = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
     counts = f"came true in {observed:,.0f} of the rows, where {digits} would be expected."
     if kind == "frequency":
